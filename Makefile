@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := orchestrator backends env_builder schemas
+
+.PHONY: demo test lint bench pins
+
+demo: .venv/with-nothing
+	$(BIN)/nyx-orch apply specs/path-traversal specs/two-services
+
+test: .venv/with-test,cluster
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: .venv/with-test,cluster,lint build/types/nyx_orch
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=build/types $(BIN)/lint-imports
+
+bench: .venv/with-test,cluster
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Rewrite constraints.txt with the newest versions of everything.
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet '.[test,cluster,lint]'
+	build/pins/bin/pip freeze --exclude nyx-orch > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# The name of the stamp lists the extras to install.
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.$(patsubst %,[%],$(filter-out nothing,$*))'
+	@touch $@
+
+# Static tools do not follow the package-dir mapping of pyproject.toml.
+build/types/nyx_orch:
+	mkdir -p $@
+	touch $@/__init__.py
+	for package in $(PACKAGES); do ln -s ../../../$$package $@/$$package; done

@@ -1,0 +1,1 @@
+"""Run one child in isolation. Knows nothing of specs or verdicts."""

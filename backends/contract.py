@@ -1,0 +1,224 @@
+"""What every backend is asked, and what it answers. One test suite holds all backends to this."""
+
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from pathlib import Path
+from typing import Protocol
+
+MIB = 1024 * 1024
+DEFAULT_TIMEOUT = 30.0
+DEFAULT_MAX_OUTPUT = MIB
+
+# Left out of every view, at any depth.
+ALWAYS_HIDDEN = (".git", ".nyx-orch")
+
+
+class Lane(StrEnum):
+    FAST = "fast"
+    CHAIN = "chain"
+
+
+class Strength(IntEnum):
+    """How much stands between the child and the host."""
+
+    NONE = 0
+    OS = 1
+    CONTAINER = 2
+    VM = 3
+
+
+class Limit(StrEnum):
+    MEMORY = "memory"
+    PIDS = "pids"
+    OPEN_FILES = "open_files"
+    DISK = "disk"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the child will find things. Known before it starts, so argv and env can name them."""
+
+    view: str
+    # A private, writable folder outside the view, for the caller's own files.
+    scratch: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """One child.
+
+    An *inner path* is either relative to the view, or absolute and beneath `Layout.scratch`.
+    No link is followed in any part of one.
+    """
+
+    # A bare argv[0] is looked up on the operator's PATH, or on the image's.
+    argv: tuple[str, ...]
+    # The child gets a private copy-on-write view of this tree, which itself is never written.
+    workspace: Path
+    cwd: str = "."
+    # Laid over a minimal PATH, a private HOME and TMPDIR, and UTF-8. Nothing is inherited.
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Wall clock, from the moment the child starts. The whole process tree ends.
+    timeout: float = DEFAULT_TIMEOUT
+    # For each stream and each captured file. The rest is drained and dropped.
+    max_output_bytes: int = DEFAULT_MAX_OUTPUT
+    lane: Lane = Lane.FAST
+
+    # Paths taken out of the view, before `files` are laid in.
+    hide: tuple[str, ...] = ()
+    # Inner paths to write before the start. They replace what is there, and parents are made.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    # Inner paths to read after the whole tree has ended.
+    capture_files: tuple[str, ...] = ()
+
+    # Host paths, seen under their own names. One that cannot be granted becomes a refusal.
+    allow_read: tuple[Path, ...] = ()
+    allow_write: tuple[Path, ...] = ()
+    # Ports of the host's loopback that the child reaches at 127.0.0.1: the operator's own...
+    allow_loopback: tuple[int, ...] = ()
+    # ...and those that belong to this run (services, the callback), which every lane permits.
+    reach_ports: tuple[int, ...] = ()
+    # Ports on which the child will listen at 127.0.0.1, and which `Child.dial` may open.
+    listen_ports: tuple[int, ...] = ()
+
+    # None means the backend's safe default. An asked limit that cannot be enforced is a refusal.
+    memory: int | None = None
+    pids: int | None = None
+    open_files: int | None = None
+    disk: int | None = None
+
+
+@dataclass(frozen=True)
+class Exited:
+    code: int
+
+
+@dataclass(frozen=True)
+class Signaled:
+    signal: int
+
+
+@dataclass(frozen=True)
+class TimedOut:
+    pass
+
+
+@dataclass(frozen=True)
+class Killed:
+    """By the caller."""
+
+
+# In rising precedence.
+Status = Exited | Signaled | TimedOut | Killed
+
+
+@dataclass(frozen=True)
+class Output:
+    data: bytes = b""
+    truncated: bool = False
+
+
+@dataclass(frozen=True)
+class Logs:
+    stdout: Output
+    stderr: Output
+
+
+@dataclass(frozen=True)
+class CapturedFile:
+    """A regular file. Anything else, a link or a FIFO say, counts as not there."""
+
+    content: Output
+    # By the sandbox's clock: compare it only with other files of the same child.
+    modified_ns: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    backend: str
+    status: Status
+    stdout: Output
+    stderr: Output
+    duration: float
+    # One sentence for each grant or limit that was asked for and not given.
+    refusals: tuple[str, ...] = ()
+    limits_reached: tuple[Limit, ...] = ()
+    captured: Mapping[str, CapturedFile | None] = field(default_factory=dict)
+
+    @property
+    def contained(self) -> bool:
+        return self.status != Exited(0)
+
+
+class Child(Protocol):
+    """A started process tree. `kill`, `logs`, `peek` and `dial` may be called from any thread."""
+
+    @property
+    def pid(self) -> int | None:
+        """The host process at the root of the tree, where there is one to measure."""
+
+    def ended(self, within: float) -> bool:
+        """Wait at most this long for the child to end."""
+
+    def kill(self) -> None:
+        """End the whole tree. Idempotent, and harmless once it has ended."""
+
+    def logs(self) -> Logs:
+        """What it has written so far."""
+
+    def peek(self, path: str) -> CapturedFile | None:
+        """Read an inner path at any time before `reap`."""
+
+    def dial(self, port: int) -> socket.socket:
+        """Connect to one of `listen_ports`. Raises `OSError` if nothing accepts there."""
+
+    def reap(self) -> Outcome:
+        """Wait for the end, read the captures, and remove the view. Called once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a backend is opened for."""
+
+    image: str | None = None
+    # The operator lets set-up use the network, to pull the image.
+    allow_install: bool = False
+    # The operator accepts sockets that this host cannot hold to the run's own ports.
+    allow_open_network: bool = False
+
+
+class Backend(Protocol):
+    """A way to isolate children, proved to work here. Safe to share between threads.
+
+    Its module offers `open_backend(needs: Needs) -> Backend`, which is the probe: it raises
+    `BackendUnavailable` if this host cannot run it, and `ConfigError` if the needs are at fault.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def strength(self) -> Strength: ...
+
+    @property
+    def isolation(self) -> str:
+        """One line for reports: what it is made of, and what stays open."""
+
+    @property
+    def private_network(self) -> bool:
+        """False if a child's listening port is a port of the host's own loopback."""
+
+    @property
+    def host_programs(self) -> bool:
+        """False if programs come from an image or a guest, not from the host."""
+
+    def new_layout(self) -> Layout:
+        """Paths for one child at a time. Creates nothing."""
+
+    def start(self, options: RunOptions, layout: Layout) -> Child:
+        """Return once the child runs. A failed start leaves nothing behind."""
+
+    def close(self) -> None:
+        """Kill every child, starting ones too, and remove all that was made. Idempotent."""

@@ -1,0 +1,118 @@
+"""Where nyx-orch keeps things on the host, and how it gets rid of them."""
+
+import atexit
+import fcntl
+import os
+import stat
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from nyx_orch.backends.errors import WorkspaceError
+
+_PREFIX = "nyx-orch-run-"
+_OWNER_LOCK = "owner.lock"
+
+_making = threading.Lock()
+_temporary: Path | None = None
+
+
+def temporary_folder() -> Path:
+    """This process's private folder. It goes at exit, or by `sweep_dead_folders` after a SIGKILL."""
+    global _temporary
+    with _making:
+        if _temporary is None:
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+            # Never closed: the kernel drops the lock when this process dies, however it dies.
+            # It is locked before it gets its name, so that a sweep never finds it free.
+            lock = os.open(folder / "new.lock", os.O_CREAT | os.O_RDWR, 0o600)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (folder / "new.lock").rename(folder / _OWNER_LOCK)
+            atexit.register(remove_tree, folder)
+            _temporary = folder
+        return _temporary
+
+
+def owner_is_alive(folder: Path) -> bool:
+    """Whether the process that made this `temporary_folder` still runs. In doubt, it does."""
+    try:
+        lock = os.open(folder / _OWNER_LOCK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return os.path.lexists(folder)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    finally:
+        os.close(lock)
+    return False
+
+
+def sweep_dead_folders() -> list[Path]:
+    """Remove the temporary folders that this user's dead runs left, and name them."""
+    swept = []
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(FileNotFoundError):
+            info = folder.lstat()
+            if stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid() and not owner_is_alive(folder):
+                remove_tree(folder)
+                swept.append(folder)
+    return swept
+
+
+def cache_root() -> Path:
+    """Where the cache is, whether or not it exists yet."""
+    if chosen := os.environ.get("NYX_ORCH_CACHE_DIR"):
+        return Path(chosen).resolve()
+    import platformdirs
+
+    return platformdirs.user_cache_path("nyx-orch")
+
+
+def cache_folder(name: str) -> Path:
+    """A part of the cache, ready for writing. With no writable home, it lasts for this run only."""
+    folder = cache_root() / name
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        folder = temporary_folder() / "cache" / name
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WorkspaceError(f"cannot make a cache in {folder}: {error.strerror}") from error
+    return folder
+
+
+def remove_tree(root: Path) -> None:
+    """Remove what a child left, mode-000 and very deep folders included. No link is followed."""
+    pending = [root]
+    emptied = []
+    while pending:
+        folder = pending.pop()
+        with suppress(OSError):
+            if not stat.S_ISDIR(folder.lstat().st_mode):
+                folder.unlink()
+                continue
+            emptied.append(folder)
+            folder.chmod(0o700)
+            pending += _clear_folder(folder, root)
+    for folder in reversed(emptied):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _clear_folder(folder: Path, root: Path) -> list[Path]:
+    """Unlink all but the subfolders, and return those."""
+    subfolders = []
+    for entry in list(os.scandir(folder)):
+        with suppress(OSError):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+            elif len(entry.path) - len(str(root)) < 512:
+                subfolders.append(Path(entry.path))
+            else:
+                # Move it up, before its children's paths outgrow PATH_MAX.
+                os.chmod(entry.path, 0o700)
+                subfolders.append(Path(entry.path).rename(root / os.urandom(8).hex()))
+    return subfolders

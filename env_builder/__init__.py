@@ -1,0 +1,1 @@
+"""Bring services up and down: sandboxed processes and compose stacks."""

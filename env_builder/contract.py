@@ -1,0 +1,98 @@
+"""What the executor asks of the env-builder, and what a running service offers."""
+
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from nyx_orch.backends.contract import CapturedFile, Output
+
+
+class EnvironmentFailed(Exception):
+    """A service did not come up, or contact was lost. Names it and the cause, with its last log lines."""
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Something in a repo that is wrong or not permitted. `repo` is None for the env file."""
+
+    repo: str | None
+    message: str
+    mend: str
+
+
+class EnvironmentRefused(Exception):
+    """Nothing was started. Carries every objection, so that they can be mended in one go."""
+
+    def __init__(self, objections: list[Objection]) -> None:
+        super().__init__("; ".join(objection.message for objection in objections))
+        self.objections = objections
+
+
+@dataclass(frozen=True)
+class Ready:
+    """When a service counts as up. With neither `http` nor `log`: when its port accepts."""
+
+    http: str | None = None
+    log: str | None = None
+    within: float = 30.0
+
+
+class Service(Protocol):
+    """A running service, be it a sandboxed process or a container."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def port(self) -> int | None:
+        """The port on which it listens, as it sees it. None if it has none that is known."""
+
+    @property
+    def pid(self) -> int | None:
+        """The host process at the root of its tree, where there is one to measure."""
+
+    def dial(self, port: int) -> socket.socket:
+        """Connect to it. Raises `OSError` if nothing accepts there."""
+
+    def log(self) -> tuple[Output, ...]:
+        """Each of its streams so far. A stream only ever grows at its end."""
+
+    def peek(self, path: str) -> CapturedFile | None:
+        """A regular file, relative to its view or working directory."""
+
+    def death(self) -> str | None:
+        """How it ended, if it has and was not meant to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repo:
+    name: str
+    # The tree to read: the checkout itself, or a baseline's copy of it.
+    path: Path
+    # Compose files, relative to `path`. Empty means: detect them.
+    files: tuple[str, ...] = ()
+    profiles: tuple[str, ...] = ()
+    # Start only these, and what they depend on. Empty means all.
+    services: tuple[str, ...] = ()
+    # Values for the `${VARIABLES}` of its compose files.
+    env: Mapping[str, str] = field(default_factory=dict)
+    # These two are keyed by the service's name in its own compose file.
+    ports: Mapping[str, int] = field(default_factory=dict)
+    ready: Mapping[str, Ready] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackRequest:
+    repos: tuple[Repo, ...]
+    env_file: Path | None = None
+    pull: Literal["missing", "always", "never"] = "missing"
+    # Patterns for values that look like production credentials and are not.
+    allowed_credentials: tuple[str, ...] = ()
+
+    # The rest is the operator's word.
+    may_read: Callable[[Path], bool]
+    allow_host_access: bool = False
+    allow_install: bool = False
+    passed_env: Mapping[str, str] = field(default_factory=dict)

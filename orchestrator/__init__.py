@@ -1,0 +1,1 @@
+"""Take specs to verdicts."""

@@ -1,0 +1,46 @@
+"""The `nyx-orch` command. Each subcommand is imported only when it is used, to keep the start quick."""
+
+import importlib
+
+import click
+
+from nyx_orch.orchestrator.version import VERSION
+
+# name: summary. The module of that name in this package holds a click command called `command`.
+COMMANDS = {
+    "apply": "Run specs and give their verdicts.",
+    "validate": "Check specs without running them.",
+    "plan": "Show what would run, where, and with which permissions.",
+    "init": "Write a first spec that runs at once.",
+    "exec": "Run a command inside the sandbox that a spec would get.",
+    "env": "Render, start and inspect a chain's environment.",
+    "bisect": "Find the commit that fixed a bug, or brought it.",
+    "show": "Explain a result of an earlier run.",
+    "diff": "List the verdicts that changed between two runs.",
+    "report": "Make reports from run records, or merge them.",
+    "doctor": "Say which backends work here, and why.",
+    "vm": "Build and inspect the guest of the microVM backends.",
+    "clean": "Remove what dead runs left behind.",
+    "schema": "Print a JSON Schema, for editors and other tools.",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="nyx-orch", message="%(prog)s %(version)s")
+def main() -> None:
+    """Replay a security finding in a sandbox: is it real, is it fixed, will it stay fixed?"""

@@ -1,0 +1,1 @@
+"""Run harnesses and chains, and observe what they do."""

@@ -1,0 +1,1 @@
+"""Conditions and verdicts, as pure functions of observations."""

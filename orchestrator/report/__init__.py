@@ -1,0 +1,1 @@
+"""Show and store results, one module for each format."""

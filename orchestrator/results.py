@@ -1,0 +1,246 @@
+"""What a run leaves behind: the verdict on each spec, and the evidence for it.
+
+The executor writes these, the judge decides from them, and every report is made of them.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from nyx_orch.backends.contract import Output
+
+
+class Verdict(StrEnum):
+    CONFIRMED = "confirmed"
+    NOT_CONFIRMED = "not_confirmed"
+    FIXED = "fixed"
+    INCONCLUSIVE = "inconclusive"
+    ERRORED = "errored"
+
+
+class Reason(StrEnum):
+    SANDBOX_FAILED = "sandbox_failed"
+    ENVIRONMENT_FAILED = "environment_failed"
+    SETUP_FAILED = "setup_failed"
+    CONTROL_FIRED = "control_fired"
+    CONTROL_FAILED = "control_failed"
+    ORACLE_FIRED = "oracle_fired"
+    TIMED_OUT = "timed_out"
+    LIMIT_REACHED = "limit_reached"
+    OUTPUT_TRUNCATED = "output_truncated"
+    SANDBOX_DENIED = "sandbox_denied"
+    SERVICE_DIED = "service_died"
+    TRIGGER_FAILED = "trigger_failed"
+    STEP_FAILED = "step_failed"
+    NO_CONTROL = "no_control"
+    REJECTED = "rejected"
+    ORACLE_SILENT = "oracle_silent"
+    BASELINE_NOT_CONFIRMED = "baseline_not_confirmed"
+    FLAKY = "flaky"
+
+
+class Role(StrEnum):
+    CONTROL = "control"
+    TRIGGER = "trigger"
+
+
+class Variant(StrEnum):
+    CURRENT = "current"
+    BASELINE = "baseline"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Location:
+    """Where the bug is. `path` is relative to the root of the spec's repository."""
+
+    path: str
+    line: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    id: str | None = None
+    title: str | None = None
+    # One of info, low, medium, high, critical.
+    severity: str | None = None
+    cwe: tuple[int, ...] = ()
+    # As the spec has it. `Subject.location` is where it leads.
+    location: str | None = None
+    references: tuple[str, ...] = ()
+    provenance: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """What is being judged: one spec, with one combination of its matrix."""
+
+    name: str
+    # "Harness" or "Chain".
+    kind: str
+    # The spec file as the user named it, and the line on which the spec starts.
+    path: str
+    line: int = 1
+    matrix: dict[str, Any] = field(default_factory=dict)
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    finding: Finding = Finding()
+    # The finding's location, else the spec's own.
+    location: Location
+    expected: Verdict
+    # An ISO date: the last day on which an expected `confirmed` passes.
+    accepted_until: str | None = None
+    spec_sha256: str = ""
+    # A chain's steps in order, also those that a pass never reached.
+    step_ids: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """Unique within a run."""
+        combination = ", ".join(f"{key}={value}" for key, value in self.matrix.items())
+        return f"{self.name}[{combination}]" if combination else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Raised:
+    """The exception that ended `invoke`."""
+
+    # Its class, then its base classes; bare and qualified names alike.
+    names: tuple[str, ...]
+    message: str = ""
+    # Such as "EACCES", if it or an exception that led to it came from the operating system.
+    errno: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    service: str
+    method: str
+    target: str
+    headers: tuple[tuple[str, str], ...] = ()
+    body: bytes = b""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """What one process or one request was seen to do."""
+
+    # Standard output, or the response body.
+    output: Output = field(default_factory=Output)
+    stderr: Output = field(default_factory=Output)
+    exit_code: int | None = None
+    signal: int | None = None
+    raised: Raised | None = None
+    request: Request | None = None
+    http_status: int | None = None
+    http_headers: tuple[tuple[str, str], ...] = ()
+    # Seconds that `invoke` or the request took, less any time spent waiting for a busy CPU.
+    elapsed: float = 0.0
+    # Regular files of its view that the spec asked about.
+    files: dict[str, Output] = field(default_factory=dict)
+    # How it ended, in a few words: "exit 0", "HTTP 403", "raised ValueError: no".
+    ending: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRecord:
+    """One step of a pass. A harness is a pass of one step."""
+
+    id: str
+    payload: bytes | None = None
+    observation: Observation
+    outputs: dict[str, str] = field(default_factory=dict)
+    clean: bool
+    rejected: bool = False
+    # Why it was not clean.
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that stood in the way of a fair answer."""
+
+    reason: Reason
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """One reason why the oracle held."""
+
+    # A sentence, such as: the output contains "owner: bob".
+    says: str
+    # "output" or "stderr" of the last step, "file:<path>" of its view, or "log:<service>"...
+    source: str | None = None
+    # ...and the bytes to mark there.
+    excerpt: bytes = b""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One pass: a harness with one payload, or a chain from its first step."""
+
+    role: Role
+    variant: Variant = Variant.CURRENT
+    # 0, then 1 and up for `replay`.
+    repeat: int = 0
+    # Its place in a harness's list of payloads or controls.
+    index: int = 0
+    steps: tuple[StepRecord, ...] = ()
+    fired: bool = False
+    evidence: tuple[Evidence, ...] = ()
+    # Every step ran and was clean; for a control, `control_shows` held too.
+    clean: bool = False
+    # It stopped where `rejected_when` held, and a control had passed that way.
+    rejected: bool = False
+    # It ended in an error that the sandbox may have caused, which only a baseline can rule out.
+    denied: bool = False
+    faults: tuple[Fault, ...] = ()
+    # Why it was not clean, and the `rejected_when` that would describe it.
+    problem: str = ""
+    rejection_hint: str = ""
+    broke_at: str | None = None
+    service_logs: dict[str, Output] = field(default_factory=dict)
+    # Request lines that reached the callback listener.
+    callbacks: tuple[str, ...] = ()
+    # What ran, such as {"python": "3.12.1", "jinja2": "3.1.2"}.
+    versions: dict[str, str] = field(default_factory=dict)
+    duration: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendUsed:
+    name: str
+    isolation: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revision:
+    """The commit of one tree that was tested."""
+
+    variant: Variant
+    # A name from `environment.repos`, or "." for the workspace.
+    repo: str
+    commit: str
+    dirty: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    subject: Subject
+    verdict: Verdict
+    reason: Reason
+    # What happened, and what to do next.
+    message: str
+    advice: str = ""
+    ok: bool
+    broke_at: str | None = None
+    replay_stable: bool | None = None
+    backend: BackendUsed
+    revisions: tuple[Revision, ...] = ()
+    runs: tuple[Run, ...] = ()
+    duration: float = 0.0
+
+    @property
+    def decided(self) -> bool:
+        return self.verdict not in (Verdict.INCONCLUSIVE, Verdict.ERRORED)

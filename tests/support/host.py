@@ -1,0 +1,12 @@
+"""What the tests need of the machine."""
+
+import os
+
+import pytest
+
+
+def lacking(reason):
+    """Skip on a user's machine. CI installs everything, so there the same lack is a failure."""
+    if os.environ.get("CI"):
+        pytest.fail(f"CI lacks something that it must provide: {reason}")
+    pytest.skip(reason)
