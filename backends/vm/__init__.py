@@ -1,0 +1,1 @@
+"""The microVM backends: one guest, and three launchers that boot it."""

@@ -1,0 +1,8 @@
+"""The qemu backend."""
+
+from nyx_orch.backends.contract import Backend, Needs
+from nyx_orch.backends.errors import BackendUnavailable
+
+
+def open_backend(needs: Needs) -> Backend:
+    raise BackendUnavailable("no guest is built", "run `nyx-orch vm build`")
