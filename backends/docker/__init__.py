@@ -1,0 +1,1 @@
+"""The docker backend, and the access to the engine that the compose env-builder shares."""
