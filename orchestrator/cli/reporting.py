@@ -1,0 +1,86 @@
+"""The options that say where results go."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nyx_orch.orchestrator.report.outputs import (
+    DEFAULT_FOLDER,
+    DEFAULT_KEEP,
+    FORMATS,
+    STDOUT,
+    Destination,
+    Outputs,
+)
+
+Command = Callable[..., Any]
+
+
+def _option(flag: str, *others: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(flag, *others, envvar=f"NYX_ORCH_{flag[2:].upper()}", **settings)
+
+
+format_option = _option(
+    "--format",
+    "stdout_format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="What to print on stdout. With json, all else goes to stderr.",
+)
+out_option = _option(
+    "--out",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="DIR",
+    help=f"The folder of run records.  [default: {DEFAULT_FOLDER}]",
+)
+_keep_option = _option(
+    "--keep",
+    type=click.IntRange(min=0),
+    default=DEFAULT_KEEP,
+    metavar="N",
+    help=f"How many records to keep; 0 writes none.  [default: {DEFAULT_KEEP}]",
+)
+_verbose_option = _option("--verbose", "-v", is_flag=True, help="Explain every result, step by step.")
+
+
+def _file_option(name: str) -> Callable[[Command], Command]:
+    return _option(
+        f"--{name}",
+        f"{name}_file",
+        type=click.Path(readable=False, allow_dash=True),
+        help=f"Write a report in {FORMATS[name]}.",
+        metavar="FILE",
+    )
+
+
+def report_options(command: Command) -> Command:
+    """For a command that runs specs. It gets one keyword argument, `outputs`."""
+    return _with_outputs(command, out_option, _keep_option)
+
+
+def format_options(command: Command) -> Command:
+    """As `report_options`, for a command that keeps no record."""
+    return _with_outputs(command, out_option)
+
+
+def _with_outputs(command: Command, *record_options: Callable[[Command], Command]) -> Command:
+    @functools.wraps(command)
+    def collected(*args: Any, stdout_format: str, verbose: bool, out: Path | None, **others: Any) -> Any:
+        files = {name: others.pop(f"{name}_file") for name in FORMATS}
+        wanted = [
+            Destination(name, STDOUT if path == "/dev/stdout" else path)
+            for name, path in files.items()
+            if path is not None
+        ]
+        wanted += [Destination("json", STDOUT)] if stdout_format == "json" else []
+        keep = others.pop("keep", DEFAULT_KEEP)
+        outputs = Outputs(destinations=tuple(dict.fromkeys(wanted)), verbose=verbose, out=out, keep=keep)
+        return command(*args, outputs=outputs, **others)
+
+    decorated: Command = collected
+    for option in reversed([format_option, *map(_file_option, FORMATS), *record_options, _verbose_option]):
+        decorated = option(decorated)
+    return decorated

@@ -1,0 +1,76 @@
+"""Credentials that a result carries in HTTP headers: secrets that nobody declared."""
+
+import binascii
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from nyx_orch.orchestrator.report.redaction import MASK
+from nyx_orch.orchestrator.results import Result
+
+_CREDENTIAL = re.compile(
+    r"(?:^|[-_])(?:authorization|auth|cookie|(?:api|access|subscription|secret)[-_]?key"
+    r"|(?:auth|csrf|xsrf)?token|jwt|secret|password|session(?:[-_]?id)?)$"
+)
+_SCHEME = re.compile(r"(?:basic|bearer|digest|token|negotiate|apikey) +", re.IGNORECASE)
+_COOKIE_VALUE = re.compile(r"(?<==)[^;]+")
+# Shorter cookies are settings, such as `role=admin`. They are masked in their header only.
+_SHORTEST_COOKIE = 6
+
+# Headers as programs print them: a line of `curl -v`, or an entry of a dumped mapping.
+_NAMES = rb"((?:proxy-)?authorization|(?:set-)?cookie|(?:x-)?api-key|x-auth-token)"
+_PRINTED = rb"(?im)^[<> \t]{0,8}%s: *([^\r\n]{1,8192})|[\"']%s[\"'][:,] *[\"']([^\r\n\"']{1,8192})" % (
+    _NAMES,
+    _NAMES,
+)
+_PRINTED_HINTS = (b"authorization", b"cookie", b"api-key", b"auth-token")
+
+
+def masked(name: str, value: str) -> str:
+    """A header's value without its credential. The scheme, and cookies' names and attributes, stay."""
+    name = name.lower()
+    if not value or not _CREDENTIAL.search(name):
+        return value
+    if name in ("cookie", "set-cookie") and "=" in value.partition(";")[0]:
+        return _COOKIE_VALUE.sub(MASK, value, count=1 if name == "set-cookie" else 0)
+    scheme = _SCHEME.match(value)
+    return (scheme[0] if scheme else "") + MASK
+
+
+def credentials_in(result: Result) -> set[str]:
+    return {secret for name, value in _headers(result) for secret in _secrets(name.lower(), value.strip())}
+
+
+def _headers(result: Result) -> Iterator[tuple[str, str]]:
+    for run in result.runs:
+        for log in run.service_logs.values():
+            yield from _printed(log.data)
+        for step in run.steps:
+            seen = step.observation
+            yield from seen.http_headers
+            yield from seen.request.headers if seen.request else ()
+            for output in (seen.output, seen.stderr, *seen.files.values()):
+                yield from _printed(output.data)
+
+
+def _printed(data: bytes) -> Iterator[tuple[str, str]]:
+    lowered = data.lower()
+    if data and any(hint in lowered for hint in _PRINTED_HINTS):
+        for found in re.finditer(_PRINTED, data):
+            yield (found[1] or found[3]).decode(), (found[2] or found[4]).decode(errors="surrogateescape")
+
+
+def _secrets(name: str, value: str) -> Iterator[str]:
+    if not _CREDENTIAL.search(name):
+        return
+    if name in ("cookie", "set-cookie"):
+        cookies = value.split(";")[: 1 if name == "set-cookie" else None]
+        values = (cookie.split("=", 1)[-1].strip(' "') for cookie in cookies)
+        yield from (each for each in values if len(each) >= _SHORTEST_COOKIE)
+        return
+    scheme = _SCHEME.match(value)
+    token = value[scheme.end() :] if scheme else value
+    yield token
+    if scheme and scheme[0].lower().startswith("basic"):
+        with suppress(ValueError):
+            yield binascii.a2b_base64(token).decode().partition(":")[2]

@@ -1,0 +1,220 @@
+"""Turn the executor's results into the report's entries. This is the one place where they are redacted."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator import results
+from nyx_orch.orchestrator.report import document
+from nyx_orch.orchestrator.report.credentials import credentials_in, masked
+from nyx_orch.orchestrator.report.document import Content, Entry
+from nyx_orch.orchestrator.report.redaction import Redactor
+
+# For the names of files and steps: they are in the repository already, and reports link to them.
+_unredacted = Redactor().text
+
+
+def entry_id(label: str) -> str:
+    return hashlib.sha256(label.encode(errors="backslashreplace")).hexdigest()[:20]
+
+
+def unfinished_entry(subject: results.Subject, redactor: Redactor) -> Entry:
+    """What stands in a report until the spec's result arrives."""
+    text = redactor.text
+    finding = subject.finding
+    matrix = {text(str(key)): _json_value(value, redactor) for key, value in subject.matrix.items()}
+    return Entry(
+        name=text(subject.name),
+        kind=subject.kind,
+        path=_unredacted(subject.path),
+        matrix=matrix,
+        verdict=results.Verdict.INCONCLUSIVE,
+        reason=document.UNFINISHED,
+        message="The run ended before this spec finished.",
+        expected=subject.expected,
+        ok=False,
+        backend=document.Backend(name="", isolation="", reason=""),
+        id=entry_id(subject.label),
+        label=text(subject.label),
+        line=subject.line,
+        description=text(subject.description),
+        tags=tuple(map(text, subject.tags)),
+        finding=document.Finding(
+            id=finding.id and text(finding.id),
+            title=finding.title and text(finding.title),
+            severity=finding.severity,
+            cwe=finding.cwe,
+            location=finding.location and text(finding.location),
+            references=tuple(map(text, finding.references)),
+            provenance=finding.provenance,
+        ),
+        location=document.Location(path=_unredacted(subject.location.path), line=subject.location.line),
+        accepted_until=subject.accepted_until,
+        spec_sha256=subject.spec_sha256,
+        step_ids=tuple(map(_unredacted, subject.step_ids)),
+    )
+
+
+def finished_entry(result: results.Result, redactor: Redactor) -> Entry:
+    about = unfinished_entry(result.subject, redactor)
+    if credentials := credentials_in(result):
+        redactor = redactor.including(credentials)
+    text, backend = redactor.text, result.backend
+    return msgspec.structs.replace(
+        about,
+        verdict=result.verdict,
+        reason=result.reason.value,
+        message=text(result.message),
+        advice=text(result.advice),
+        ok=result.ok and result.decided,
+        broke_at=result.broke_at and _unredacted(result.broke_at),
+        replay_stable=result.replay_stable,
+        backend=document.Backend(
+            name=backend.name, isolation=text(backend.isolation), reason=text(backend.reason)
+        ),
+        revisions=tuple(map(_revision, result.revisions)),
+        duration=_seconds(result.duration),
+        runs=tuple(map(_Copier(redactor).run, result.runs)),
+    )
+
+
+@dataclass(frozen=True)
+class _Copier:
+    redactor: Redactor
+
+    def run(self, run: results.Run) -> document.Run:
+        text = self.redactor.text
+        return document.Run(
+            role=run.role.value,
+            variant=run.variant.value,
+            repeat=run.repeat,
+            index=run.index,
+            fired=run.fired,
+            clean=run.clean,
+            rejected=run.rejected,
+            denied=run.denied,
+            broke_at=run.broke_at and _unredacted(run.broke_at),
+            problem=text(run.problem),
+            rejection_hint=text(run.rejection_hint),
+            evidence=tuple(self.evidence(each, run) for each in run.evidence),
+            faults=tuple(document.Fault(reason=f.reason.value, message=text(f.message)) for f in run.faults),
+            steps=tuple(map(self.step, run.steps)),
+            service_logs=self.contents(run.service_logs),
+            callbacks=tuple(map(text, run.callbacks)),
+            versions=self.texts(run.versions),
+            duration=_seconds(run.duration),
+        )
+
+    def step(self, step: results.StepRecord) -> document.Step:
+        text, seen = self.redactor.text, step.observation
+        return document.Step(
+            id=_unredacted(step.id),
+            clean=step.clean,
+            rejected=step.rejected,
+            ending=text(seen.ending),
+            problem=text(step.problem),
+            payload=None if step.payload is None else self.content(Output(step.payload)),
+            request=self.request(seen.request) if seen.request else None,
+            exit_code=seen.exit_code,
+            signal=seen.signal,
+            raised=self.raised(seen.raised) if seen.raised else None,
+            http_status=seen.http_status,
+            http_headers=self.headers(seen.http_headers),
+            output=self.content(seen.output),
+            stderr=self.content(seen.stderr),
+            files=self.contents(seen.files),
+            outputs=self.texts(step.outputs),
+            elapsed=_seconds(seen.elapsed),
+        )
+
+    def request(self, request: results.Request) -> document.Request:
+        return document.Request(
+            service=_unredacted(request.service),
+            method=self.redactor.text(request.method),
+            target=self.redactor.text(request.target),
+            headers=self.headers(request.headers),
+            body=self.content(Output(request.body)),
+        )
+
+    def raised(self, raised: results.Raised) -> document.Raised:
+        text = self.redactor.text
+        return document.Raised(
+            names=tuple(map(text, raised.names)),
+            message=text(raised.message),
+            errno=raised.errno and text(raised.errno),
+        )
+
+    def evidence(self, evidence: results.Evidence, run: results.Run) -> document.Evidence:
+        evidence = self.widened(evidence, _source_of(evidence, run))
+        return document.Evidence(
+            says=self.redactor.text(evidence.says),
+            source=evidence.source and self.redactor.text(evidence.source),
+            excerpt=self.content(Output(evidence.excerpt)),
+        )
+
+    def widened(self, evidence: results.Evidence, source: Output) -> results.Evidence:
+        """An excerpt may hold half a secret. Take in the other half, so that it is recognised."""
+        start = source.data.find(evidence.excerpt)
+        if start < 0 or not evidence.excerpt:
+            return evidence
+        end = start + len(evidence.excerpt)
+        for low, high in self.redactor.spans(source.data, truncated=source.truncated):
+            if low < end and start < high:
+                start, end = min(start, low), max(end, high)
+        cut = source.truncated and end == len(source.data)
+        return replace(evidence, excerpt=self.redactor.data(source.data[start:end], truncated=cut))
+
+    def headers(self, headers: Iterable[tuple[str, str]]) -> tuple[document.Header, ...]:
+        text = self.redactor.text
+        return tuple(document.Header(text(name), text(masked(name, value))) for name, value in headers)
+
+    def content(self, output: Output) -> Content:
+        return Content.of(self.redactor.data(output.data, truncated=output.truncated), output.truncated)
+
+    def contents(self, outputs: Mapping[str, Output]) -> dict[str, Content]:
+        return {self.redactor.text(name): self.content(output) for name, output in outputs.items()}
+
+    def texts(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {self.redactor.text(name): self.redactor.text(value) for name, value in values.items()}
+
+
+def _source_of(evidence: results.Evidence, run: results.Run) -> Output:
+    kind, _, name = (evidence.source or "").partition(":")
+    if kind == "log" or not run.steps:
+        return run.service_logs.get(name, Output())
+    last = run.steps[-1].observation
+    if kind == "file":
+        return last.files.get(name, Output())
+    return last.stderr if kind == "stderr" else last.output
+
+
+def _revision(revision: results.Revision) -> document.Revision:
+    return document.Revision(
+        variant=revision.variant.value,
+        repo=_unredacted(revision.repo),
+        commit=revision.commit,
+        dirty=revision.dirty,
+    )
+
+
+def _json_value(value: object, redactor: Redactor) -> object:
+    if isinstance(value, Mapping):
+        return {redactor.text(str(key)): _json_value(each, redactor) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(each, redactor) for each in value]
+    # Exact types only: the encoder refuses subclasses, such as a number that remembers its spelling.
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    return redactor.text(f"{value}")
+
+
+def _seconds(seconds: float) -> float:
+    return round(seconds, 4) if math.isfinite(seconds) else 0.0

@@ -1,0 +1,10 @@
+"""What can go wrong with a record or a report."""
+
+
+class ReportError(Exception):
+    """A record cannot be read, or a report cannot be written. The message is for the user."""
+
+
+def why(error: OSError) -> str:
+    """The system's words for it, to end a sentence with."""
+    return (error.strerror or str(error)).lower()

@@ -1,0 +1,32 @@
+"""What the user asked to be shown and stored."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_FOLDER = Path(".nyx-orch")
+DEFAULT_KEEP = 20
+STDOUT = "-"
+
+# name: what it is called. Each has a flag of that name.
+FORMATS = {"json": "JSON", "junit": "JUnit XML", "sarif": "SARIF", "markdown": "Markdown", "html": "HTML"}
+
+
+@dataclass(frozen=True)
+class Destination:
+    format: str
+    # A file, or `STDOUT`.
+    path: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    destinations: tuple[Destination, ...] = ()
+    verbose: bool = False
+    # Where records go, if the user said so. Then a record that cannot be kept is an error.
+    out: Path | None = None
+    keep: int = DEFAULT_KEEP
+
+    @property
+    def stdout_taken(self) -> bool:
+        """A report goes to stdout, so nothing else may."""
+        return any(destination.path == STDOUT for destination in self.destinations)

@@ -1,0 +1,40 @@
+"""Make anyone's text safe to look at: it can move no cursor, reorder no line and command no CI runner."""
+
+import re
+
+# Controls but for tab and newline; bidi and zero-width marks; surrogates and what else XML forbids.
+_UNSEEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069"
+    "\ud800-\udfff\ufeff\ufffe\uffff]"
+)
+# GitHub obeys `::name` at the start of a line. It, Azure and TeamCity obey `##name[` anywhere.
+_LINE_COMMAND = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
+_INLINE_COMMAND = re.compile(r"(##[A-Za-z]*)\[")
+
+
+def visible(text: str) -> str:
+    """Spell out control and bidi characters. Tabs and newlines stay."""
+    return text if text.isprintable() else _UNSEEN.sub(_spelled, text)
+
+
+def printable(text: str) -> str:
+    """`visible`, and fit for a CI job's log."""
+    text = visible(text)
+    if "::" in text:
+        text = _LINE_COMMAND.sub(r"\1\\::", text)
+    if "##" in text:
+        text = _INLINE_COMMAND.sub(r"\1\\[", text)
+    return text
+
+
+def one_line(text: str, limit: int = 500) -> str:
+    """`visible`, on a single line of at most `limit` characters."""
+    return clipped(visible(text[: limit + 1]).replace("\n", "\\n").replace("\t", "\\t"), limit)
+
+
+def clipped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def _spelled(found: re.Match[str]) -> str:
+    return found[0].encode("unicode_escape").decode()

@@ -1,0 +1,157 @@
+"""Takes results as they arrive, and sees that each is shown, recorded and reported."""
+
+import shlex
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from types import TracebackType
+from typing import Self
+
+import msgspec
+
+from nyx_orch.orchestrator.report import destinations, store
+from nyx_orch.orchestrator.report.document import Invocation, Report, Shard, Stored
+from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
+from nyx_orch.orchestrator.report.errors import ReportError, why
+from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, Outputs
+from nyx_orch.orchestrator.report.redaction import Redactor
+from nyx_orch.orchestrator.report.terminal import Terminal
+from nyx_orch.orchestrator.results import Result, Subject
+from nyx_orch.orchestrator.version import VERSION
+
+
+class Reporter:
+    """A context manager whose methods are thread-safe. Leaving it unclosed reports the run as stopped.
+
+    `subjects` is all that will run, in report order. `shard` is (I, N), with I from 1. `suite` is
+    `merge.suite_digest` of the labels of all shards, by which a merge proves that none was left out.
+    """
+
+    def __init__(
+        self,
+        outputs: Outputs,
+        *,
+        subjects: Sequence[Subject],
+        secrets: Iterable[str],
+        shard: tuple[int, int] | None = None,
+        suite: str = "",
+    ) -> None:
+        self._outputs = outputs
+        self._redactor = Redactor(secrets)
+        self._spec_files = {subject.path for subject in subjects}
+        self._stored = [Stored.of(unfinished_entry(subject, self._redactor)) for subject in subjects]
+        self._invocation = Invocation(
+            id=store.new_run_id(),
+            tool_version=VERSION,
+            started=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            shard=Shard(*shard) if shard else None,
+            suite=suite,
+        )
+        self._began = time.monotonic()
+        self._terminal = Terminal(outputs, self._stored)
+        self._warnings: list[str] = []
+        self._exit_code: int | None = None
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        destinations.check(self._outputs.destinations, inputs=self._spec_files)
+        self._journal = self._open_journal()
+        destinations.discard_old(self._outputs.destinations)
+        self._terminal.begin()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close("interrupted" if kind is KeyboardInterrupt else "it ended in an error" if kind else None)
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        """For secrets that come to light during the run. Call it before any text that holds them."""
+        with self._lock:
+            self._redactor = self._redactor.including(secrets)
+
+    def started(self, index: int) -> None:
+        with self._lock:
+            self._terminal.started(index)
+
+    def finished(self, index: int, result: Result) -> None:
+        entry = finished_entry(result, self._redactor)
+        with self._lock:
+            if self._exit_code is None:
+                self._stored[index] = self._journal.add(entry)
+                self._terminal.finished(index)
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            self._terminal.note(self._redactor.text(text))
+
+    def warn(self, text: str) -> None:
+        """Each warning is given once, and is kept in the reports."""
+        text = self._redactor.text(text)
+        with self._lock:
+            if text not in self._warnings:
+                self._warnings.append(text)
+                self._terminal.warn(text)
+
+    def close(self, stopped: str | None) -> int:
+        """Write the reports, print the summary, and return the exit code. Only the first call acts."""
+        with self._lock:
+            if self._exit_code is None:
+                self._exit_code = 3
+                try:
+                    self._exit_code = self._conclude(stopped)
+                finally:
+                    self._journal.close()
+            return self._exit_code
+
+    def _open_journal(self) -> store.Journal:
+        if self._outputs.keep:
+            pending = [each.brief for each in self._stored]
+            try:
+                return store.Journal.create(self._outputs.out or DEFAULT_FOLDER, self._invocation, pending)
+            except OSError as error:
+                if self._outputs.out:
+                    raise ReportError(self._no_record(error)) from error
+                self.warn(self._no_record(error))
+        return store.Journal.nameless()
+
+    def _conclude(self, stopped: str | None) -> int:
+        self._terminal.end_progress()
+        invocation = msgspec.structs.replace(
+            self._invocation,
+            duration=round(time.monotonic() - self._began, 3),
+            stopped=self._redactor.text(stopped) if stopped else None,
+            warnings=tuple(self._warnings),
+        )
+        report = Report(invocation, self._stored)
+        # On a disk that is nearly full, the reports that were asked for come before the record's copy.
+        failures = destinations.deliver(report, self._outputs.destinations, self._terminal.stdout)
+        failures += self._seal(report)
+        failures += self._terminal.conclude(report, self._hint(report))
+        for failure in failures:
+            self._terminal.error(failure)
+        return report.summary().exit_code or (3 if failures else 0)
+
+    def _seal(self, report: Report) -> list[str]:
+        failures = []
+        try:
+            self._journal.seal(report)
+        except OSError as error:
+            if self._outputs.out:
+                failures.append(self._no_record(error))
+            else:
+                self.warn(self._no_record(error))
+        if self._journal.path:
+            store.prune(self._journal.path, self._outputs.keep)
+        return failures
+
+    def _hint(self, report: Report) -> str:
+        first = next((entry for entry in report.briefs() if entry.standing in ("failed", "undecided")), None)
+        if first is None or self._journal.path is None or self._outputs.verbose:
+            return ""
+        folder = ["--out", str(self._outputs.out)] if self._outputs.out else []
+        return "All the evidence: " + shlex.join(["nyx-orch", "show", *folder, first.label])
+
+    def _no_record(self, error: OSError) -> str:
+        folder = self._outputs.out or DEFAULT_FOLDER
+        return f"cannot keep a whole record in {folder}: {why(error)}; --out names another folder"

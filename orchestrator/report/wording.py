@@ -1,0 +1,142 @@
+"""The words that all formats share, so that they tell the same story."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nyx_orch.orchestrator.report.document import Content, Entry, Report, Run, Step
+from nyx_orch.orchestrator.results import Verdict
+
+
+def verdict_of(entry: Entry) -> str:
+    return "unfinished" if entry.standing == "unfinished" else entry.verdict.value
+
+
+def surprise(entry: Entry) -> str:
+    """Why the result does not pass, in a few words. Empty if it does."""
+    if entry.standing == "undecided":
+        return entry.reason
+    if entry.standing != "failed":
+        return ""
+    if entry.verdict == entry.expected and entry.accepted_until:
+        return f"accepted only until {entry.accepted_until}"
+    return f"expected {entry.expected.value}"
+
+
+def headline(report: Report) -> str:
+    summary = report.summary()
+    counts = {
+        "unexpected": summary.failed,
+        "undecided": summary.undecided,
+        "unfinished": summary.unfinished,
+        "as expected": summary.passed,
+    }
+    parts = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    return f"{counted(summary.total, 'spec')}: {parts}" if parts else "No specs"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def seconds(duration: float) -> str:
+    if duration < 1:
+        return f"{duration * 1000:.0f} ms"
+    return f"{duration:.1f} s" if duration < 120 else f"{duration / 60:.1f} min"
+
+
+def finding_facts(entry: Entry) -> list[str]:
+    finding = entry.finding
+    facts = [finding.id, finding.severity, *(f"CWE-{number}" for number in finding.cwe), finding.location]
+    if entry.accepted_until:
+        facts.append(f"accepted until {entry.accepted_until}")
+    return [fact for fact in facts if fact]
+
+
+def revision_facts(entry: Entry) -> list[str]:
+    return [
+        f"{each.variant}{'' if each.repo == '.' else ' ' + each.repo} at {each.commit[:12]}"
+        + (" with uncommitted changes" if each.dirty else "")
+        for each in entry.revisions
+    ]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A run, with its name and what became of it."""
+
+    run: Run
+    # Such as "baseline trigger 2".
+    title: str
+    # Such as "fired", or "no longer fires".
+    outcome: str
+    # "fired", "trouble" or "quiet".
+    tone: str
+
+
+def passes(entry: Entry) -> list[Pass]:
+    numbered = {run.role for run in entry.runs if run.index}
+    fired_before = {
+        run.index for run in entry.runs if run.variant == "baseline" and run.role == "trigger" and run.fired
+    }
+    found = []
+    for run in entry.runs:
+        title = ("baseline " if run.variant == "baseline" else "") + run.role
+        title += f" {run.index + 1}" if run.role in numbered else ""
+        title += f", replay {run.repeat}" if run.repeat else ""
+        mended = entry.verdict == Verdict.FIXED and run.variant == "current" and run.index in fired_before
+        found.append(Pass(run, title, *_outcome(run, entry, mended)))
+    return found
+
+
+def _outcome(run: Run, entry: Entry, mended: bool) -> tuple[str, str]:
+    place = f" at {run.broke_at}" if run.broke_at and entry.kind == "Chain" else ""
+    if run.fired:
+        return "fired", "fired"
+    if run.faults:
+        return run.faults[0].reason.replace("_", " ") + place, "trouble"
+    if run.role == "control":
+        return ("clean", "quiet") if run.clean else (f"failed{place}", "trouble")
+    if mended:
+        return "no longer fires" + (f", rejected{place}" if run.rejected else ""), "quiet"
+    if run.denied:
+        return f"denied by the system{place}", "trouble"
+    if run.rejected:
+        return f"rejected{place}", "quiet"
+    return ("did not fire", "quiet") if run.clean else (f"failed{place}", "trouble")
+
+
+def troubles(run: Run) -> list[str]:
+    """What went wrong, each said once."""
+    said = [fault.message for fault in run.faults] + ([] if run.rejected else [run.problem])
+    return [each for each in dict.fromkeys(said) if each]
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Something that a run wrote, and the evidence in it."""
+
+    title: str
+    content: Content
+    marks: tuple[str, ...] = ()
+
+
+def step_exhibits(run: Run, step: Step) -> Iterator[Exhibit]:
+    """The oracle reads the last step only, so only that one has marks."""
+    sources = {
+        "output": ("body" if step.request else "stdout", step.output),
+        "stderr": ("stderr", step.stderr),
+    }
+    sources |= {f"file:{path}": (f"file {path}", content) for path, content in step.files.items()}
+    for source, (title, content) in sources.items():
+        if content.text or source.startswith("file:"):
+            yield Exhibit(title, content, _marks(run, source) if step is run.steps[-1] else ())
+
+
+def log_exhibits(run: Run) -> Iterator[Exhibit]:
+    for service, content in run.service_logs.items():
+        if content.text:
+            yield Exhibit(f"log of {service}", content, _marks(run, f"log:{service}"))
+
+
+def _marks(run: Run, source: str) -> tuple[str, ...]:
+    return tuple(each.excerpt.text for each in run.evidence if each.source == source and each.excerpt.text)
