@@ -1,0 +1,57 @@
+"""Find an image on the engine, and pull it if the operator allows."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, last_words
+from nyx_orch.backends.errors import ConfigError
+
+_PULL_DEADLINE = 1800.0
+# Looser than the engine's own grammar, which has the last word. Never a flag.
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*")
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    # What containers are made from, so that a tag that moves during a run changes nothing.
+    id: str
+    environment: dict[str, str]
+    volumes: tuple[str, ...]
+
+
+def find_image(engine: Engine, name: str) -> Image | None:
+    if not _NAME.fullmatch(name):
+        raise ConfigError(f"{name!r} is not the name of an image, such as python:3.13-slim")
+    try:
+        [found] = json.loads(
+            engine.run(f"looking for the image {name}", ["image", "inspect", "--", name]).stdout
+        )
+    except EngineError as error:
+        if "no such image" in error.stderr.lower():
+            return None
+        if "invalid reference" in error.stderr.lower():
+            raise ConfigError(f"{name!r} is not the name of an image: {last_words(error.stderr)}") from None
+        raise
+    config = found.get("Config") or {}
+    variables = (entry.partition("=") for entry in config.get("Env") or ())
+    return Image(
+        name, found["Id"], {key: value for key, _, value in variables}, tuple(config.get("Volumes") or ())
+    )
+
+
+def require_image(engine: Engine, name: str, allow_install: bool) -> Image:
+    if image := find_image(engine, name):
+        return image
+    if not allow_install:
+        raise ConfigError(
+            f"the image {name} is not on this Docker engine: build it, or pass --allow-install to pull it"
+        )
+    try:
+        engine.run(f"pulling the image {name}", ["pull", "--quiet", "--", name], _PULL_DEADLINE)
+    except EngineCancelled:
+        raise
+    except EngineError as error:
+        raise ConfigError(str(error)) from None
+    return require_image(engine, name, allow_install=False)

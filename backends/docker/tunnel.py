@@ -1,0 +1,89 @@
+"""TCP between the host and sealed containers, through the engine's attach stream.
+
+A tunnel is a small container of our own, so users' images need no tools. It publishes no port, and the
+host dials no container's address, so it works alike on a local, Desktop or remote engine.
+
+    tunnels = Tunnels(engine, allow_install)    # makes the cached image, the first time
+
+    # To reach many containers: one tunnel on their network, which may be internal.
+    with tunnels.on_network(network, labels) as tunnel:
+        connection = tunnel.dial(6379, "172.20.0.3")    # an address from `inspect`, never a name
+
+    # Inside one running container's network namespace, even with `network_mode: none`.
+    with tunnels.beside(container, labels, reach_ports=[41234]) as tunnel:
+        connection = tunnel.dial(6379)                  # its 127.0.0.1
+        ...    # meanwhile its 127.0.0.1:41234 leads to the host's, and no other port does
+
+`labels` are `ownership.labels()` plus any of your own. Opening costs one container start and is safe
+from many threads, so open several side by side. It raises `EngineError`, for instance when the container
+is not running or already uses one of `reach_ports`. Close a tunnel before removing its network; it also
+ends with this process. A container that restarts gets a new namespace, and needs a new `beside`.
+"""
+
+import ipaddress
+import socket
+from collections.abc import Collection, Mapping
+from typing import Self
+
+from nyx_orch.backends.docker.agent.connections import LOOPBACK
+from nyx_orch.backends.docker.engine import Engine
+from nyx_orch.backends.docker.link import Link
+from nyx_orch.backends.docker.runtime import runtime_image
+
+_FLAGS = ("--user=65534:65534", "--memory=512m", "--pids-limit=16")
+
+
+class Tunnel:
+    """Safe to share between threads."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    @property
+    def is_open(self) -> bool:
+        """False once it is closed, or contact with its container is lost."""
+        return self._link.is_open
+
+    def dial(self, port: int, address: str = LOOPBACK) -> socket.socket:
+        """Raises `OSError` if nothing accepts there. The result is one end of a socket pair, not TCP."""
+        if not 0 < port < 65536:
+            raise ValueError(f"{port} is not a port")
+        # A name that the engine does not know would be asked of the outside world's DNS.
+        return self._link.dial(str(ipaddress.ip_address(address)), port)
+
+    def close(self) -> None:
+        """Return once the tunnel's container is gone. Idempotent."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Tunnels:
+    """Raises `BackendUnavailable` with no engine, and `ConfigError` if it must pull an image but may not."""
+
+    def __init__(self, engine: Engine, allow_install: bool = False) -> None:
+        self._engine = engine
+        self._image = runtime_image(engine, engine.require_server(), allow_install)
+
+    def on_network(self, network: str, labels: Mapping[str, str]) -> Tunnel:
+        return self._open(network, labels, ())
+
+    def beside(self, container: str, labels: Mapping[str, str], reach_ports: Collection[int] = ()) -> Tunnel:
+        return self._open(f"container:{container}", labels, reach_ports)
+
+    def _open(self, network: str, labels: Mapping[str, str], reach_ports: Collection[int]) -> Tunnel:
+        link = Link(
+            self._engine,
+            image=self._image,
+            flags=[f"--network={network}", *_FLAGS],
+            labels=labels,
+            modules=("sidecar",),
+            reach_ports=reach_ports,
+        )
+        link.say(reach_ports=sorted(set(reach_ports)))
+        link.await_start("opening a tunnel")
+        return Tunnel(link)
