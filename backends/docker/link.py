@@ -59,7 +59,7 @@ module.main()"""
 
 
 class Link:
-    """Starts the container. `modules` of the agent are loaded in order, and the last one's `main` is run.
+    """Starts the container. It loads `modules` of `backends` in order, and runs the last one's `main`.
 
     The agent may open `reach_ports` of the host's loopback. `handlers`, by kind of frame, and
     `on_message` are called on the link's own thread; the last message is always `{"event": "gone"}`.
@@ -77,7 +77,7 @@ class Link:
         handlers: Mapping[int, Callable[[int, bytes], object]] | None = None,
         on_message: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
-        self.name = f"nyx-orch-{modules[-1]}-{secrets.token_hex(6)}"
+        self.name = f"nyx-orch-{modules[-1].rpartition('.')[2]}-{secrets.token_hex(6)}"
         self._engine = engine
         self._reach_ports = frozenset(reach_ports)
         self._on_message = on_message
@@ -90,7 +90,7 @@ class Link:
         self._leaving = False
         self._last_words = ""
 
-        sources = _sources(("wire", "connections", *modules))
+        sources = _sources(("docker.agent.wire", *modules))
         command = [*PYTHON[1:], "-I", "-S", "-X", "utf8", "-c", _BOOT, str(len(sources))]
         arguments = ["run", f"--name={self.name}", *_SEALED, *flags, *label_flags(labels)]
         self._stderr = tempfile.TemporaryFile(dir=temporary_folder())  # noqa: SIM115 - until `close`
@@ -128,20 +128,26 @@ class Link:
     def say(self, **message: object) -> bool:
         return self.submit(lambda: self.wire.say(**message))
 
-    def await_start(self, doing: str) -> None:
+    def leave(self) -> None:
+        """Stop serving. For the link's own thread; others call `close`."""
+        self._leaving = True
+
+    def await_start(self, doing: str, within: float = DEFAULT_DEADLINE) -> None:
         """Until the agent says that it has started. If it does not, the container is removed."""
-        deadline = time.monotonic() + DEFAULT_DEADLINE
+        deadline = time.monotonic() + within
         try:
             while not self._answered.wait(0.05):
                 if self._engine.cancel.is_set():
                     raise EngineCancelled(f"{doing} was cancelled")
                 if time.monotonic() > deadline:
-                    raise EngineTimeout(f"{doing} took more than {DEFAULT_DEADLINE:g} s")
+                    raise EngineTimeout(f"{doing} took more than {within:.0f} s")
         finally:
             if not self._started:
                 self.close()
         if not self._started:
-            raise EngineError(f"{doing} failed: {self.last_words}", self.last_words)
+            raise EngineError(
+                f"{doing} failed: {self.last_words or 'it left without a word'}", self.last_words
+            )
 
     @property
     def last_words(self) -> str:
@@ -170,7 +176,7 @@ class Link:
         with self._closing:
             if self._stderr.closed:
                 return
-            self.submit(self._leave)
+            self.submit(self.leave)
             self._thread.join()
             for pipe in self._pipes:
                 pipe.close()
@@ -181,7 +187,8 @@ class Link:
                 kill_client(self._client)
             with self._stderr:
                 self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 8192))
-                self._last_words = last_words(self._stderr.read().decode(errors="replace"))
+                said = self._stderr.read().decode(errors="replace")
+            self._last_words = last_words(said) if said.strip() else ""
 
     def _await_client(self) -> bool:
         # `wait` with a timeout polls, and would add up to 50 ms to each step.
@@ -205,12 +212,9 @@ class Link:
         message = json.loads(payload)
         if self._on_message:
             self._on_message(message)
-        if message["event"] == "started":
-            self._started = True
+        if message["event"] in ("started", "failed"):
+            self._started = message["event"] == "started"
             self._answered.set()
-
-    def _leave(self) -> None:
-        self._leaving = True
 
     def _do_tasks(self) -> None:
         self._woken.recv(4096)
@@ -240,6 +244,6 @@ class Link:
 
 @functools.cache
 def _sources(modules: tuple[str, ...]) -> bytes:
-    folder = Path(__file__).with_name("agent")
-    named = [(f"{__package__}.agent.{name}", (folder / f"{name}.py").read_text("utf-8")) for name in modules]
-    return json.dumps(named).encode()
+    backends = Path(__file__).parents[1]
+    paths = {f"nyx_orch.backends.{name}": backends / f"{name.replace('.', '/')}.py" for name in modules}
+    return json.dumps([(name, path.read_text("utf-8")) for name, path in paths.items()]).encode()

@@ -81,7 +81,7 @@ class Tunnels:
             image=self._image,
             flags=[f"--network={network}", *_FLAGS],
             labels=labels,
-            modules=("sidecar",),
+            modules=("docker.agent.connections", "docker.agent.sidecar"),
             reach_ports=reach_ports,
         )
         link.say(reach_ports=sorted(set(reach_ports)))

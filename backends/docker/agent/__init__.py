@@ -1,4 +1,4 @@
 """The code that runs inside containers, on a Python that we bring along.
 
-It may import only this package and the modules listed in `pack.MODULES`.
+It may import only `pack.MODULES`, and those of our modules that its `Link` sends along.
 """

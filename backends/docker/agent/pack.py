@@ -15,15 +15,8 @@ from pathlib import Path
 from typing import Any
 
 MODULES = (
-    "collections.abc",
-    "contextlib",
-    "ctypes",
-    "errno",
-    "json",
-    "resource",
-    "signal",
-    "socket",
-    "struct",
+    *("atexit", "collections.abc", "contextlib", "ctypes", "errno", "fcntl", "json", "pathlib"),
+    *("resource", "signal", "socket", "struct", "tempfile", "threading", "time", "warnings"),
 )
 
 _AT_BASE = 7

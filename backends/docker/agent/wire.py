@@ -7,16 +7,25 @@ import json
 import os
 import selectors
 import struct
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 
 # Kinds of frame. A message is a JSON object; the last six belong to `connections`.
-MESSAGE, STDOUT, STDERR, FILE, OPEN, OPENED, DATA, CREDIT, END_OF_DATA, NOT_READING = range(10)
+MESSAGE, STDOUT, STDERR, ENTRY, CONTENT, OPEN, OPENED, DATA, CREDIT, END_OF_DATA, NOT_READING = range(11)
+# An ENTRY is this (mode, time of last change), a path, a NUL, and a link's target or a file's first chunk.
+ENTRY_HEADER = struct.Struct("!Iq")
 
 CHUNK = 64 * 1024
 _LARGEST_FRAME = 32 * 1024 * 1024
 _HEADER = struct.Struct("!BII")
 
 Handler = Callable[[], object]
+# Its kind, the number of what it is about, and its payload.
+Frame = tuple[int, int, bytes]
+
+
+def message(**fields: object) -> Frame:
+    return MESSAGE, 0, json.dumps(fields).encode()
 
 
 class Loop:
@@ -51,6 +60,7 @@ class Wire:
         self.handlers: dict[int, Callable[[int, bytes], object]] = {}
         self._source, self._sink = source, sink
         self._incoming, self._outgoing = bytearray(), bytearray()
+        self._feeds: deque[Iterator[Frame]] = deque()
         os.set_blocking(source, False)
         os.set_blocking(sink, False)
         loop.watch(source, readable=self._receive)
@@ -63,10 +73,26 @@ class Wire:
             self._outgoing += data
             self.loop.watch(self._sink, writable=self._flush)
 
-    def say(self, **message: object) -> None:
-        self.send(MESSAGE, payload=json.dumps(message).encode())
+    def say(self, **fields: object) -> None:
+        self.send(*message(**fields))
+
+    def feed(self, frames: Iterator[Frame]) -> None:
+        """Send these as fast as the other end takes them, so that they are never all in memory."""
+        if self.is_open:
+            self._feeds.append(frames)
+            self.loop.watch(self._sink, writable=self._flush)
+
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self._outgoing) >= 4 * CHUNK
 
     def _flush(self) -> None:
+        while self._feeds and not self.is_backed_up:
+            if frame := next(self._feeds[0], None):
+                kind, number, payload = frame
+                self._outgoing += _HEADER.pack(kind, number, len(payload)) + payload
+            else:
+                self._feeds.popleft()
         try:
             del self._outgoing[: os.write(self._sink, self._outgoing)]
         except BlockingIOError:
@@ -74,7 +100,8 @@ class Wire:
         except OSError:
             # What the other end said before it went is still to be read.
             self._outgoing.clear()
-        if not self._outgoing:
+            self._feeds.clear()
+        if not (self._outgoing or self._feeds):
             self.loop.watch(self._sink)
 
     def _receive(self) -> None:

@@ -1,0 +1,100 @@
+"""Write the view before the child starts, and read from it without trusting what the child made of it."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY_HEADER, Frame, message
+
+# Any other failure ends the agent, since "not there" may pass for a fixed bug.
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+class Unpacker:
+    """Makes the entries that the host sends. None of them lies beneath a link."""
+
+    def __init__(self) -> None:
+        self.failure: str | None = None
+        self._file: int | None = None
+        self._path = b""
+        self._modified_ns = 0
+
+    def entry(self, _: int, payload: bytes) -> None:
+        self.finish()
+        mode, self._modified_ns = ENTRY_HEADER.unpack_from(payload)
+        self._path, _nul, rest = payload[ENTRY_HEADER.size :].partition(b"\0")
+        try:
+            if stat.S_ISDIR(mode):
+                if not os.path.isdir(self._path):
+                    os.mkdir(self._path, stat.S_IMODE(mode) | stat.S_IRWXU)
+            elif stat.S_ISLNK(mode):
+                os.symlink(rest, self._path)
+            else:
+                self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777)
+        except OSError as error:
+            self._fail(error)
+        self.content(0, rest)
+
+    def content(self, _: int, payload: bytes) -> None:
+        try:
+            while payload and self._file is not None:
+                payload = payload[os.write(self._file, payload) :]
+        except OSError as error:
+            self._fail(error)
+
+    def finish(self) -> None:
+        if self._file is not None:
+            if self._modified_ns:
+                os.utime(self._file, ns=(self._modified_ns, self._modified_ns))
+            os.close(self._file)
+            self._file = None
+
+    def _fail(self, error: OSError) -> None:
+        self.failure = (
+            self.failure or f"cannot write {os.fsdecode(self._path)!r} in the view: {error.strerror}"
+        )
+
+
+def read_file(number: int, root: int, parts: list[str], limit: int) -> Iterator[Frame]:
+    """The frames that answer one request for a file: its chunks, then a message."""
+    with ExitStack() as opened:
+        try:
+            file = _open_regular(root, parts, opened)
+        except OSError as error:
+            if error.errno not in _NOT_THERE:
+                raise SystemExit(f"cannot read {'/'.join(parts)!r}: {error.strerror}") from None
+            file = None
+        if file is None:
+            yield message(event="file", number=number, found=False)
+            return
+        modified_ns = os.fstat(file).st_mtime_ns
+        while limit and (chunk := os.read(file, min(CHUNK, limit))):
+            limit -= len(chunk)
+            yield CONTENT, number, chunk
+        truncated = not limit and bool(os.read(file, 1))
+        yield message(event="file", number=number, found=True, truncated=truncated, modified_ns=modified_ns)
+
+
+def _open_regular(root: int, parts: list[str], opened: ExitStack) -> int | None:
+    current = root
+    # The child may have taken our rights away, which must not hide evidence. It gets its modes back.
+    with ExitStack() as modes:
+        _lend(current, stat.S_IXUSR, modes)
+        for part in parts:
+            current = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=current)
+            opened.callback(os.close, current)
+            _lend(current, stat.S_IXUSR if stat.S_ISDIR(os.fstat(current).st_mode) else stat.S_IRUSR, modes)
+        if stat.S_ISREG(os.fstat(current).st_mode):
+            file = os.open(f"/proc/self/fd/{current}", os.O_RDONLY | os.O_NONBLOCK)
+            opened.callback(os.close, file)
+            return file
+    return None
+
+
+def _lend(handle: int, right: int, modes: ExitStack) -> None:
+    mode = os.fstat(handle).st_mode
+    if not mode & right and not stat.S_ISLNK(mode):
+        os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(mode) | right)
+        modes.callback(os.chmod, f"/proc/self/fd/{handle}", stat.S_IMODE(mode))

@@ -1,0 +1,83 @@
+"""The `--mount` flags of a step's container, and which of the asked paths cannot be granted."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nyx_orch.backends.contract import RunOptions
+
+_CONTAINERS_OWN = tuple(map(Path, ("/proc", "/sys", "/dev", "/.nyx-orch")))
+
+
+@dataclass
+class Grants:
+    # The flag for each place in the container.
+    mounts: dict[Path, str] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)
+
+
+def mount_flag(*fields: str) -> str:
+    """The value is a line of CSV, so quoted fields can hold commas, colons and quotes."""
+    return "--mount=" + ",".join('"' + text.replace('"', '""') + '"' for text in fields)
+
+
+def bind_flag(source: Path, target: Path | str, writable: bool = False) -> str:
+    return mount_flag(
+        "type=bind", f"source={source}", f"target={target}", *([] if writable else ["readonly"])
+    )
+
+
+def grant(options: RunOptions) -> Grants:
+    grants = Grants()
+    writable = [Path(os.path.realpath(path)) for path in options.allow_write]
+    for verb, paths in (("read", options.allow_read), ("write", options.allow_write)):
+        for path in paths:
+            source, target = Path(os.path.realpath(path)), Path(os.path.abspath(path))
+            if obstacle := _obstacle(source, target):
+                grants.refusals.append(f"cannot let the child {verb} {path}: {obstacle}")
+                continue
+            # Before Docker 25, "readonly" does not reach the mounts beneath a bind.
+            for inner in (source, *_mounts_beneath(source)):
+                place = target / inner.relative_to(source)
+                grants.mounts[place] = bind_flag(inner, place, any(map(inner.is_relative_to, writable)))
+    return grants
+
+
+def _obstacle(source: Path, target: Path) -> str | None:
+    if not os.path.exists(source):
+        return "it does not exist"
+    if not (source.is_dir() or source.is_file()):
+        return "it is neither a file nor a folder"
+    if any(path == Path("/") or any(map(path.is_relative_to, _CONTAINERS_OWN)) for path in (source, target)):
+        return "the container has its own"
+    if any(socket.is_relative_to(source) for socket in _engine_sockets()):
+        return "it holds the Docker engine's socket, which gives the whole host"
+    if any(not text.isprintable() or text != text.strip() for text in (str(source), str(target))):
+        return "Docker cannot mount a path with such a name"
+    return None
+
+
+def _engine_sockets() -> list[Path]:
+    usual = (
+        "/var/run/docker.sock",
+        "/run/containerd/containerd.sock",
+        os.environ.get("DOCKER_HOST", "").removeprefix("unix://"),
+        f"{os.environ.get('XDG_RUNTIME_DIR', '')}/docker.sock",
+        os.path.expanduser("~/.docker/run/docker.sock"),
+        os.path.expanduser("~/.docker/desktop/docker.sock"),
+    )
+    return [Path(os.path.realpath(path)) for path in usual if os.path.exists(path)]
+
+
+def _mounts_beneath(folder: Path) -> Iterator[Path]:
+    with suppress(FileNotFoundError), open("/proc/self/mountinfo", "rb") as table:
+        for line in table:
+            escaped = line.split()[4]
+            point = Path(
+                os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped))
+            )
+            if folder in point.parents and os.path.exists(point):
+                yield point
