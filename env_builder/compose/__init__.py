@@ -1,0 +1,1 @@
+"""Turn the compose files of several repos into one sealed, throwaway stack."""

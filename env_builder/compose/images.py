@@ -1,0 +1,234 @@
+"""The images of one run: each is pulled or built once, however many passes use it."""
+
+import json
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from nyx_orch.backends.docker.engine import Engine, EngineError, find_engine
+from nyx_orch.backends.docker.runtime import runtime_image
+from nyx_orch.backends.docker.tunnel import Tunnels
+from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
+from nyx_orch.env_builder.compose import leftovers
+from nyx_orch.env_builder.compose.builds import BUILD_DEADLINE, Build
+from nyx_orch.env_builder.compose.plan import StackPlan, first_tcp_port
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, Objection
+
+HEARTBEAT = 10.0
+_AT_ONCE = 4
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    # The lowest TCP port that it exposes.
+    port: int | None
+    working_folder: str
+
+
+class Images:
+    """Safe to share between threads. Calls nothing until a plan has services."""
+
+    def __init__(self, progress: Callable[[str], None], cancel: threading.Event) -> None:
+        self.progress = progress
+        self._cancel = cancel
+        self._lock = threading.Lock()
+        self._results: dict[object, Future[Any]] = {}
+        self._tags: list[str] = []
+        self._run = secrets.token_hex(4)
+
+    def check(self, plan: StackPlan) -> None:
+        """Raises `EnvironmentRefused` if set-up would use the network and may not."""
+        if not plan.members:
+            return
+        request = plan.request
+        self.engine(plan)
+        if request.allow_install:
+            return
+        builders = _builders(plan)
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            missing = dict(
+                zip(plan.members, pool.map(lambda n: self._lacks(plan, n), plan.members), strict=True)
+            )
+        objections = []
+        for name, member in plan.members.items():
+            service = plan.document["services"][name]
+            if "build" in service:
+                need = "is built, and a build may use the network"
+            elif service["image"] in builders or request.pull == "never":
+                continue
+            elif request.pull == "always":
+                need = f"needs {service['image']}, and `pull` is always"
+            elif missing[name]:
+                need = f"needs the image {service['image']}, which is not on this Docker engine"
+            else:
+                continue
+            objections.append(
+                Objection(member.repo.name, f"service {member.own_name} {need}", "pass --allow-install")
+            )
+        if objections:
+            raise EnvironmentRefused(objections)
+
+    def engine(self, plan: StackPlan) -> Engine:
+        """An engine that answers. Raises `EnvironmentFailed` if there is none."""
+
+        def connect() -> Engine:
+            engine = find_engine(self._cancel)
+            self._once("server", engine.require_server)
+            leftovers.sweep_if_any(engine)
+            return engine
+
+        try:
+            return self._once("engine", connect)
+        except SandboxError as error:
+            remedy = f"; {error.remedy}" if isinstance(error, BackendUnavailable) else ""
+            first = next(iter(plan.members.values()))
+            raise EnvironmentFailed(f"{first}: cannot be started: {error}{remedy}") from None
+
+    def tunnels(self, plan: StackPlan) -> Tunnels:
+        return self._once("tunnels", lambda: Tunnels(self.engine(plan), plan.request.allow_install))
+
+    def helper(self, plan: StackPlan) -> str:
+        """The image that holds our own Python, and nothing else."""
+        engine = self.engine(plan).uncancellable()
+        server = self._once("server", engine.require_server)
+        return self._once("helper", lambda: runtime_image(engine, server, plan.request.allow_install))
+
+    def provide(self, plan: StackPlan) -> Mapping[str, Image]:
+        """The image of each service, pulled or built if need be."""
+        try:
+            self.check(plan)
+        except EnvironmentRefused as refusal:
+            first = refusal.objections[0]
+            raise EnvironmentFailed(f"repo {first.repo}, {first.message}: {first.mend}") from None
+        builders = _builders(plan)
+
+        def one(name: str) -> Image:
+            service = plan.document["services"][name]
+            try:
+                if builder := builders.get(service["image"]):
+                    return self._built(plan, builder, ())
+                return self._pulled(plan, name)
+            except (EngineError, ConfigError) as error:
+                raise EnvironmentFailed(f"{plan.members[name]}: {error}") from None
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            return dict(zip(plan.members, pool.map(one, plan.members), strict=True))
+
+    def close(self) -> None:
+        """Remove the images that were built, but for those of an environment that is kept."""
+        with self._lock:
+            tags, self._tags = self._tags, []
+        if tags:
+            with suppress(SandboxError):
+                leftovers.remove_images(find_engine(), tags[::-1])
+
+    def _lacks(self, plan: StackPlan, name: str) -> bool:
+        image = plan.document["services"][name]["image"]
+        try:
+            return image not in _builders(plan) and self._local(plan, image) is None
+        except EngineError as error:
+            raise EnvironmentFailed(f"{plan.members[name]}: {error}") from None
+
+    def _local(self, plan: StackPlan, image: str) -> Image | None:
+        return self._once(("local", image), lambda: _inspect(self.engine(plan), image))
+
+    def _pulled(self, plan: StackPlan, name: str) -> Image:
+        service, policy = plan.document["services"][name], plan.request.pull
+        image, platform = service["image"], service.get("platform")
+        if (found := self._local(plan, image)) and policy != "always":
+            return found
+        if policy == "never":
+            raise ConfigError(f"the image {image} is not on this Docker engine, and `pull` is never")
+
+        def pull() -> Image:
+            engine = self.engine(plan)
+            doing = f"pulling the image {image}"
+            with self._heartbeat(doing), engine.whales(doing, BUILD_DEADLINE) as docker:
+                docker.image.pull(image, quiet=True, platform=platform)
+            return _require(engine, image)
+
+        return self._once(("pulled", image, platform), pull)
+
+    def _built(self, plan: StackPlan, name: str, trail: tuple[str, ...]) -> Image:
+        if name in trail:
+            raise ConfigError(f"these images are built from each other: {', '.join(trail)}")
+        build = Build(plan, name)
+        needed = {other: self._built(plan, other, (*trail, name)).name for other in build.needs}
+        key = build.fingerprint(needed)
+
+        def make() -> Image:
+            engine = self.engine(plan)
+            tag = f"{plan.document['services'][name]['image']}:{self._run}-{key[:12]}"
+            with self._lock:
+                self._tags.append(tag)
+            with self._heartbeat(f"building {name}") as on_line:
+                build.run(engine, tag, needed, leftovers.image_labels(), on_line)
+            return _require(engine, tag)
+
+        return self._once(("built", key), make)
+
+    def _once(self, key: object, make: Callable[[], T]) -> T:
+        """Whoever asks first does the work. Its failure is everyone's, so a bad build is not repeated."""
+        ours: Future[T] = Future()
+        with self._lock:
+            result: Future[T] = self._results.setdefault(key, ours)
+        if result is ours:
+            try:
+                ours.set_result(make())
+            except BaseException as error:
+                ours.set_exception(error)
+        return result.result()
+
+    @contextmanager
+    def _heartbeat(self, doing: str) -> Iterator[Callable[[str], None]]:
+        """Yields a function to be told the latest line of output."""
+        began, done, latest = time.monotonic(), threading.Event(), [""]
+
+        def beat() -> None:
+            while not done.wait(HEARTBEAT):
+                self.progress(f"still {doing}, {time.monotonic() - began:.0f} s{latest[0]}")
+
+        def on_line(line: str) -> None:
+            latest[0] = f": {line.strip()[:100]}"
+
+        self.progress(doing)
+        threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+        try:
+            yield on_line
+        finally:
+            done.set()
+
+
+def _builders(plan: StackPlan) -> dict[str, str]:
+    """The service that builds each image that is built."""
+    return {
+        service["image"]: name for name, service in plan.document["services"].items() if "build" in service
+    }
+
+
+def _inspect(engine: Engine, name: str) -> Image | None:
+    try:
+        [found] = json.loads(
+            engine.run(f"looking for the image {name}", ["image", "inspect", "--", name]).stdout
+        )
+    except EngineError as error:
+        if "no such image" in error.stderr.lower():
+            return None
+        raise
+    config = found.get("Config") or {}
+    ports = sorted(config.get("ExposedPorts") or (), key=lambda port: (len(port), port))
+    return Image(name, first_tcp_port(ports), config.get("WorkingDir") or "/")
+
+
+def _require(engine: Engine, name: str) -> Image:
+    if image := _inspect(engine, name):
+        return image
+    raise EngineError(f"the image {name} is not on this Docker engine")

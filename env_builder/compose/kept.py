@@ -1,0 +1,107 @@
+"""Environments that outlive the command that started them, for someone who is writing a chain."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from nyx_orch.backends.docker import ownership
+from nyx_orch.backends.docker.engine import Engine, EngineError
+from nyx_orch.env_builder.compose import chores, containers, leftovers
+from nyx_orch.env_builder.compose.containers import Container
+from nyx_orch.env_builder.compose.model import texts
+from nyx_orch.env_builder.compose.networks import network_host
+from nyx_orch.env_builder.compose.plan import StackPlan
+from nyx_orch.env_builder.compose.service import Site
+
+_RECORD = "kept.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kept:
+    folder: Path
+    # Compose's name for it.
+    project: str
+    chain: str
+    spec: str | None
+    # Each service, and the port on which it listens.
+    ports: Mapping[str, int | None]
+    # The services that are published, in the relay's order.
+    published: list[str]
+    # To be redacted from its logs.
+    secrets: list[str]
+
+
+@dataclass(frozen=True)
+class Status:
+    service: str
+    container: Container | None
+    # Where the host reaches it: 127.0.0.1:49153.
+    address: str | None
+
+
+def record(site: Site, folder: Path, chain: str, spec: Path | None, ports: Mapping[str, int | None]) -> Kept:
+    """Publish the services on the host's loopback, and write down what `find` needs."""
+    seen, network = containers.look(site.engine, site.project), site.wiring.network
+    targets = {}
+    for name, port in ports.items():
+        for container in seen.get(network_host(site.plan.document["services"], name), [])[:1]:
+            if port and (address := container.addresses.get(network or "")):
+                targets[name] = address, port
+    if targets and network:
+        relay, labels = _relay(site.project), ownership.labels(folder)
+        chores.open_doors(site.engine, site.helper_image(), relay, network, targets, labels)
+    fields = {
+        "project": site.project,
+        "chain": chain,
+        "spec": str(spec.resolve()) if spec else None,
+        "ports": dict(ports),
+        "published": list(targets),
+        "secrets": _secrets_in_use(site.plan),
+    }
+    (folder / "draft.json").write_text(json.dumps(fields))
+    (folder / "draft.json").rename(folder / _RECORD)
+    return _read(folder)
+
+
+def find(engine: Engine | None) -> list[Kept]:
+    """This user's, oldest first."""
+    folders = [folder for folder in leftovers.folders(engine) if (folder / _RECORD).is_file()]
+    return [
+        _read(folder) for folder in sorted(folders, key=lambda folder: (folder / _RECORD).stat().st_mtime)
+    ]
+
+
+def status(engine: Engine, kept: Kept) -> list[Status]:
+    """One for each container, and for each service that has none."""
+    seen = containers.look(engine, kept.project)
+    try:
+        said = engine.run("asking for ports", ["port", _relay(kept.project)]).stdout.decode()
+    except EngineError:
+        said = ""
+    doors = dict(line.split("/tcp -> ") for line in said.splitlines() if "/tcp -> " in line)
+    addresses = {name: doors.get(str(chores.FIRST_DOOR + n)) for n, name in enumerate(kept.published)}
+    return [
+        Status(name, container, addresses.get(name) if index == 0 else None)
+        for name in kept.ports
+        for index, container in enumerate(seen.get(name) or [None])
+    ]
+
+
+def remove(engine: Engine, kept: Kept) -> None:
+    leftovers.remove_stack(engine, kept.folder)
+    leftovers.sweep_images(engine)
+
+
+def _secrets_in_use(plan: StackPlan) -> list[str]:
+    given = [text for _, text in texts([plan.document, dict(plan.secret_values)])]
+    secrets = (*plan.secrets, *plan.request.passed_env.values())
+    return [secret for secret in secrets if any(secret in text for text in given)]
+
+
+def _read(folder: Path) -> Kept:
+    return Kept(folder=folder, **json.loads((folder / _RECORD).read_text()))
+
+
+def _relay(project: str) -> str:
+    return f"{project}-relay"

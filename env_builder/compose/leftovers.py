@@ -1,0 +1,145 @@
+"""Who owns a stack, and how it goes: when its run ends, after its run was killed, or on request.
+
+Each stack has a private folder, which its containers, networks and volumes name as their owner. The
+folder holds a lock for as long as the run lives. A stack is *kept* by taking the lock file away: a
+folder with none never counts as dead.
+"""
+
+import fcntl
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from nyx_orch.backends.docker import ownership
+from nyx_orch.backends.docker.engine import Engine, EngineError
+from nyx_orch.backends.docker.runtime import runtime_image
+from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.folders import owner_is_alive, remove_tree
+from nyx_orch.env_builder.compose import chores
+
+_PREFIX = "nyx-orch-env-"
+# The name that `owner_is_alive` looks for.
+_LOCK = "owner.lock"
+# Not `ownership.OWNER`: a kept stack goes on using the images of a run that has ended.
+_BUILDER = "nyx-orch.builder"
+
+
+class Home:
+    """The folder of a new stack."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        # It is locked before it gets its name, so that a sweep never finds it free.
+        self._lock = open(self.folder / "new.lock", "w")  # noqa: SIM115 - until `release`
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        (self.folder / "new.lock").rename(self.folder / _LOCK)
+        mounts_of(self.folder).mkdir()
+
+    def keep(self) -> None:
+        (self.folder / _LOCK).unlink()
+        self.release()
+
+    def release(self) -> None:
+        """From here on, whatever is left is a dead run's."""
+        self._lock.close()
+
+
+def mounts_of(folder: Path) -> Path:
+    return folder / "mounts"
+
+
+def image_labels() -> dict[str, str]:
+    labels = ownership.labels()
+    labels[_BUILDER] = labels.pop(ownership.OWNER)
+    return labels
+
+
+def remove_stack(engine: Engine, folder: Path) -> list[str]:
+    """Remove all of it, and name what the engine had. If that fails the folder stays, for the next try."""
+    removed = ownership.remove_labelled(engine, ownership.labels(folder))
+    remove_folder(engine, folder)
+    return removed
+
+
+def remove_folder(engine: Engine | None, folder: Path) -> None:
+    mounts = mounts_of(folder)
+    remove_tree(mounts)
+    if engine and os.path.lexists(mounts):
+        chores.hand_back(engine, runtime_image(engine, engine.require_server(), allow_install=False), mounts)
+        remove_tree(mounts)
+    if not os.path.lexists(mounts):
+        remove_tree(folder)
+
+
+def remove_images(engine: Engine, names: Sequence[str]) -> None:
+    """Not by force, so an image stays for as long as a kept stack uses it."""
+    with suppress(EngineError):
+        engine.run("removing images", ["image", "rm", "--", *names])
+
+
+def folders(engine: Engine | None = None) -> Iterator[Path]:
+    """Those of this user's stacks. The engine also knows the ones that were made under another TMPDIR."""
+    found = {folder.resolve() for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/")}
+    if engine:
+        owner = f'--format={{{{.Label "{ownership.OWNER}"}}}}'
+        listed = engine.run("listing networks", ["network", "ls", owner, *_mine()]).stdout
+        found |= {Path(os.fsdecode(line)) for line in listed.splitlines()}
+    for folder in sorted(found):
+        with suppress(OSError):
+            info = folder.lstat()
+            if folder.name.startswith(_PREFIX) and stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid():
+                yield folder
+
+
+def sweep(engine: Engine) -> list[str]:
+    """Remove all that this user's dead runs left on the engine, and their stacks' folders."""
+    dead = [folder for folder in folders(engine) if not owner_is_alive(folder)]
+    removed = ownership.sweep_dead(engine)
+    for folder in dead:
+        remove_folder(engine, folder)
+        removed.append(f"folder {folder}")
+    return removed + sweep_images(engine)
+
+
+def sweep_if_any(engine: Engine) -> None:
+    """For the start of a run, so it costs nothing as a rule, and never fails."""
+    if not all(map(owner_is_alive, folders())):
+        with suppress(SandboxError):
+            sweep(engine)
+
+
+def sweep_images(engine: Engine) -> list[str]:
+    def listed() -> list[str]:
+        arguments = [
+            "image",
+            "ls",
+            "--format={{.Repository}}:{{.Tag}}",
+            f"--filter=label={_BUILDER}",
+            *_mine(),
+        ]
+        tags = engine.run("listing images", arguments).stdout.decode().split()
+        # An image that a user built from one of ours inherits the labels, but not the name.
+        return [tag for tag in tags if tag.startswith("nyx-orch-build/")]
+
+    dead = []
+    for tag in listed():
+        # Its own run may be removing it.
+        with suppress(EngineError):
+            arguments = ["image", "inspect", "--format={{json .Config.Labels}}", tag]
+            if not owner_is_alive(
+                Path(json.loads(engine.run("inspecting an image", arguments).stdout)[_BUILDER])
+            ):
+                dead.append(tag)
+    if not dead:
+        return []
+    remove_images(engine, dead)
+    return [f"image {tag}" for tag in sorted(set(dead) - set(listed()))]
+
+
+def _mine() -> list[str]:
+    labels = ownership.labels()
+    return [f"--filter=label={name}={labels[name]}" for name in (ownership.HOST, ownership.USER)]

@@ -1,0 +1,166 @@
+"""Check the files that Compose will read, before it reads them.
+
+`include`, `extends`, `env_file` and `label_file` pull other files into the result, and `config`
+leaves no trace of where they were. Compose versions differ on what a relative path is relative to,
+so every place that one could mean is checked.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from nyx_orch.env_builder.compose import outline
+from nyx_orch.env_builder.compose.model import may_read
+from nyx_orch.env_builder.compose.policy import outside
+from nyx_orch.env_builder.contract import Objection, StackRequest
+
+# The env files of each `include` on the way to a file, outermost first.
+Scope = tuple[tuple[Path, ...], ...]
+# Has Compose expand the `${VARIABLES}` in some texts.
+Expand = Callable[[Sequence[str], Scope], list[str]]
+
+_MAX_FILES = 500
+_MAX_BYTES = 4 * 1024 * 1024
+_REMOTE = re.compile(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:|github\.com/")
+
+
+@dataclass(frozen=True)
+class _Visit:
+    file: Path
+    # What its relative paths may start from.
+    bases: frozenset[Path]
+    scope: Scope = ()
+    # Compose takes only services from a file that is extended.
+    includes: bool = True
+
+
+class References:
+    """One walk over a repo's compose files."""
+
+    def __init__(self, repo: str, request: StackRequest, expand: Expand) -> None:
+        self._repo = repo
+        self._request = request
+        self._expand = expand
+        self.objections: list[Objection] = []
+        # Every path that has a say in the result, or would have if it existed.
+        self.consulted: set[Path] = set()
+
+    def check(self, files: Sequence[Path]) -> None:
+        folder = files[0].parent
+        self._admit("the compose file's variables come from", [folder / ".env"])
+        admitted = self._admit("the compose file is", files)
+        pending = [_Visit(file, frozenset({folder, file.parent})) for file in admitted]
+        if self.objections:
+            return
+        seen = set(pending)
+        while pending:
+            for visit in self._follow(pending.pop()):
+                if visit not in seen:
+                    seen.add(visit)
+                    pending.append(visit)
+            if len(seen) > _MAX_FILES or any(len(visit.scope) > 16 for visit in pending):
+                self._object("its compose files include each other without end", "break the cycle")
+                return
+
+    def _follow(self, visit: _Visit) -> Iterator[_Visit]:
+        for document in self._parse(visit.file):
+            services = [service for section in document.at("services") for _, service in section.items()]
+            for key in ("env_file", "label_file"):
+                named = [text for service in services for node in service.at(key) for text in _paths(node)]
+                self._find(visit, key, named)
+            extended = [
+                node for service in services for how in service.at("extends") for node in how.at("file")
+            ]
+            for file in self._find(visit, "extends", [node.text for node in extended if node.text]):
+                yield replace(visit, file=file, bases=frozenset({file.parent}), includes=False)
+            if visit.includes:
+                for section in document.at("include"):
+                    for entry in section.as_list():
+                        yield from self._include(visit, entry)
+
+    def _include(self, visit: _Visit, entry: outline.Node) -> Iterator[_Visit]:
+        files = self._find(visit, "include", _paths(entry))
+        if not files:
+            return
+        named = [node.text for node in entry.at("project_directory") if node.text]
+        folders = {place for text in self._expanded(visit, named) for place in _places(text, visit.bases)}
+        folders = folders or {file.parent for file in files}
+        objected = len(self.objections)
+        env_files = self._find(visit, "include", [t for node in entry.at("env_file") for t in _paths(node)])
+        defaults = self._admit(f"{visit.file.name}: include reads", sorted(f / ".env" for f in folders))
+        if len(self.objections) > objected:
+            return
+        # Within an included file, Compose takes some paths from its own working folder.
+        astray = {Path(os.path.abspath(os.path.relpath(f, base))) for f in folders for base in visit.bases}
+        # Several candidates for one file give different variables, so each is tried.
+        choices = (
+            [env_files, *([file] for file in env_files)] if env_files else [[f] for f in defaults] or [[]]
+        )
+        for file in files:
+            for chosen in choices:
+                yield _Visit(file, frozenset({*folders, *astray, file.parent}), (*visit.scope, tuple(chosen)))
+
+    def _find(self, visit: _Visit, key: str, named: Sequence[str]) -> list[Path]:
+        """The permitted files that these texts may mean."""
+        places = []
+        for text in self._expanded(visit, named):
+            if key in ("include", "extends") and _REMOTE.match(text):
+                self._object(
+                    f"{visit.file.name}: {key} fetches a compose file from the network",
+                    "check a copy of it into the repo",
+                )
+            else:
+                places += _places(text, visit.bases)
+        return self._admit(f"{visit.file.name}: {key} reads", places)
+
+    def _expanded(self, visit: _Visit, named: Sequence[str]) -> Sequence[str]:
+        return self._expand(named, visit.scope) if any("$" in text for text in named) else named
+
+    def _admit(self, what: str, places: Iterable[Path]) -> list[Path]:
+        admitted = []
+        for place in dict.fromkeys(places):
+            self.consulted.add(place)
+            if not os.path.exists(place) or os.path.isdir(place) or place == Path(os.devnull):
+                continue
+            if not may_read(self._request, place):
+                self._object(*outside(what, place))
+            elif not os.path.isfile(place) or os.path.getsize(place) > _MAX_BYTES:
+                self._object(f"{what} {place}, which is not a regular file of a few MiB", "name another")
+            else:
+                admitted.append(place)
+        return admitted
+
+    def _parse(self, file: Path) -> list[outline.Node]:
+        try:
+            return outline.parse(file.read_bytes())
+        except OSError as error:
+            self._object(f"cannot read {file}: {error.strerror}", "check its permissions")
+        except yaml.MarkedYAMLError as error:
+            mark = error.problem_mark
+            place = f"{file}:{mark.line + 1}:{mark.column + 1}" if mark else file
+            self._object(f"{place}: {error.problem}", "mend the YAML")
+        except yaml.YAMLError as error:
+            self._object(f"{file}: {str(error).splitlines()[0]}", "mend the YAML")
+        return []
+
+    def _object(self, message: str, mend: str) -> None:
+        if (objection := Objection(self._repo, message, mend)) not in self.objections:
+            self.objections.append(objection)
+
+
+def _paths(node: outline.Node) -> list[str]:
+    """From a text, a `{path: ...}`, or a list of either."""
+    values = [value for item in node.as_list() for value in (item.at("path") if item.is_mapping else [item])]
+    return [leaf.text for value in values for leaf in value.as_list() if leaf.text]
+
+
+def _places(text: str, bases: Iterable[Path]) -> list[Path]:
+    joined = [os.path.join(base, text) for base in sorted(bases)]
+    if text.startswith("~"):
+        joined.append(os.path.join(os.path.expanduser("~"), text[1:].lstrip("/")))
+    # A `..` is taken before a link in relative paths, and after it in absolute ones.
+    return [Path(os.path.normpath(path)) for path in joined] + ([Path(text)] if os.path.isabs(text) else [])

@@ -1,0 +1,162 @@
+"""One life of a planned stack: up, ready, and down again."""
+
+import copy
+import secrets
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from nyx_orch.backends.docker import ownership
+from nyx_orch.backends.docker.engine import Engine, EngineError
+from nyx_orch.backends.errors import SandboxError
+from nyx_orch.env_builder.compose import kept, leftovers, mounts
+from nyx_orch.env_builder.compose.images import Image, Images
+from nyx_orch.env_builder.compose.model import Json, as_yaml
+from nyx_orch.env_builder.compose.plan import StackPlan
+from nyx_orch.env_builder.compose.service import ComposeService, Site
+from nyx_orch.env_builder.compose.startup import Startup
+from nyx_orch.env_builder.compose.wiring import Wiring
+from nyx_orch.env_builder.contract import EnvironmentFailed, Service
+
+# The engine may finish making something for a client that was killed.
+_LATECOMERS = 0.7
+
+
+class Stack:
+    def __init__(self, plan: StackPlan, images: Images, cancel: threading.Event) -> None:
+        self._plan = plan
+        self._images = images
+        self._cancel = cancel
+        self._project = f"nyx-{secrets.token_hex(4)}"
+        # Ends Compose and the readiness probes.
+        self._stop = threading.Event()
+        self._lock = threading.Lock()
+        self._home: leftovers.Home | None = None
+        self._site: Site | None = None
+        self._compose_up: Future[None] | None = None
+        self._services: dict[str, ComposeService] = {}
+
+    def up(
+        self, reach_ports: Sequence[int], files: Mapping[str, bytes], hide: Mapping[str, Sequence[str]]
+    ) -> Mapping[str, Service]:
+        """Return once every service is ready. Raises `EnvironmentFailed`; `down` is due either way.
+
+        Each container reaches `reach_ports` of the host's loopback at its own 127.0.0.1. `files` are
+        laid into each repo's copy, and the paths that `hide` lists for a service are taken out of it.
+        """
+        if not self._plan.members:
+            return {}
+        try:
+            with self._lock:
+                self._start(reach_ports, files, hide)
+        except SandboxError as error:
+            raise EnvironmentFailed(f"the compose services did not start: {error}") from None
+        except OSError as error:
+            raise EnvironmentFailed(f"cannot prepare the compose services: {error}") from None
+        finally:
+            self._stop.set()
+        return dict(self._services)
+
+    def down(self) -> None:
+        """Idempotent. What cannot be removed is reported, and left for `nyx-orch clean`."""
+        with self._lock:
+            home, self._home = self._home, None
+            if home is None:
+                return
+            engine = self._images.engine(self._plan).uncancellable()
+            try:
+                self._remove_containers(engine)
+                leftovers.remove_stack(engine, home.folder)
+            except SandboxError as error:
+                self._images.progress(f"part of the environment is left, for `nyx-orch clean`: {error}")
+            finally:
+                home.release()
+
+    def keep(self, chain: str, spec: Path | None) -> kept.Kept | None:
+        """In place of `down`: leave it running, for `nyx-orch env` to find. None if nothing was started."""
+        with self._lock:
+            home, site = self._home, self._site
+            if home is None or site is None or self._compose_up is None:
+                return None
+            self._compose_up.exception()
+            site.wiring.close()
+            site.engine = site.engine.uncancellable()
+            ports = {name: service.port for name, service in self._services.items()}
+            try:
+                record = kept.record(site, home.folder, chain, spec, ports)
+            except SandboxError as error:
+                raise EnvironmentFailed(f"cannot keep the environment: {error}") from None
+            home.keep()
+            self._home = None
+            return record
+
+    def _start(
+        self, reach_ports: Sequence[int], files: Mapping[str, bytes], hide: Mapping[str, Sequence[str]]
+    ) -> None:
+        plan = self._plan
+        engine = replace(self._images.engine(plan), cancel=self._cancel)
+        images = self._images.provide(plan)
+        tunnels = self._images.tunnels(plan)
+        self._home = leftovers.Home()
+        folder = self._home.folder
+        labels = ownership.labels(folder)
+        document = self._launch_document(images, labels)
+        mounts.redirect_files(plan, document, folder)
+        mounts.redirect_binds(plan, document, leftovers.mounts_of(folder), files)
+
+        wiring = Wiring(tunnels, document, labels, reach_ports)
+        site = self._site = Site(engine, plan, self._project, wiring, lambda: self._images.helper(plan))
+        for name, member in plan.members.items():
+            service = document["services"][name]
+            working_folder = service.get("working_dir") or images[name].working_folder
+            mounts.hide(service, leftovers.mounts_of(folder), working_folder, hide.get(name, ()))
+            self._services[name] = ComposeService(
+                site, name, member.port or images[name].port, working_folder
+            )
+
+        file = folder / "compose.yaml"
+        file.write_text(as_yaml(document), encoding="utf-8")
+        startup = Startup(site, self._services, self._stop)
+        runner = ThreadPoolExecutor(1, thread_name_prefix="compose-up")
+        self._compose_up = runner.submit(
+            _compose_up, replace(engine, cancel=self._stop), file, startup.deadline
+        )
+        runner.shutdown(wait=False)
+        wiring.open_front(engine)
+        # Containers get their way to `reach_ports` as they are seen, so then it pays to look often.
+        startup.watch(self._compose_up, interval=0.25 if reach_ports else 1.0)
+
+    def _launch_document(self, images: Mapping[str, Image], labels: Mapping[str, str]) -> Json:
+        document: Json = {"name": self._project} | copy.deepcopy(self._plan.document)
+        for name, service in document["services"].items():
+            service.pop("build", None)
+            if name in images:
+                service["image"] = images[name].name
+        for section in ("services", "networks", "volumes"):
+            for name, entry in document.get(section, {}).items():
+                entry["labels"] = entry.get("labels", {}) | labels
+                if section != "services":
+                    entry["name"] = f"{self._project}_{name}"
+        return document
+
+    def _remove_containers(self, engine: Engine) -> None:
+        """The quick way, side by side. The sweep by label that follows gets whatever this misses."""
+        site = self._site
+        if site is None:
+            return
+        if self._compose_up and self._compose_up.exception() and not site.complete:
+            time.sleep(_LATECOMERS)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(site.wiring.close)
+            if ids := [container.id for group in site.containers.values() for container in group]:
+                with suppress(EngineError):
+                    engine.run("removing containers", ["rm", "--force", "--volumes", *ids])
+
+
+def _compose_up(engine: Engine, file: Path, within: float) -> None:
+    with engine.whales("starting the services", within, compose_files=[file]) as docker:
+        docker.compose.up(detach=True, no_build=True, pull="never", quiet=True)
