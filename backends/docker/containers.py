@@ -46,7 +46,8 @@ DEFAULT_DISK = 1024 * MIB
 _LARGEST_COPY = 4096 * MIB
 _SLOWEST_COPY_PER_SECOND = 10 * MIB
 # On top of the child's limits. The runtime needs a few threads until it has started the agent.
-_AGENT_MEMORY = 24 * MIB
+_AGENT_MEMORY = 20 * MIB
+_AGENT_PIDS = 2
 _FEWEST_PIDS = 8
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -146,7 +147,7 @@ class DockerBackend:
     def _start(self, options: RunOptions, view: _View) -> DockerChild:
         grants = grant(options)
         memory = _or(options.memory, DEFAULT_MEMORY) + view.size + _AGENT_MEMORY
-        pids = max(_or(options.pids, DEFAULT_PIDS) + 1, _FEWEST_PIDS)
+        pids = max(_or(options.pids, DEFAULT_PIDS) + _AGENT_PIDS, _FEWEST_PIDS)
         disk = max(_or(options.disk, DEFAULT_DISK), 1)
         # An image's VOLUME would be writable space with no limit, on the engine's disk.
         others = {Path("/", place) for place in ("/tmp", *self._image.volumes)} - grants.mounts.keys()

@@ -8,8 +8,10 @@ from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError
 from nyx_orch.backends.errors import ConfigError
 
 _PULL_DEADLINE = 1800.0
-# Looser than the engine's own grammar, which has the last word. Never a flag.
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*")
+# [registry[:port]/]path[:tag][@digest], a little looser than the engine's own grammar. Never a flag.
+_NAME = re.compile(
+    r"((\w[\w.-]*|\[[\da-fA-F:]+\])(:\d+)?/)?[a-z\d][a-z\d_./-]*(:\w[\w.-]*)?(@\w+:[\da-f]+)?", re.ASCII
+)
 
 
 @dataclass(frozen=True)

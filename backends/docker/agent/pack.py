@@ -15,7 +15,18 @@ from pathlib import Path
 from typing import Any
 
 MODULES = (
-    *("atexit", "collections.abc", "contextlib", "ctypes", "errno", "fcntl", "json", "pathlib"),
+    *(
+        "atexit",
+        "collections.abc",
+        "contextlib",
+        "ctypes",
+        "errno",
+        "fcntl",
+        "json",
+        "linecache",
+        "mmap",
+        "pathlib",
+    ),
     *("resource", "signal", "socket", "struct", "tempfile", "threading", "time", "warnings"),
 )
 

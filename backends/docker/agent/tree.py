@@ -1,12 +1,16 @@
 """The child and all that it starts, as the container's first process sees them."""
 
 import ctypes
+import mmap
 import os
 import resource
 import signal
 from contextlib import suppress
 
 _PR_SET_DUMPABLE = 4
+_RESERVE = 6 * 1024 * 1024
+# When memory runs out, the kernel is to take the child first, then the reserve, and the agent last.
+_CHILD_SCORE, _RESERVE_SCORE = b"1000", b"150"
 _libc = ctypes.CDLL(None)
 
 
@@ -18,10 +22,26 @@ def become_untouchable() -> None:
     """The child has our user id. Keep it from our memory and descriptors, and so from the wire."""
     if os.getpid() != 1:
         raise SystemExit("the agent must be the container's first process")
-    if _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
-        raise SystemExit("the agent cannot shield itself from the child")
     # A first process gets only those signals for which it has a handler.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with open("/proc/self/oom_score_adj", "r+b", buffering=0) as score:
+        if _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
+            raise SystemExit("the agent cannot shield itself from the child")
+        our_score = score.read()
+        score.write(_RESERVE_SCORE)
+        if os.fork() == 0:
+            _hold_reserve()
+        score.write(our_score)
+
+
+def _hold_reserve() -> None:
+    """Killing a child that filled memory with files frees none. The kernel then takes this, not the agent."""
+    try:
+        os.closerange(0, 3)
+        with mmap.mmap(-1, _RESERVE, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+            signal.pause()
+    finally:
+        os._exit(0)
 
 
 class Tree:
@@ -68,10 +88,9 @@ def _become(
     os.umask(0o022)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    # When memory runs out, the kernel should pick the child and leave the agent to report it.
     _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
-    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")
+    with suppress(OSError), open("/proc/self/oom_score_adj", "wb") as score:
+        score.write(_CHILD_SCORE)
     try:
         os.chdir(cwd)
     except OSError as error:
