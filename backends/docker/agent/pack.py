@@ -14,20 +14,11 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
+# All that the agent imports, and two that Python itself wants late: `linecache` and `warnings`.
 MODULES = (
-    *(
-        "atexit",
-        "collections.abc",
-        "contextlib",
-        "ctypes",
-        "errno",
-        "fcntl",
-        "json",
-        "linecache",
-        "mmap",
-        "pathlib",
-    ),
-    *("resource", "signal", "socket", "struct", "tempfile", "threading", "time", "warnings"),
+    *("atexit", "collections", "collections.abc", "contextlib", "ctypes", "errno", "fcntl", "functools"),
+    *("json", "linecache", "mmap", "os", "pathlib", "resource", "selectors", "signal", "socket", "stat"),
+    *("struct", "tempfile", "threading", "time", "warnings"),
 )
 
 _AT_BASE = 7
@@ -55,14 +46,14 @@ def _modules() -> dict[str, bytes]:
     target = f"{sys.platlibdir}/python{sys.version_info.major}.{sys.version_info.minor}"
     # Python looks for this folder to find its home, even if all its extensions are built in.
     files = {f"{target}/lib-dynload/.keep": b""}
-    for module in list(sys.modules.values()):
-        path = Path(getattr(module, "__file__", None) or "")
-        if path.suffix == ".so":
-            files[f"{target}/lib-dynload/{path.name}"] = path.read_bytes()
-        elif path.suffix == ".py" and path.is_relative_to(source):
-            code = compile(path.read_bytes(), path.name, "exec")
-            header = importlib.util.MAGIC_NUMBER + bytes(12)
-            files[f"{target}/{path.relative_to(source)}c"] = header + marshal.dumps(code)
+    for name, module in list(sys.modules.items()):
+        if (extension := Path(getattr(module, "__file__", None) or "")).suffix == ".so":
+            files[f"{target}/lib-dynload/{extension.name}"] = extension.read_bytes()
+        # By name, since a module may have put another in its own place, as `collections.abc` does.
+        for path in (f"{name.replace('.', '/')}{ending}" for ending in (".py", "/__init__.py")):
+            if (source / path).is_file():
+                code = compile((source / path).read_bytes(), path, "exec")
+                files[f"{target}/{path}c"] = importlib.util.MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
     return files
 
 
