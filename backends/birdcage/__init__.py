@@ -1,0 +1,1 @@
+"""The default sandbox: the operating system's own confinement, with nothing to install."""

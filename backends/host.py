@@ -1,0 +1,74 @@
+"""What the backends that run the host's own programs have in common."""
+
+import itertools
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from nyx_orch.backends import runtimes
+from nyx_orch.backends.contract import Layout, RunOptions
+from nyx_orch.backends.errors import SpawnError
+from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.views import HOME, TMP
+
+_numbers = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A child's options, resolved against this host."""
+
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    cwd: str
+    # Real paths: the runtimes' roots and the grants that exist.
+    readable: tuple[str, ...]
+    writable: tuple[str, ...]
+    refusals: tuple[str, ...]
+
+
+def new_layout() -> Layout:
+    box = f"{temporary_folder()}/box-{next(_numbers)}"
+    return Layout(view=f"{box}/view", scratch=f"{box}/scratch")
+
+
+def resolve(options: RunOptions, layout: Layout) -> Launch:
+    program, *arguments = options.argv
+    needed = runtimes.standing_runtimes()
+    if "/" not in program:
+        if not (runtime := runtimes.on_operator_path(program)):
+            raise SpawnError(f"cannot start {program}: there is no such program on PATH")
+        needed.append(runtime)
+        program = str(runtime.executable)
+    refusals: list[str] = []
+    roots = [str(root) for runtime in needed for root in runtime.roots]
+    return Launch(
+        argv=(program, *arguments),
+        env={
+            "PATH": runtimes.child_path(),
+            "HOME": f"{layout.scratch}/{HOME}",
+            "TMPDIR": f"{layout.scratch}/{TMP}",
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+            **options.env,
+        },
+        cwd=os.path.normpath(os.path.join(layout.view, options.cwd)),
+        readable=tuple(dict.fromkeys(roots + _existing(options.allow_read, "allow_read", refusals))),
+        writable=tuple(_existing(options.allow_write, "allow_write", refusals)),
+        refusals=tuple(refusals),
+    )
+
+
+def unenforced_limits(options: RunOptions, backend: str) -> tuple[str, ...]:
+    asked = [name for name in ("memory", "pids", "open_files", "disk") if getattr(options, name) is not None]
+    return tuple(f"the limit on {name} was not set: {backend} cannot enforce it" for name in asked)
+
+
+def _existing(paths: tuple[Path, ...], option: str, refusals: list[str]) -> list[str]:
+    found = []
+    for path in paths:
+        try:
+            found.append(os.path.realpath(path, strict=True))
+        except OSError as error:
+            refusals.append(f"{option} {path} was not granted: {error.strerror}")
+    return found

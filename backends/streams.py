@@ -1,0 +1,61 @@
+"""Keep the start of a child's output and drop the rest. Imports the standard library only."""
+
+import os
+import selectors
+import time
+from collections.abc import Callable, Mapping
+
+_CHUNK = 65536
+# No pipe holds more than this, so a writer that outlives the child cannot keep a reader busy.
+_PIPE_CAPACITY = 16 * _CHUNK
+
+
+class Capped:
+    """The first `limit` bytes of a stream. One thread may feed it while others read it."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._data = bytearray()
+        self.truncated = False
+
+    def feed(self, chunk: bytes) -> None:
+        room = self._limit - len(self._data)
+        self._data += chunk[:room]
+        self.truncated |= len(chunk) > room
+
+    @property
+    def data(self) -> bytes:
+        return bytes(self._data)
+
+
+def drain(pipes: Mapping[int, Capped], until: int, timeout: float | None = None) -> bool:
+    """Read the pipes until the descriptor `until` is readable. False if the time ran out first."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    with selectors.PollSelector() as selector:
+        for source in (*pipes, until):
+            selector.register(source, selectors.EVENT_READ)
+        while True:
+            left = None if deadline is None else deadline - time.monotonic()
+            ready = [key.fd for key, _ in selector.select(None if left is None else min(left, 3600))]
+            if until in ready:
+                return True
+            if left is not None and left <= 0:
+                return False
+            for pipe in ready:
+                if chunk := os.read(pipe, _CHUNK):
+                    pipes[pipe].feed(chunk)
+                else:
+                    selector.unregister(pipe)
+
+
+def drain_rest(pipe: int, feed: Callable[[bytes], None]) -> None:
+    """Take what a pipe holds now, without waiting for whoever still has it open."""
+    os.set_blocking(pipe, False)
+    for _ in range(_PIPE_CAPACITY // _CHUNK):
+        try:
+            chunk = os.read(pipe, _CHUNK)
+        except BlockingIOError:
+            return
+        if not chunk:
+            return
+        feed(chunk)
