@@ -1,5 +1,6 @@
 """What the executor asks of the env-builder, and what a running service offers."""
 
+import re
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,12 @@ class Ready:
     http: str | None = None
     log: str | None = None
     within: float = 30.0
+    tls: bool = False
+
+
+def url_variable(service: str) -> str:
+    """The variable in which steps and services find this service."""
+    return f"NYX_SERVICE_{re.sub('[^A-Z0-9]', '_', service.upper())}_URL"
 
 
 class Service(Protocol):

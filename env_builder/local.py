@@ -1,0 +1,66 @@
+"""A service that is a sandboxed process."""
+
+import signal
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nyx_orch.backends.contract import CapturedFile, Exited, Layout, Outcome, Output, RunOptions, Signaled
+from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.env_builder.contract import Ready
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    options: Callable[[Layout], RunOptions]
+    ready: Ready
+    depends_on: tuple[str, ...] = ()
+
+
+class LocalService:
+    def __init__(self, name: str, port: int, sandbox: Sandbox) -> None:
+        self.name = name
+        self.port = port
+        self._sandbox = sandbox
+        self._outcome: Outcome | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return None if self._outcome else self._sandbox.pid
+
+    def dial(self, port: int) -> socket.socket:
+        if self._outcome:
+            raise ConnectionRefusedError(f"{self.name} has ended")
+        return self._sandbox.dial(port)
+
+    def log(self) -> tuple[Output, ...]:
+        logs = self._sandbox.logs()
+        return logs.stdout, logs.stderr
+
+    def peek(self, path: str) -> CapturedFile | None:
+        return self._outcome.captured.get(path) if self._outcome else self._sandbox.peek(path)
+
+    def death(self) -> str | None:
+        if self._outcome is None and self._sandbox.ended():
+            self._outcome = self._sandbox.wait()
+        return describe_ending(self._outcome) if self._outcome else None
+
+    def stop(self) -> Outcome:
+        if self._outcome is None:
+            self._sandbox.kill()
+            self._outcome = self._sandbox.wait()
+        return self._outcome
+
+
+def describe_ending(outcome: Outcome) -> str:
+    match outcome.status:
+        case Exited(code):
+            ending = f"exit {code}"
+        case Signaled(number):
+            ending = (
+                f"signal {number}, {signal.strsignal(number) if number in signal.valid_signals() else '?'}"
+            )
+        case _:
+            ending = "stopped"
+    return ending + "".join(f", at its limit on {limit}" for limit in outcome.limits_reached)

@@ -1,0 +1,55 @@
+"""`--shard` and `--durations`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from nyx_orch.orchestrator.cli.options import gathered, option
+from nyx_orch.orchestrator.execute.shards import shard_of_each
+from nyx_orch.orchestrator.spec.model import Case
+
+
+@dataclass(frozen=True)
+class Sharding:
+    # (I, N), or None for the whole run.
+    shard: tuple[int, int] | None
+    report: Path | None
+
+    def share(self, cases: Sequence[Case]) -> list[Case]:
+        """Raises `ReportError` for a report that cannot be read."""
+        if self.shard is None:
+            return list(cases)
+        from nyx_orch.orchestrator.report.record import durations
+
+        number, count = self.shard
+        shards = shard_of_each(
+            [case.subject.label for case in cases], count, durations(self.report) if self.report else None
+        )
+        return [case for case in cases if shards[case.subject.label] == number]
+
+
+def _sharding(shard: str | None, durations: Path | None) -> Sharding:
+    if shard is None:
+        if durations:
+            raise click.UsageError("--durations balances shards, so it needs --shard I/N")
+        return Sharding(None, None)
+    found = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise click.BadParameter("write I/N with I from 1 to N, such as 1/3", param_hint="--shard")
+    return Sharding((int(found[1]), int(found[2])), durations)
+
+
+shard_options = gathered(
+    "sharding",
+    _sharding,
+    option("--shard", metavar="I/N", help="Run only part I of N, counting from 1."),
+    option(
+        "--durations",
+        type=click.Path(path_type=Path),
+        metavar="REPORT",
+        help="Balance shards by this earlier run.",
+    ),
+)

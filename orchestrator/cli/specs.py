@@ -1,0 +1,51 @@
+"""Load the specs that a command was given, and show what is wrong with them."""
+
+import gc
+from collections.abc import Iterable, Mapping, Sequence
+
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.report.printable import printable
+from nyx_orch.orchestrator.report.redaction import Redactor
+from nyx_orch.orchestrator.spec.cases import Overrides
+from nyx_orch.orchestrator.spec.loader import Loaded, load_specs
+from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
+from nyx_orch.orchestrator.spec.selection import Selection
+from nyx_orch.orchestrator.spec.yaml_parser import typed
+
+_MOST_SHOWN = 500
+
+
+def load(
+    paths: Sequence[str], permissions: Permissions, variables: Mapping[str, str], against: str | None = None
+) -> Loaded:
+    overrides = Overrides({name: typed(value) for name, value in variables.items()}, against)
+    # Nearly all that is made here lives to the end, and the collector would walk it over and over.
+    gc.disable()
+    try:
+        return load_specs(paths, permissions, overrides)
+    except InvalidSpecs as invalid:
+        raise refusal(invalid, permissions.env.values()) from None
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
+    """A choice that fits nothing is an error, since a gate that checks nothing would always pass."""
+    if chosen := [case for case in cases if selection.takes(case.subject)]:
+        return chosen
+    raise Refused(printable(f"none of the {len(cases)} specs fits {selection}"))
+
+
+def refusal(invalid: InvalidSpecs, secrets: Iterable[str]) -> Refused:
+    errors = sum(not problem.is_warning for problem in invalid.problems)
+    shown = "\n\n".join(map(str, invalid.problems[:_MOST_SHOWN]))
+    summary = f"{errors} error{'s' * (errors != 1)}; nothing ran"
+    return Refused(summary, details=printable(Redactor(secrets).text(shown)))
+
+
+def as_warning(problem: Problem) -> str:
+    """On one line, for a reporter, which says that it is a warning."""
+    return f"{problem.place}: {problem.message}" + (f"; {problem.mend}" if problem.mend else "")

@@ -1,0 +1,1 @@
+"""Programs that run inside the sandbox, around the code of a harness. `scripts` describes their notes."""

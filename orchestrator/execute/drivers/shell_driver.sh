@@ -1,0 +1,43 @@
+# Runs an sh or bash harness. The argument is "slot" if the code has @PAYLOAD.
+_nyx_scratch=${0%/*}
+
+_nyx_note() { echo "$*" >>"$_nyx_scratch/notes"; }
+
+# Copy the files that conditions look for, since `teardown` may tidy them away.
+_nyx_keep_evidence() {
+    _nyx_number=0
+    while IFS= read -r _nyx_path; do
+        if [ -f "$_nyx_path" ] && [ ! -L "$_nyx_path" ] && [ "$(cd -P "${_nyx_path%/*}" && pwd)" = "${_nyx_path%/*}" ]; then
+            command -p cp "$_nyx_path" "$_nyx_scratch/kept-$_nyx_number" || :
+        fi
+        _nyx_number=$((_nyx_number + 1))
+    done <"$_nyx_scratch/keep"
+}
+
+_nyx_finish() {
+    _nyx_code=$?
+    _nyx_note stopped
+    _nyx_note code "$_nyx_code"
+    _nyx_keep_evidence
+    _nyx_teardown
+    exit "$_nyx_code"
+}
+
+if [ "$1" = slot ]; then
+    # The dot keeps the shell from dropping final line breaks.
+    _nyx_pay=$(command -p cat "$NYX_PAYLOAD_PATH" && echo .)
+    _nyx_pay=${_nyx_pay%.}
+fi
+set --
+[ -z "${BASH_VERSION-}" ] || _nyx_note version "$BASH_VERSION"
+
+[ ! -e "$_nyx_scratch/setup.code" ] || . "$_nyx_scratch/setup.code"
+# These two only define functions, so wrong syntax shows before `invoke` counts as begun.
+. "$_nyx_scratch/invoke.code"
+if [ -e "$_nyx_scratch/teardown.code" ]; then
+    . "$_nyx_scratch/teardown.code"
+    trap _nyx_finish EXIT
+fi
+
+_nyx_note began
+_nyx_invoke

@@ -1,0 +1,77 @@
+"""A case that is ready to run, and what all the cases of a run share."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nyx_orch.backends.contract import Backend, Lane
+from nyx_orch.backends.selection import Choice
+from nyx_orch.orchestrator.execute.requirements import PackageCache
+from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.spec.model import Case, Target
+from nyx_orch.orchestrator.spec.permissions import Permissions
+
+if TYPE_CHECKING:
+    from nyx_orch.env_builder.compose.images import Images
+
+
+class Facilities:
+    """Lives as long as the run."""
+
+    def __init__(
+        self, permissions: Permissions, cancel: threading.Event, on_note: Callable[[str], None]
+    ) -> None:
+        self.permissions = permissions
+        self.cancel = cancel
+        self.packages = PackageCache(permissions.install, cancel, self.note)
+        self.on_note = on_note
+        self._images: Images | None = None
+        self._lock = threading.Lock()
+
+    def note(self, text: str) -> None:
+        """Tell the user of progress."""
+        self.on_note(text)
+
+    @property
+    def images(self) -> "Images":
+        from nyx_orch.env_builder.compose.images import Images
+
+        with self._lock:
+            self._images = self._images or Images(self.note, self.cancel)
+            return self._images
+
+    def close(self) -> None:
+        if self._images:
+            self._images.close()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """One variant of a case, with all that it runs on."""
+
+    variant: Variant
+    target: Target
+    lane: Lane
+    backend: Backend
+    facilities: Facilities
+    spec_folder: Path
+    compose_services: tuple[str, ...] = ()
+    # Checkouts that another tree stands in for.
+    stand_ins: Mapping[Path, Path] = field(default_factory=dict)
+
+    def tree(self, path: Path) -> Path:
+        """Where the content of this workspace or repo is read from."""
+        for root in (path, *path.parents) if self.stand_ins else ():
+            if root in self.stand_ins:
+                return self.stand_ins[root] / path.relative_to(root)
+        return path
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    choice: Choice
+    current: Prepared
+    baseline: Prepared | None

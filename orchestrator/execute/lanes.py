@@ -1,0 +1,100 @@
+"""Run jobs side by side, each lane within its own cap, so that a slow chain never holds up a harness."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from nyx_orch.backends.contract import Lane
+from nyx_orch.backends.selection import LANE_CAPS
+from nyx_orch.orchestrator.execute.attempt import Cancelled
+from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.verify import result_of, verify
+from nyx_orch.orchestrator.execute.walk import PassPlan
+from nyx_orch.orchestrator.judge.verdict import Decision
+from nyx_orch.orchestrator.results import Reason, Result, Run, Verdict
+
+
+class Listener(Protocol):
+    """Told of each job by its position, from any thread."""
+
+    def started(self, index: int) -> None: ...
+
+    def finished(self, index: int, result: Result) -> None: ...
+
+
+@dataclass(frozen=True)
+class Caps:
+    """How much may run at once. None leaves it to the default."""
+
+    total: int | None = None
+    fast: int | None = None
+    chain: int | None = None
+
+    def split(self, lanes: set[Lane]) -> list[Mapping[Lane, int]]:
+        """Each lane's cap. The lanes share the total; if that is 1 they take turns, harnesses first."""
+        fast = self.fast or self.total or LANE_CAPS[Lane.FAST]
+        chain = self.chain or LANE_CAPS[Lane.CHAIN]
+        if self.total is None:
+            return [{Lane.FAST: fast, Lane.CHAIN: chain}]
+        if len(lanes) == 1 or self.total == 1:
+            return [{Lane.FAST: min(fast, self.total)}, {Lane.CHAIN: min(chain, self.total)}]
+        chain = min(chain, self.total // 2)
+        return [{Lane.FAST: min(fast, self.total - chain), Lane.CHAIN: chain}]
+
+
+def run_jobs(
+    jobs: Sequence[Job], caps: Caps, listener: Listener, cancel: threading.Event, kill_all: Callable[[], None]
+) -> None:
+    """Return when all have finished, or, once `cancel` is set, when all have cleaned up."""
+    for turn in caps.split({job.case.lane for job in jobs}):
+        with (
+            ThreadPoolExecutor(turn.get(Lane.FAST, 1), "pass") as passes,
+            ThreadPoolExecutor(sum(turn.values()), "job") as workers,
+        ):
+            running = []
+            for lane, cap in turn.items():
+                queue = [(index, job) for index, job in enumerate(jobs) if job.case.lane is lane][::-1]
+                running += [
+                    workers.submit(_work, queue, passes, listener, cancel)
+                    for _ in range(min(cap, len(queue)))
+                ]
+            while wait(running, timeout=0.1).not_done:
+                if cancel.is_set():
+                    kill_all()
+            for worker in running:
+                worker.result()
+
+
+def _work(
+    queue: list[tuple[int, Job]], passes: ThreadPoolExecutor, listener: Listener, cancel: threading.Event
+) -> None:
+    def map_passes(run_one: Callable[[PassPlan], Run], plans: Iterable[PassPlan]) -> list[Run]:
+        return list(passes.map(run_one, plans))
+
+    with suppress(Cancelled):
+        while not cancel.is_set():
+            try:
+                index, job = queue.pop()
+            except IndexError:
+                return
+            listener.started(index)
+            try:
+                result = verify(job, map_passes)
+            except Cancelled:
+                raise
+            except Exception as error:  # A fault of ours in one spec must cost no other its result.
+                if cancel.is_set():
+                    return
+                result = result_of(job, _internal_error(error))
+            listener.finished(index, result)
+
+
+def _internal_error(error: Exception) -> Decision:
+    import traceback
+
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    message = f"nyx-orch itself failed in {where.name}, line {where.lineno}: {type(error).__name__}: {error}"
+    return Decision(Verdict.ERRORED, Reason.SANDBOX_FAILED, message, "Please report this, with the spec.")

@@ -1,0 +1,74 @@
+"""The sandbox options that every process of a spec starts from, be it a step or a service."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from nyx_orch.backends.contract import MIB, Layout, RunOptions
+from nyx_orch.orchestrator.execute.job import Prepared
+from nyx_orch.orchestrator.execute.scripts import Command, driver
+
+# Enough for a driver's notes, which are captured under the same cap as the output.
+_LEAST_OUTPUT = 8192
+# No backend's default is higher, so only a lower --max-memory has to be passed on.
+_HIGHEST_DEFAULT_MEMORY = 4096 * MIB
+
+
+def sandbox_options(
+    prepared: Prepared,
+    layout: Layout,
+    command: Command,
+    *,
+    workspace: Path,
+    env: Mapping[str, str],
+    fixtures: Mapping[str, bytes],
+    packages: Path | None = None,
+    runtime_roots: tuple[Path, ...] = (),
+) -> RunOptions:
+    settings, permissions = prepared.target.sandbox, prepared.facilities.permissions
+    tree = prepared.tree(workspace)
+    operators_memory = permissions.max_memory if permissions.max_memory < _HIGHEST_DEFAULT_MEMORY else None
+    env = {**permissions.env, **env}
+    return RunOptions(
+        argv=command.argv,
+        workspace=tree,
+        env=env | _import_variables(layout, workspace, tree, packages, env),
+        timeout=settings.timeout,
+        max_output_bytes=max(settings.max_output, _LEAST_OUTPUT),
+        lane=prepared.lane,
+        files={**fixtures, **command.files, f"{layout.scratch}/sitecustomize.py": driver("python_site.py")},
+        allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
+        allow_write=settings.allow_write,
+        allow_loopback=settings.allow_loopback,
+        memory=settings.memory or operators_memory,
+        pids=settings.pids,
+        open_files=settings.open_files,
+        disk=settings.disk,
+    )
+
+
+def _import_variables(
+    layout: Layout, workspace: Path, tree: Path, packages: Path | None, given: Mapping[str, str]
+) -> dict[str, str]:
+    """Make the view importable, and have no output wait in a buffer that a kill would lose."""
+    python_path = [
+        layout.scratch,
+        given.get("PYTHONPATH"),
+        layout.view,
+        _has_src_layout(tree) and f"{layout.view}/src",
+    ]
+    return {
+        "NYX_VIEW": layout.view,
+        "NYX_WORKSPACE": str(workspace),
+        "PYTHONPATH": ":".join(entry for entry in python_path if entry),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "NODE_PATH": given.get("NODE_PATH", layout.view),
+    } | ({"NYX_PACKAGES": str(packages)} if packages else {})
+
+
+@cache
+def _has_src_layout(tree: Path) -> bool:
+    """A `src` that is itself a package is imported as `src.x`, and its modules must not shadow others."""
+    return os.path.isdir(tree / "src") and not os.path.exists(tree / "src" / "__init__.py")

@@ -1,0 +1,149 @@
+"""Give each case its backend, and refuse what only this host can show to be wrong. Nothing of a spec runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from nyx_orch.backends.contract import Lane, Strength
+from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
+from nyx_orch.backends.selection import Choice, Selector, ladder
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.execute.job import Facilities, Job, Prepared
+from nyx_orch.orchestrator.execute.requirements import InstallFailed
+from nyx_orch.orchestrator.execute.stage import SERVICE_RUNTIME, stack_request
+from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.spec.document import KeyPath
+from nyx_orch.orchestrator.spec.model import Case, Runtime, Script, Target
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem, suggest
+
+
+@dataclass
+class Planner:
+    selector: Selector
+    facilities: Facilities
+    # The operator's --backend, which beats the spec's.
+    pinned: str | None = None
+
+    problems: list[Problem] = field(default_factory=list)
+    warnings: dict[str, None] = field(default_factory=dict)
+    # Values of env files, which no output may show.
+    secrets: set[str] = field(default_factory=set)
+
+    def plan(self, cases: Sequence[Case]) -> list[Job]:
+        """Raises `InvalidSpecs` with every refusal."""
+        jobs = [job for case in cases if (job := self._job(case))]
+        if self.problems:
+            raise InvalidSpecs(self.problems)
+        return jobs
+
+    def _job(self, case: Case) -> Job | None:
+        try:
+            choice = self._choose(case)
+        except (ConfigError, BackendUnavailable) as refusal:
+            self.problems.append(case.problem(("sandbox",), str(refusal)))
+            return None
+        current = self._prepare(case, choice, Variant.CURRENT, case.current)
+        baseline = (
+            self._prepare(case, choice, Variant.BASELINE, case.baseline.target) if case.baseline else None
+        )
+        return Job(case, choice, current, baseline)
+
+    def _choose(self, case: Case) -> Choice:
+        settings = case.current.sandbox
+        asked = settings.backend if self.pinned is None else None if self.pinned == "auto" else self.pinned
+        choice = self.selector.choose(case.lane, asked, settings.image)
+        if choice.backend.strength is Strength.NONE:
+            if self.pinned != "process" and (stronger := self._stronger(case)):
+                message = f"a spec may not switch the sandbox off where {stronger} works"
+                self.problems.append(
+                    case.problem(("sandbox", "backend"), message, "to permit it, pass --backend process")
+                )
+            self.warnings[
+                f"the process backend isolates nothing: specs run with all your rights ({choice.reason})"
+            ] = None
+        elif asked and asked != choice.backend.name:
+            self.warnings[choice.reason] = None
+        if settings.allow_loopback and case.lane is Lane.FAST and choice.backend.name == "birdcage":
+            message = "birdcage gives a Harness no port of the host's loopback"
+            self.problems.append(
+                case.problem(("sandbox", "allow_loopback"), message, "write it as a Chain of one step")
+            )
+        return choice
+
+    def _stronger(self, case: Case) -> str | None:
+        for name in ladder(case.lane):
+            found = self.selector.probe(name, case.current.sandbox.image)
+            if not isinstance(found, BackendUnavailable) and found.strength > Strength.NONE:
+                return name
+        return None
+
+    def _prepare(self, case: Case, choice: Choice, variant: Variant, target: Target) -> Prepared:
+        prepared = Prepared(
+            variant=variant,
+            target=target,
+            lane=case.lane,
+            backend=choice.backend,
+            facilities=self.facilities,
+            spec_folder=case.document.source.folder,
+        )
+        if not self.facilities.permissions.install:
+            self._check_requirements(case, prepared)
+        return self._with_stack(case, prepared) if target.environment.repos else prepared
+
+    def _check_requirements(self, case: Case, prepared: Prepared) -> None:
+        for path, runtime, requirements in requirements_of(case, prepared.target):
+            # An interpreter that does not start is that spec's result, not a reason to run none.
+            with suppress(InstallFailed, SandboxError, OSError):
+                if not self.facilities.packages.is_cached(prepared.backend, runtime, requirements):
+                    message = f"{', '.join(requirements)} would have to be downloaded"
+                    self.problems.append(case.problem(path, message, "to permit it, pass --allow-install"))
+
+    def _with_stack(self, case: Case, prepared: Prepared) -> Prepared:
+        from nyx_orch.env_builder.compose.plan import plan_stack
+
+        target = prepared.target
+        try:
+            plan = plan_stack(stack_request(prepared))
+            # With no engine, the chain's own result says so.
+            with suppress(EnvironmentFailed):
+                if plan.services:
+                    self.facilities.images.check(plan)
+        except EnvironmentRefused as refusal:
+            for each in refusal.objections:
+                path: KeyPath = (
+                    ("environment", "repos", each.repo) if each.repo else ("environment", "env_file")
+                )
+                self.problems.append(case.problem(path, each.message, each.mend))
+            return prepared
+        except EnvironmentFailed as failure:
+            self.problems.append(case.problem(("environment", "repos"), str(failure)))
+            return prepared
+        self.secrets.update(plan.secrets)
+        self.warnings |= dict.fromkeys(plan.notes)
+        for name, path in target.named_services.items():
+            if name not in plan.services:
+                self.problems.append(
+                    case.problem(path, f"no repo has a service `{name}`", suggest(name, plan.services))
+                )
+        for name in (
+            service.name for service in target.environment.services if service.name in plan.services
+        ):
+            path = ("environment", "services", name)
+            self.problems.append(
+                case.problem(path, f"a compose service is called `{name}` too", "rename this one")
+            )
+        return replace(prepared, compose_services=tuple(plan.services))
+
+
+def requirements_of(case: Case, target: Target) -> Iterator[tuple[KeyPath, Runtime, tuple[str, ...]]]:
+    for position, step in enumerate(target.steps):
+        if isinstance(step.action, Script) and step.action.requirements:
+            within: KeyPath = ("steps", position) if case.lane is Lane.CHAIN else ()
+            yield (*within, "harness", "requirements"), step.action.runtime, step.action.requirements
+    for service in target.environment.services:
+        if service.requirements:
+            yield (
+                ("environment", "services", service.name, "requirements"),
+                SERVICE_RUNTIME,
+                service.requirements,
+            )

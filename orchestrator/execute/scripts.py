@@ -1,0 +1,137 @@
+"""Turn a script into a command and its files, and read back what its driver noted.
+
+A driver appends lines of `key text` to the file `notes` in the scratch folder, which keeps them
+apart from the code's own output: `version` and `package` (what ran), `began` and `stopped`
+(around `invoke`), then `raised`, `errno`, `message` and `code` (how `invoke` ended).
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from nyx_orch.backends.contract import Layout
+from nyx_orch.orchestrator.results import Raised
+from nyx_orch.orchestrator.spec.model import Script, Value, to_bytes
+
+_ES_MODULE = re.compile(
+    r"""^[ \t]*(import\s*[\w{*"']|export\s+(default|const|function|class|async|\{))""", re.M
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    # By inner path.
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Notes:
+    began: bool = False
+    stopped: bool = False
+    # The exit code that `invoke` earned, whatever `teardown` did after it.
+    code: int | None = None
+    raised: Raised | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@cache
+def driver(name: str) -> bytes:
+    return (Path(__file__).parent / "drivers" / name).read_bytes()
+
+
+def notes_path(layout: Layout) -> str:
+    return f"{layout.scratch}/notes"
+
+
+def kept_path(layout: Layout, number: int) -> str:
+    """Where the driver copies a probed file before `teardown`."""
+    return f"{layout.scratch}/kept-{number}"
+
+
+def command_for(
+    script: Script, layout: Layout, payload: Value | None, workspace: Path, cwd: str, probed: Sequence[str]
+) -> Command:
+    kind = "bytes" if payload and not payload.is_text else "text"
+    file = _place_in_view(script.file, workspace) if script.file else None
+    if script.lang == "python":
+        command = _python(script, layout, kind, file)
+    elif script.lang == "node":
+        command = _node(script, layout, kind, file or f"{cwd}/harness.js")
+    else:
+        command = _shell(script, layout)
+    if script.teardown:
+        command.files[f"{layout.scratch}/keep"] = to_bytes(
+            "".join(f"{layout.view}/{path}\n" for path in probed)
+        )
+    return command
+
+
+def read_notes(data: bytes, lang: str) -> Notes:
+    lines = [line.partition(" ") for line in data.decode(errors="replace").split("\n")]
+    noted = {key: text for key, _, text in lines}
+    versions = {lang: noted["version"]} if "version" in noted else {}
+    versions |= {
+        text.partition(" ")[0].lower(): text.partition(" ")[2] for key, _, text in lines if key == "package"
+    }
+    raised = None
+    if names := noted.get("raised", "").split():
+        raised = Raised(
+            names=tuple(names), message=noted.get("message", ""), errno=noted.get("errno") or None
+        )
+    code = noted.get("code", "")
+    return Notes(
+        "began" in noted,
+        "stopped" in noted,
+        int(code) if re.fullmatch("[0-9]{1,3}", code) else None,
+        raised,
+        versions,
+    )
+
+
+def _place_in_view(file: Path, workspace: Path) -> str:
+    return str(file.relative_to(workspace)) if workspace in file.parents else file.name
+
+
+def _in_scratch(layout: Layout, **parts: str) -> dict[str, bytes]:
+    return {f"{layout.scratch}/{name}.code": to_bytes(code) for name, code in parts.items() if code}
+
+
+def _python(script: Script, layout: Layout, kind: str, file: str | None) -> Command:
+    path = f"{layout.scratch}/nyx-driver.py"
+    files = _in_scratch(layout, setup=script.setup, invoke=script.invoke, teardown=script.teardown)
+    argv = (script.runtime.program, path, kind, *([f"{layout.view}/{file}"] if file else []))
+    return Command(argv, files | {path: driver("python_driver.py")})
+
+
+def _shell(script: Script, layout: Layout) -> Command:
+    path = f"{layout.scratch}/driver.sh"
+    files = _in_scratch(
+        layout,
+        setup=script.setup and f"{script.setup}\n\n:\n",
+        invoke=f"_nyx_invoke() {{ :; {script.invoke}\n\n}}\n",
+        teardown=script.teardown and f"_nyx_teardown() {{ :; {script.teardown}\n\n}}\n",
+    )
+    flags = ("-e", "-o", "pipefail") if script.lang == "bash" else ("-e",)
+    argv = (script.runtime.program, *flags, path, "slot" if script.has_slot else "none")
+    return Command(argv, files | {path: driver("shell_driver.sh")})
+
+
+def _node(script: Script, layout: Layout, kind: str, file: str) -> Command:
+    path = f"{layout.scratch}/driver.cjs"
+    invoke = re.sub(r"\A#!", "//", script.invoke)
+    if script.teardown:
+        teardown = f"_nyx.tearDown(); {script.teardown}"
+        invoke = f"try {{ {invoke}\n}} catch (error) {{ _nyx.fail(error); }} finally {{ {teardown}\n}}"
+    program = f"{script.setup}{chr(10) if script.setup else ''};_nyx.begin(); {invoke}"
+    files = {path: driver("node_driver.js")}
+    if file.endswith(".mjs") or _ES_MODULE.search(f"{script.setup}\n{script.invoke}"):
+        # A module finds its imports from where it lies, so it has to lie in the view.
+        form, file = "module", str(Path(file).with_name(".nyx-harness.mjs"))
+        files[file] = to_bytes(program)
+    else:
+        form = "script"
+        files |= _in_scratch(layout, program=program)
+    return Command((script.runtime.program, path, kind, form, f"{layout.view}/{Path(file)}"), files)

@@ -1,0 +1,207 @@
+"""What a pass runs against: its canary, its callback listener and its services."""
+
+import secrets
+import string
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nyx_orch.backends.contract import Layout, RunOptions
+from nyx_orch.env_builder.contract import StackRequest, url_variable
+from nyx_orch.env_builder.environment import Environment
+from nyx_orch.env_builder.local import Launch
+from nyx_orch.orchestrator.execute.callback import CallbackListener
+from nyx_orch.orchestrator.execute.job import Prepared
+from nyx_orch.orchestrator.execute.options import sandbox_options
+from nyx_orch.orchestrator.execute.scripts import Command
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, found_in
+from nyx_orch.orchestrator.spec.field import Late
+from nyx_orch.orchestrator.spec.model import Runtime, ServiceSpec
+from nyx_orch.orchestrator.spec.read_target import unknown_step
+from nyx_orch.orchestrator.spec.templates import Names
+
+SERVICE_RUNTIME = Runtime("python3")
+
+
+@dataclass(frozen=True)
+class Stage:
+    prepared: Prepared
+    canary: str
+    callback: CallbackListener | None
+    environment: Environment
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """For templates."""
+        services = {
+            name: {"url": self._url(name), "host": "127.0.0.1", "port": port}
+            for name, port in self.environment.ports.items()
+        }
+        return {
+            "canary": self.canary,
+            "callback_url": self.callback.url if self.callback else "",
+            "services": services,
+        }
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"NYX_CANARY": self.canary} | {
+            url_variable(name): self._url(name) for name in self.environment.ports
+        }
+
+    @property
+    def ports(self) -> tuple[int, ...]:
+        """All that a sandbox of this pass may reach."""
+        return (*self.environment.ports.values(), *([self.callback.port] if self.callback else []))
+
+    def for_another_pass(self) -> "Stage":
+        """With `reuse`. A canary that the services were given has to stay, or no trigger could find it."""
+        target = self.prepared.target
+        parts: list[Late[Any]] = [target.env, target.files, *(repo.env for repo in target.environment.repos)]
+        given: list[Late[Any]] = [
+            *parts,
+            *(part for service in target.environment.services for part in (service.env, service.command)),
+        ]
+        return self if any("canary" in part.uses for part in given) else replace(self, canary=new_canary())
+
+    def previewed_conditions(self) -> list[Condition]:
+        """Every condition, right in the files and services that it names, before any step has run."""
+        target = self.prepared.target
+        steps = {step.id: unknown_step(list(step.outputs.sample)) for step in target.steps}
+        payload = next((step.payloads[0].sample.text for step in target.steps if step.payloads), "")
+        names = self.names | {"steps": steps, "payload": payload}
+        return [
+            each.resolve(names, steps_unknown=True) if _probes_a_service(each.sample) else each.sample
+            for each in target.conditions
+        ]
+
+    def _url(self, name: str) -> str:
+        is_tls = any(
+            service.tls for service in self.prepared.target.environment.services if service.name == name
+        )
+        return f"{'https' if is_tls else 'http'}://127.0.0.1:{self.environment.ports[name]}"
+
+
+def new_canary() -> str:
+    # It starts with a letter, so that it also serves as a name in most languages.
+    rest = secrets.token_hex(12)[1:]
+    return secrets.choice(string.ascii_lowercase) + rest
+
+
+@contextmanager
+def open_stage(prepared: Prepared) -> Iterator[Stage]:
+    target = prepared.target
+    local = target.environment.services
+    with ExitStack() as closing:
+        callback = closing.enter_context(CallbackListener()) if "callback_url" in target.uses else None
+        names = [*prepared.compose_services, *(service.name for service in local)]
+        stage = Stage(prepared, new_canary(), callback, closing.enter_context(Environment(names)))
+        if prepared.compose_services:
+            _start_stack(stage, closing)
+        if local:
+            stage.environment.start(
+                [_launch(stage, service) for service in local], prepared.backend, prepared.facilities.cancel
+            )
+        yield stage
+
+
+def stack_request(prepared: Prepared, names: Names | None = None) -> StackRequest:
+    """With no names of a pass, the made-up ones stand in."""
+    environment, permissions = prepared.target.environment, prepared.facilities.permissions
+    repos = (
+        replace(
+            each.repo,
+            path=prepared.tree(each.repo.path),
+            env=each.env.resolve(names) if names else each.env.sample,
+        )
+        for each in environment.repos
+    )
+    stand_ins = tuple(prepared.stand_ins.values())
+    return StackRequest(
+        repos=tuple(repos),
+        env_file=environment.env_file,
+        pull=environment.pull,
+        allowed_credentials=environment.allowed_credentials,
+        may_read=lambda path: (
+            permissions.may_read(path, prepared.spec_folder) or any(map(path.is_relative_to, stand_ins))
+        ),
+        allow_host_access=permissions.host_access,
+        allow_install=permissions.install,
+        passed_env=permissions.env,
+    )
+
+
+def _start_stack(stage: Stage, closing: ExitStack) -> None:
+    from nyx_orch.env_builder.compose.plan import plan_stack
+    from nyx_orch.env_builder.compose.stack import Stack
+
+    prepared, ports = stage.prepared, stage.environment.ports
+    target = prepared.target
+    # A way back into each container has a cost, so they get only the addresses that they may be handed.
+    handed_on = (
+        ports if "services" in target.uses else [service.name for service in target.environment.services]
+    )
+    reach = [*(ports[name] for name in handed_on), *([stage.callback.port] if stage.callback else [])]
+    stack = Stack(
+        plan_stack(stack_request(prepared, stage.names)),
+        prepared.facilities.images,
+        prepared.facilities.cancel,
+    )
+    closing.callback(stack.down)
+    stage.environment.adopt(stack.up(reach, target.files.resolve(stage.names), _probed_files(stage)))
+
+
+def _launch(stage: Stage, service: ServiceSpec) -> Launch:
+    prepared, names = stage.prepared, stage.names
+    target = prepared.target
+    port = stage.environment.ports[service.name]
+    # No shell stands between a list and its program, yet this is what people write.
+    argv = tuple(
+        str(port) if word in ("$PORT", "${PORT}") else word for word in service.command.resolve(names)
+    )
+    ours = stage.variables | {"PORT": str(port)}
+    if target.environment.reuse:
+        del ours["NYX_CANARY"]
+    env = {**target.env.resolve(names), **service.env.resolve(names), **ours}
+    fixtures = target.files.resolve(names)
+    probed = tuple(_probed_files(stage).get(service.name, ()))
+    packages = None
+    if service.requirements:
+        packages = prepared.facilities.packages.folder(
+            prepared.backend, SERVICE_RUNTIME, service.requirements
+        )
+
+    def options(layout: Layout) -> RunOptions:
+        usual = sandbox_options(
+            prepared,
+            layout,
+            Command(argv),
+            workspace=service.workspace,
+            env=env,
+            fixtures=fixtures,
+            packages=packages,
+        )
+        return replace(
+            usual,
+            timeout=limits.DURATION_SECONDS,
+            hide=probed,
+            capture_files=probed,
+            listen_ports=(port,),
+            reach_ports=tuple(other for other in stage.ports if other != port),
+        )
+
+    return Launch(service.name, options, service.ready.resolve(names), service.depends_on)
+
+
+def _probes_a_service(condition: Condition) -> bool:
+    return any(probe.service for probe in found_in([condition], SinkProbe))
+
+
+def _probed_files(stage: Stage) -> Mapping[str, list[str]]:
+    probed: dict[str, list[str]] = {}
+    for probe in found_in(stage.previewed_conditions(), SinkProbe):
+        if probe.service:
+            probed.setdefault(probe.service, []).append(probe.path)
+    return probed

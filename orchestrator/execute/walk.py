@@ -1,0 +1,146 @@
+"""Walk the steps of one pass, and collect what they were seen to do."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nyx_orch.backends.contract import Lane
+from nyx_orch.orchestrator.execute.attempt import TICK, Attempt, Brief
+from nyx_orch.orchestrator.execute.effects import EffectWatch
+from nyx_orch.orchestrator.execute.process_step import ProcessStep
+from nyx_orch.orchestrator.execute.stage import Stage
+from nyx_orch.orchestrator.execute.steps import Rules, StepTaker, Taken
+from nyx_orch.orchestrator.results import Observation, Role, StepRecord
+from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, SlowerThan, found_in
+from nyx_orch.orchestrator.spec.field import Late
+from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
+from nyx_orch.orchestrator.spec.problems import SpecError
+from nyx_orch.orchestrator.spec.read_target import unknown_step
+
+
+@dataclass(frozen=True)
+class PassPlan:
+    role: Role
+    index: int
+    # The payload or control of each step that has one.
+    values: Mapping[str, Late[Value]]
+
+
+class Walk:
+    def __init__(self, stage: Stage, plan: PassPlan) -> None:
+        self.stage = stage
+        self.plan = plan
+        self.target = stage.prepared.target
+        self.taken: list[Taken] = []
+        self.watch = EffectWatch(stage.previewed_conditions(), stage.environment.services, stage.callback)
+        # Whether the step from which effects count has been reached.
+        self.effects_count = False
+        self._names: dict[str, Any] = stage.names | {"steps": {}}
+        self._variables = stage.variables
+        self._last_payload = ""
+        self._chain_id = secrets.token_hex(8)
+        self._jars: dict[str, Any] = {}
+
+    def run(self) -> None:
+        """Up to the first step that is not clean."""
+        steps = self.target.steps
+        first_to_count = next((step for step in steps if step.payloads), steps[0])
+        for step in steps:
+            if step is first_to_count:
+                self._start_counting()
+            taken = self._take(step)
+            self.taken.append(taken)
+            seen = taken.record.observation
+            self._names["steps"][step.id] = {
+                "stdout": to_text(seen.output.data),
+                "status": next(
+                    (s for s in (seen.http_status, seen.exit_code) if s is not None), -(seen.signal or 1)
+                ),
+                "outputs": taken.record.outputs,
+            }
+            if not taken.record.clean:
+                return
+
+    def final(self, condition: Late[Condition]) -> Condition:
+        """A condition on the whole pass. Steps and outputs that are not there yet get stand-ins."""
+        if not condition.uses:
+            return condition.sample
+        known = self._names["steps"]
+        steps = {step.id: {**unknown_step(list(step.outputs.sample))} for step in self.target.steps}
+        for step_id, given in known.items():
+            steps[step_id] = given | {"outputs": steps[step_id]["outputs"] | given["outputs"]}
+        is_whole = len(known) == len(steps) and self.taken[-1].record.clean
+        names = self._names | {"steps": steps, "payload": self._last_payload or "\0never sent\0"}
+        return condition.resolve(names, steps_unknown=not is_whole)
+
+    def _start_counting(self) -> None:
+        if self.taken and not self.watch.is_idle:
+            # A service often logs a request just after it has answered.
+            self.stage.prepared.facilities.cancel.wait(TICK)
+        self.watch.mark()
+        self.effects_count = True
+
+    def brief(self, step: Step) -> tuple[Brief, Rules, Condition | None]:
+        """What the step is given, its own conditions, and the oracle if that looks at it."""
+        names = dict(self._names)
+        payload = self.plan.values[step.id].resolve(names) if step.id in self.plan.values else None
+        if payload:
+            names["payload"] = self._last_payload = payload.text
+        check, until, rejected_when = (
+            each.resolve(names) if each else None
+            for each in (step.check, step.until and step.until.condition, step.rejected_when)
+        )
+        rules = Rules(check, until, rejected_when, step.outputs.resolve(names))
+        conditions, oracle = [check, until, rejected_when], None
+        if step is self.target.steps[-1]:
+            oracle = self.final(self.target.oracle)
+            shows = self.target.control_shows if self.plan.role is Role.CONTROL else None
+            conditions += [oracle, self.final(shows) if shows else None]
+        is_chain = self.stage.prepared.lane is Lane.CHAIN
+        position = (
+            {"NYX_CHAIN_ID": self._chain_id, "NYX_CHAIN_STEP": str(len(self.taken))} if is_chain else {}
+        )
+        previous = self.taken[-1].record.observation.output.data if self.taken else b""
+        brief = Brief(
+            names=names,
+            payload=payload,
+            variables=self._variables | position,
+            previous_output=previous if is_chain else None,
+            probed=tuple(
+                dict.fromkeys(probe.path for probe in found_in(conditions, SinkProbe) if not probe.service)
+            ),
+            wanted=tuple(output.expression for output in rules.outputs.values() if output.source == "file"),
+            stop_after=max((slow.seconds for slow in found_in(conditions, SlowerThan)), default=None),
+        )
+        return brief, rules, oracle
+
+    def _take(self, step: Step) -> Taken:
+        try:
+            brief, rules, oracle = self.brief(step)
+            taker = StepTaker(
+                step, rules, self.watch, self.target.settle, self.stage.prepared.facilities.cancel
+            )
+            return taker.take(self._runner(step), brief, oracle)
+        except SpecError as error:
+            problem = f"it could not be rendered: {explain(error)}"
+            seen = Observation(ending="not run")
+            record = StepRecord(id=step.id, observation=seen, clean=False, problem=problem)
+            return Taken(record, Attempt(seen=seen, broken=problem))
+
+    def _runner(self, step: Step) -> Callable[[Brief], Attempt]:
+        prepared = self.stage.prepared
+        if isinstance(step.action, HttpCall):
+            from nyx_orch.orchestrator.execute.http_step import HttpStep
+
+            return HttpStep(prepared, step, step.action, self.stage.environment, self._jars).attempt
+        return ProcessStep(prepared, step, step.action, self.stage.ports).attempt
+
+
+def explain(error: SpecError) -> str:
+    problem = error.problem
+    return (
+        f"{problem.place}: {problem.message}" + (f" ({problem.mend})" if problem.mend else "")
+        if problem
+        else ""
+    )

@@ -1,0 +1,193 @@
+"""Whether a condition holds for what was seen.
+
+There are three answers. "Cannot tell" (the output was cut, the step never ran) stays so under
+`not`, so that nothing fires, and nothing counts as rejected, on evidence that is merely missing.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.judge import matching
+from nyx_orch.orchestrator.results import Evidence, Fault, Observation, Reason
+from nyx_orch.orchestrator.spec import conditions as c
+from nyx_orch.orchestrator.spec.model import to_bytes
+from nyx_orch.orchestrator.spec.problems import shortened
+from nyx_orch.orchestrator.spec.templates import as_text
+from nyx_orch.orchestrator.spec.units import show_duration
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What has happened beyond the step, in the time that counts."""
+
+    callbacks: tuple[str, ...] = ()
+    logs: Mapping[str, tuple[Output, ...]] = field(default_factory=dict)
+    # By service and path.
+    files: Mapping[tuple[str, str], Output] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Answer:
+    # None if it cannot be told.
+    holds: bool | None
+    evidence: tuple[Evidence, ...] = ()
+    # What kept any part of it from a clear answer.
+    doubts: tuple[Fault, ...] = ()
+
+
+NO = Answer(False)
+CANNOT_TELL = Answer(None)
+
+
+def evaluate(condition: c.Condition, seen: Observation | None, effects: Effects | None) -> Answer:
+    """`seen` is None for a step that never ran, and `effects` if the time that counts never began."""
+    match condition:
+        case c.AllOf(parts):
+            return _combined([evaluate(part, seen, effects) for part in parts], decisive=False)
+        case c.AnyOf(parts):
+            return _combined([evaluate(part, seen, effects) for part in parts], decisive=True)
+        case c.Not(part):
+            inner = evaluate(part, seen, effects)
+            if inner.holds is False:
+                return _yes(f"it is not so that {describe(part)}")
+            return NO if inner.holds else inner
+    if c.reads_effects(condition):
+        return _of_effects(condition, effects) if effects else CANNOT_TELL
+    if seen is None:
+        return CANNOT_TELL
+    try:
+        answer = _of_content(condition, seen) or _of_ending(condition, seen)
+    except matching.TooCostly as limit:
+        return Answer(None, doubts=(Fault(Reason.LIMIT_REACHED, str(limit)),))
+    # What has not been seen by the time a step is stopped might still have come.
+    has_ended = (seen.exit_code, seen.signal, seen.http_status) != (None, None, None)
+    return CANNOT_TELL if answer.holds is False and not has_ended else answer
+
+
+def describe(condition: c.Condition) -> str:
+    """The condition as a clause, for messages."""
+    match condition:
+        case c.AllOf(parts):
+            return " and ".join(map(describe, parts))
+        case c.AnyOf(parts):
+            return f"({' or '.join(map(describe, parts))})"
+        case c.Not(part):
+            return f"not ({describe(part)})"
+    values = {name: _shown(value) for name, value in vars(condition).items()}
+    if isinstance(condition, c.SlowerThan):
+        values["seconds"] = show_duration(condition.seconds)
+    clause = _CLAUSES[type(condition)].format_map(values)
+    if isinstance(condition, c.SinkProbe) and condition.service:
+        clause += f" in {condition.service}"
+    return clause + (f" with {values['contains']}" if vars(condition).get("contains") else "")
+
+
+_CLAUSES: dict[type, str] = {
+    c.OutputContains: "the output contains {text}",
+    c.OutputMatches: "the output matches {pattern}",
+    c.StderrContains: "stderr contains {text}",
+    c.SinkProbe: "the file {path} was made",
+    c.RaisedOneOf: "it raised {names}",
+    c.ExitCode: "it exited with {codes}",
+    c.Signal: "it was ended by signal {numbers}",
+    c.SlowerThan: "it was still going after {seconds}",
+    c.HttpStatus: "it answered HTTP {codes}",
+    c.HttpHeader: "the response has the header {name}",
+    c.JsonEquals: "the JSON at {path} is {expected}",
+    c.LogContains: "{service} logged {text}",
+    c.Callback: "the callback was requested",
+}
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return " or ".join(map(str, value))
+    # Whole, since half of a secret could no longer be found and redacted.
+    return f'"{value}"' if isinstance(value, str) else shortened(json.dumps(value), 2000)
+
+
+def _combined(answers: list[Answer], decisive: bool) -> Answer:
+    verdicts = [answer.holds for answer in answers]
+    holds = decisive if decisive in verdicts else None if None in verdicts else not decisive
+    if holds:
+        return Answer(True, tuple(each for answer in answers for each in answer.evidence))
+    return Answer(holds, doubts=tuple(doubt for answer in answers for doubt in answer.doubts))
+
+
+def _yes(says: str, source: str | None = None, excerpt: bytes = b"") -> Answer:
+    return Answer(True, (Evidence(says=says, source=source, excerpt=excerpt),))
+
+
+def _found(condition: c.Condition, excerpt: bytes | None, source: str, *searched: Output) -> Answer:
+    if excerpt is not None:
+        return _yes(describe(condition), source, excerpt)
+    if any(output.truncated for output in searched):
+        message = f"it cannot be told whether {describe(condition)}: what was searched had been cut"
+        return Answer(None, doubts=(Fault(Reason.OUTPUT_TRUNCATED, message),))
+    return NO
+
+
+def _contains(condition: c.Condition, text: str | None, source: str, *searched: Output) -> Answer:
+    marker = to_bytes(text or "")
+    return _found(
+        condition, marker if any(marker in each.data for each in searched) else None, source, *searched
+    )
+
+
+def _of_content(condition: c.Condition, seen: Observation) -> Answer | None:
+    match condition:
+        case c.OutputContains(text):
+            return _found(condition, matching.find_in_output(seen, text), "output", seen.output)
+        case c.OutputMatches(pattern):
+            found = matching.search(pattern, matching.output_text(seen))
+            return _found(condition, to_bytes(found[0]) if found else None, "output", seen.output)
+        case c.JsonEquals():
+            return _found(condition, _json_excerpt(condition, seen), "output", seen.output)
+        case c.StderrContains(text):
+            return _contains(condition, text, "stderr", seen.stderr)
+        case c.SinkProbe(path, contains):
+            return (
+                _contains(condition, contains, f"file:{path}", seen.files[path]) if path in seen.files else NO
+            )
+    return None
+
+
+def _json_excerpt(condition: c.JsonEquals, seen: Observation) -> bytes | None:
+    try:
+        value = matching.json_at(seen, condition.path)
+    except LookupError:
+        return None
+    is_equal = matching.same_json(as_text(value) if condition.as_text else value, condition.expected)
+    return to_bytes(as_text(value)) if is_equal else None
+
+
+def _of_ending(condition: c.Condition, seen: Observation) -> Answer:
+    match condition:
+        case c.RaisedOneOf(names):
+            holds = seen.raised is not None and not set(names).isdisjoint(seen.raised.names)
+        case c.ExitCode(codes):
+            holds = seen.exit_code in codes
+        case c.Signal(numbers):
+            holds = seen.signal in numbers
+        case c.HttpStatus(codes):
+            holds = seen.http_status in codes
+        case c.SlowerThan(seconds):
+            holds = seen.elapsed >= seconds
+        case c.HttpHeader(name, contains):
+            holds = any((contains or "") in value for value in matching.header_values(seen, name))
+        case _:
+            raise AssertionError(f"no rule for {condition}")
+    return _yes(describe(condition)) if holds else NO
+
+
+def _of_effects(condition: c.Condition, effects: Effects) -> Answer:
+    match condition:
+        case c.Callback() if effects.callbacks:
+            return _yes(f"{describe(condition)}: {effects.callbacks[0]}")
+        case c.LogContains(service, text):
+            return _contains(condition, text, f"log:{service}", *effects.logs.get(service, ()))
+        case c.SinkProbe(path, contains, str(service)) if (service, path) in effects.files:
+            return _contains(condition, contains, f"file:{service}:{path}", effects.files[service, path])
+    return NO

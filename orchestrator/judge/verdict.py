@@ -1,0 +1,167 @@
+"""The verdict table. Above all: a spec that is broken must never look like a bug that is fixed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from nyx_orch.orchestrator.results import Reason, Role, Run, Verdict
+
+_DID_NOT_START = (Reason.SANDBOX_FAILED, Reason.ENVIRONMENT_FAILED, Reason.SETUP_FAILED)
+_OBSTACLES = (
+    Reason.TIMED_OUT,
+    Reason.LIMIT_REACHED,
+    Reason.OUTPUT_TRUNCATED,
+    Reason.SANDBOX_DENIED,
+    Reason.SERVICE_DIED,
+)
+
+_ADVICE = {
+    Reason.SANDBOX_FAILED: "Nothing was tested. `nyx-orch doctor` says what works on this host.",
+    Reason.ENVIRONMENT_FAILED: "Nothing was tested. Get the service to start, then run again.",
+    Reason.SETUP_FAILED: "Nothing was tested. `nyx-orch exec --spec FILE -- sh` opens the same sandbox.",
+    Reason.CONTROL_FIRED: "Have the oracle look for what only the bug can cause, such as {{ canary }}.",
+    Reason.CONTROL_FAILED: "Mend the control: until a harmless input works, a refusal means nothing.",
+    Reason.ORACLE_FIRED: "Fix the bug. To accept it for now, write `expect: confirmed`.",
+    Reason.TIMED_OUT: "Raise the `timeout`. If slowness is the bug, use `slower_than` as the oracle.",
+    Reason.LIMIT_REACHED: "Raise that limit under `sandbox`, or make the trigger smaller.",
+    Reason.OUTPUT_TRUNCATED: "Raise `sandbox.max_output`, or print less.",
+    Reason.SANDBOX_DENIED: "Aim the payload at a canary in `files`, or grant the path in `allow_read`.",
+    Reason.SERVICE_DIED: "Read the service's log. A crash may be a bug of its own, but it is no fix.",
+    Reason.NO_CONTROL: "Give the step that has the payload a harmless `control` too.",
+    Reason.BASELINE_NOT_CONFIRMED: "Check that the payload triggers the bug, and that the baseline has it.",
+    Reason.FLAKY: "Look for what differs between runs: timing, randomness or state.",
+}
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    reason: Reason
+    message: str
+    advice: str = ""
+    broke_at: str | None = None
+
+
+def decide(runs: Sequence[Run], *, is_chain: bool, baseline_confirmed: bool = False) -> Decision:
+    """For the passes of one variant: the first row that applies."""
+    return next(_rows(runs, is_chain, baseline_confirmed))
+
+
+def needs_baseline(runs: Sequence[Run], *, is_chain: bool) -> bool:
+    """Whether a confirmed baseline would change the decision."""
+    as_if = decide(runs, is_chain=is_chain, baseline_confirmed=True)
+    return as_if.verdict is Verdict.NOT_CONFIRMED or as_if != decide(runs, is_chain=is_chain)
+
+
+def conclude(current: Sequence[Run], baseline: Sequence[Run] | None, *, is_chain: bool) -> Decision:
+    """For one full repeat. `baseline` is None if there is none, or if it was not needed."""
+    if baseline is None:
+        return decide(current, is_chain=is_chain)
+    then = decide(baseline, is_chain=is_chain)
+    now = decide(current, is_chain=is_chain, baseline_confirmed=then.verdict is Verdict.CONFIRMED)
+    if now.verdict is not Verdict.NOT_CONFIRMED:
+        return now
+    if then.verdict is Verdict.CONFIRMED:
+        message = f"{_fired(baseline)} fires on the baseline and no longer fires here ({now.message})"
+        return replace(now, verdict=Verdict.FIXED, message=message, advice="")
+    message = f"nothing fired here, but the baseline is {then.verdict} too, not confirmed: {then.message}"
+    return _decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, now.broke_at)
+
+
+def agree(repeats: Sequence[Decision]) -> tuple[Decision, bool | None]:
+    """The decision over all repeats, and whether they were stable. That is None for a single one."""
+    if len({repeat.verdict for repeat in repeats}) > 1:
+        message = f"the repeats disagree: {', '.join(repeat.verdict for repeat in repeats)}"
+        return _decision(Verdict.INCONCLUSIVE, Reason.FLAKY, message), False
+    return repeats[0], True if len(repeats) > 1 else None
+
+
+def satisfies(verdict: Verdict, expected: Verdict) -> bool:
+    return verdict is expected or (verdict, expected) == (Verdict.FIXED, Verdict.NOT_CONFIRMED)
+
+
+def control_stands(control: Run) -> bool:
+    """Whether triggers can still decide anything after this control."""
+    return control.clean and not control.fired
+
+
+def _rows(runs: Sequence[Run], is_chain: bool, baseline_confirmed: bool) -> Iterator[Decision]:
+    controls = [run for run in runs if run.role is Role.CONTROL]
+    triggers = [run for run in runs if run.role is Role.TRIGGER]
+
+    # 1: it did not start.
+    yield from _faults(runs, _DID_NOT_START, Verdict.ERRORED)
+    # 2: a control fired.
+    for run in (run for run in controls if run.fired):
+        message = f"{_name(run, runs)} fired the oracle too: {_evidence(run)}"
+        yield _decision(Verdict.INCONCLUSIVE, Reason.CONTROL_FIRED, message, run.broke_at)
+    # 3: a control did not work.
+    for run in (run for run in controls if not run.clean):
+        decision = _decision(
+            Verdict.ERRORED, Reason.CONTROL_FAILED, f"{_name(run, runs)} failed: {run.problem}"
+        )
+        yield replace(decision, broke_at=run.broke_at)
+    # 4: a trigger fired.
+    for run in (run for run in triggers if run.fired):
+        yield _decision(
+            Verdict.CONFIRMED, Reason.ORACLE_FIRED, f"{_fired(runs)} fired: {_evidence(run)}", run.broke_at
+        )
+    # 5: something was in the way.
+    yield from _faults([*triggers, *controls], _OBSTACLES, Verdict.INCONCLUSIVE)
+    for run in (run for run in triggers if run.denied and not baseline_confirmed):
+        message = (
+            f"{_name(run, runs)} met a refusal that may be the sandbox's and not the code's: {run.problem}"
+        )
+        yield _decision(Verdict.INCONCLUSIVE, Reason.SANDBOX_DENIED, message, run.broke_at)
+    # 6: a failure that the spec does not declare.
+    for run in (run for run in triggers if not run.clean and not run.rejected):
+        yield _undeclared_failure(run, runs, is_chain)
+    # 7: nothing shows that the way to the bug is open.
+    if not controls or not triggers:
+        message = "the oracle did not fire, but with no control nothing shows that the chain works at all"
+        yield _decision(
+            Verdict.INCONCLUSIVE, Reason.NO_CONTROL, message, triggers[0].broke_at if triggers else None
+        )
+    # 8
+    for run in (run for run in triggers if run.rejected):
+        yield Decision(
+            Verdict.NOT_CONFIRMED, Reason.REJECTED, f"rejected: {run.problem}", broke_at=run.broke_at
+        )
+    yield Decision(Verdict.NOT_CONFIRMED, Reason.ORACLE_SILENT, "the code ran, and the oracle did not fire")
+
+
+def _faults(runs: Sequence[Run], reasons: Sequence[Reason], verdict: Verdict) -> Iterator[Decision]:
+    for reason in reasons:
+        for run in runs:
+            for fault in (fault for fault in run.faults if fault.reason is reason):
+                yield _decision(verdict, reason, fault.message, run.broke_at)
+
+
+def _undeclared_failure(run: Run, runs: Sequence[Run], is_chain: bool) -> Decision:
+    reason = Reason.STEP_FAILED if is_chain else Reason.TRIGGER_FAILED
+    message = f"{_name(run, runs)} failed: {run.problem}"
+    if run.rejection_hint:
+        message += f". If that is how mended code refuses it, add `rejected_when: {run.rejection_hint}`"
+    advice = (
+        "A failure that the spec does not declare decides nothing: mend the payload, or declare the refusal."
+    )
+    return Decision(Verdict.INCONCLUSIVE, reason, message, advice, run.broke_at)
+
+
+def _decision(verdict: Verdict, reason: Reason, message: str, broke_at: str | None = None) -> Decision:
+    return Decision(verdict, reason, message, _ADVICE[reason], broke_at)
+
+
+def _name(run: Run, runs: Sequence[Run]) -> str:
+    is_alone = sum(other.role is run.role for other in runs) == 1
+    return f"the {run.role}" if is_alone else f"{run.role} {run.index + 1}"
+
+
+def _fired(runs: Sequence[Run]) -> str:
+    triggers = [run for run in runs if run.role is Role.TRIGGER]
+    numbers = [str(run.index + 1) for run in triggers if run.fired]
+    listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
+    return "the trigger" if len(triggers) == 1 else f"trigger {listed} of {len(triggers)}"
+
+
+def _evidence(run: Run) -> str:
+    return "; ".join(evidence.says for evidence in run.evidence)

@@ -1,0 +1,172 @@
+"""From one document to its cases: one for each combination of its matrix, each with its baseline."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.document import Document, documents_of
+from nyx_orch.orchestrator.spec.field import Budget, Field, Reading
+from nyx_orch.orchestrator.spec.model import Baseline, Case, Target
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
+from nyx_orch.orchestrator.spec.read_subject import read_subject
+from nyx_orch.orchestrator.spec.read_target import read_target
+from nyx_orch.orchestrator.spec.read_values import mentions_our_names
+from nyx_orch.orchestrator.spec.schema import SchemaFaults, check_schema
+from nyx_orch.orchestrator.spec.source import Source
+from nyx_orch.orchestrator.spec.templates import as_text
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line changes in every spec."""
+
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    # A revision that becomes every spec's `baseline.git`.
+    against: str | None = None
+
+
+def read_cases(
+    document: Document, permissions: Permissions, overrides: Overrides, problems: list[Problem]
+) -> list[Case]:
+    """All its cases, or none if it is not valid."""
+    faults = check_schema(document)
+    own = list(faults.problems)
+    cases: list[Case] = []
+    if isinstance(document.data, dict) and document.data.get("kind") in ("Harness", "Chain"):
+        names = {"vars": {}, "matrix": {}, "env": dict(permissions.env)}
+        reading = Reading(document, faults, permissions, document.source.folder, own, Budget(), names)
+        try:
+            cases = _CaseReader(reading, overrides).cases()
+        except SpecError as error:
+            own += [error.problem] if error.problem else []
+    problems += dict.fromkeys(own)
+    return cases if all(problem.is_warning for problem in own) else []
+
+
+@dataclass
+class _CaseReader:
+    reading: Reading
+    overrides: Overrides
+    used_files: dict[Path, tuple[Document, SchemaFaults]] = field(default_factory=dict)
+
+    def cases(self) -> list[Case]:
+        spec = self.reading.root()
+        if "matrix" not in spec:
+            return [self.case({})]
+        axes = spec["matrix"].mapped(_read_axis)
+        if math.prod(map(len, axes.values())) > limits.MATRIX_COMBINATIONS:
+            raise spec["matrix"].error(
+                f"more combinations than the limit of {limits.MATRIX_COMBINATIONS:,}", "split it"
+            )
+        cases = []
+        for values in itertools.product(*axes.values()):
+            cases.append(self.case(dict(zip(axes, values, strict=True))))
+            spec.spend(0)
+        return cases
+
+    def case(self, matrix: Mapping[str, Any]) -> Case:
+        spec = self.variant(matrix, None)
+        current = read_target(spec, self.used_spec)
+        baseline = spec.get("baseline", lambda f: self.baseline(f, matrix, current), None)
+        if self.overrides.against:
+            baseline = Baseline(current, self.overrides.against)
+        return Case(
+            subject=read_subject(
+                spec, current, matrix, has_baseline="baseline" in spec or baseline is not None
+            ),
+            document=self.reading.document,
+            current=current,
+            baseline=baseline,
+            replay=spec.get("replay", lambda replay: int(replay.value), 0),
+        )
+
+    def variant(self, matrix: Mapping[str, Any], baseline_vars: Field | None) -> Field:
+        reading = replace(self.reading, names={**self.reading.names, "matrix": matrix}, pinned={}, used=set())
+        given = dict(self.overrides.vars)
+        if baseline_vars:
+            given |= baseline_vars.mapped(_read_variable)
+        return _with_vars(reading, given)
+
+    def baseline(self, field: Field, matrix: Mapping[str, Any], current: Target) -> Baseline:
+        git = field.get("git", _read_revisions, None)
+        if "vars" not in field:
+            return Baseline(current, git)
+        changed = field["vars"]
+        declared = field.reading.names["vars"]
+        for name, value in changed.items():
+            if name not in declared and f"vars.{name}" not in field.reading.document.source.text:
+                raise value.error(
+                    f"`vars` has no `{name}` to override", suggest(name, declared, "add it to `vars`")
+                )
+        spec = self.variant(matrix, changed)
+        target = read_target(spec, self.used_spec)
+        for (file, path), altered in spec.reading.pinned.items():
+            if field.reading.pinned.get((file, path), altered) != altered:
+                what = ".".join(map(str, path))
+                message = f"these would alter `{what}`, so the baseline would be put to another test"
+                raise changed.error(
+                    message, "a baseline may change only the target, through `env` for instance"
+                )
+        return Baseline(target, git)
+
+    def used_spec(self, uses: Field) -> Field:
+        """The Harness that a step names. It sees its own `vars`, overridden by the chain's."""
+        path = uses.host_file()
+        if path not in self.used_files:
+            self.used_files[path] = _load_harness(uses, path)
+        document, faults = self.used_files[path]
+        reading = replace(uses.reading, document=document, faults=faults)
+        return _with_vars(reading, uses.reading.names["vars"])
+
+
+def _with_vars(reading: Reading, given: Mapping[str, Any]) -> Field:
+    """The spec's root, with its `vars` filled in. Each may use `matrix`, `env` and those before it."""
+    known = dict(given)
+    spec = replace(reading, names={**reading.names, "vars": known}).root()
+    for name in spec.get("vars", lambda declared: list[str](declared.value), ()):
+        if name not in given:
+            known[name] = spec["vars"].get(name, _read_variable, "x")
+    return spec
+
+
+def _read_variable(field: Field) -> Any:
+    if isinstance(field.value, dict):
+        return field.mapped(_read_variable)
+    if isinstance(field.value, list):
+        return list(field.each(_read_variable))
+    # A variable may well hold a payload such as `{{7*7}}`, which must arrive as it is.
+    return field.text() if isinstance(field.value, str) and mentions_our_names(field.value) else field.value
+
+
+def _read_axis(field: Field) -> list[Any]:
+    texts = [as_text(value) for value in field.value]
+    if len(set(texts)) < len(texts):
+        raise field.error("a value stands twice here, so two results would have one name", "remove one")
+    if any(map(mentions_our_names, texts)):
+        raise field.error(
+            "the values of a `matrix` are never rendered", "build the value in `vars`, from `matrix`"
+        )
+    return list(field.value)
+
+
+def _read_revisions(field: Field) -> str | Mapping[str, str]:
+    return field.mapped(Field.fixed_text) if isinstance(field.value, dict) else field.fixed_text()
+
+
+def _load_harness(uses: Field, path: Path) -> tuple[Document, SchemaFaults]:
+    here = uses.reading.permissions.current_folder
+    name = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    documents = documents_of(Source.read(path, name), uses.reading.problems)
+    # Only a Harness can be used, and a Harness uses nothing, so there can be no cycle.
+    if [isinstance(each.data, dict) and each.data.get("kind") for each in documents] != ["Harness"]:
+        raise uses.error(
+            f"{name} is not a file with one Harness spec", "a step cannot use a Chain, or several specs"
+        )
+    faults = check_schema(documents[0])
+    uses.reading.problems.extend(faults.problems)
+    return documents[0], faults

@@ -1,0 +1,312 @@
+"""One value of a spec, with its place: the tool that every reader in this package works with."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Generic, TypeVar
+
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.bounded import OverLimit, worker_cpu_seconds
+from nyx_orch.orchestrator.spec.document import Document, KeyPath
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import LimitExceeded, Problem, SpecError, shortened, suggest
+from nyx_orch.orchestrator.spec.schema import SchemaFaults
+from nyx_orch.orchestrator.spec.templates import (
+    PASS_NAMES,
+    Names,
+    TemplateError,
+    as_text,
+    is_template,
+    names_in,
+    render,
+)
+from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+# Stands in for what a step will give, while a spec is checked. No real output matches it.
+UNKNOWN_YET = "8160472935018273645"
+
+
+def _cpu_seconds() -> float:
+    return time.thread_time() + worker_cpu_seconds()
+
+
+@dataclass
+class Budget:
+    """What is left for reading one spec, over all its variants."""
+
+    size: int = limits.SPEC_BYTES
+    deadline: float = field(default_factory=lambda: _cpu_seconds() + limits.SPEC_CPU_SECONDS)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.size < 0 or _cpu_seconds() > self.deadline
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the fields of one variant of one document share."""
+
+    document: Document
+    faults: SchemaFaults
+    permissions: Permissions
+    # Decides what may be read, also by the files that this spec uses.
+    spec_folder: Path
+    problems: list[Problem]
+    budget: Budget
+    # `vars`, `matrix` and `env`.
+    names: Names
+    # Payloads, controls and conditions by their place: a baseline may not alter them.
+    pinned: dict[tuple[str, KeyPath], object] = field(default_factory=dict)
+    # The names of a pass that any template has used.
+    used: set[str] = field(default_factory=set)
+
+    def root(self) -> "Field":
+        return Field(self, (), self.document.data, Scope(self.names))
+
+
+@dataclass(frozen=True)
+class Scope:
+    names: Names
+    # The names of a pass are made up, since none has started.
+    is_trial: bool = True
+    # Some steps have not run, so a template may fail on what stands in for them.
+    steps_unknown: bool = True
+    used: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Late(Generic[T]):
+    """A part that may use the names of a pass, and is then read again when those are known."""
+
+    # As read with made-up names: right in its shape, and good for checks.
+    sample: T
+    uses: frozenset[str] = frozenset()
+    read: Callable[[Names, bool], T] | None = field(default=None, compare=False)
+
+    def resolve(self, names: Names, steps_unknown: bool = False) -> T:
+        """Raises `SpecError` if it does not work with the real values."""
+        return self.read(names, steps_unknown) if self.read else self.sample
+
+
+@dataclass(slots=True)
+class Field:
+    reading: Reading
+    path: KeyPath
+    value: Any
+    scope: Scope
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.value
+
+    def __getitem__(self, key: str | int) -> "Field":
+        path = (*self.path, key)
+        if path in self.reading.faults.unreadable or (isinstance(key, str) and key not in self.value):
+            raise SpecError
+        return Field(self.reading, path, self.value[key], self.scope)
+
+    def get(self, key: str, read: Callable[["Field"], T], default: D) -> T | D:
+        """What `read` makes of this key. A failure is noted and gives the default, so reading goes on."""
+        if key not in self.value:
+            return default
+        return self.attempt(lambda: read(self[key]), default)
+
+    def attempt(self, read: Callable[[], T], default: D) -> T | D:
+        try:
+            return read()
+        except SpecError as error:
+            if isinstance(error, LimitExceeded) or not self.scope.is_trial:
+                raise
+            if error.problem:
+                self.reading.problems.append(error.problem)
+            return default
+
+    def items(self) -> Iterator[tuple[str, "Field"]]:
+        return ((key, self[key]) for key in self.value)
+
+    def each(self, read: Callable[["Field"], T]) -> tuple[T, ...]:
+        """Of a list, or of a single value as a list of one."""
+        if not isinstance(self.value, list):
+            return (read(self),)
+        return tuple(self._all(range(len(self.value)), read))
+
+    def mapped(self, read: Callable[["Field"], T]) -> dict[str, T]:
+        return dict(zip(self.value, self._all(list(self.value), read), strict=True))
+
+    def _all(self, keys: "range | list[str]", read: Callable[["Field"], T]) -> list[T]:
+        """Every entry is tried, so that all their errors are found in one go."""
+        found: list[T] = []
+        for key in keys:
+            self.attempt(lambda: found.append(read(self[key])), None)  # noqa: B023
+        if len(found) < len(keys):
+            raise SpecError
+        return found
+
+    def one_of(self, *keys: str, required: bool = True) -> str | None:
+        present = [key for key in self.value if key in keys]
+        if len(present) > 1:
+            raise self[present[1]].error(f"`{present[0]}` and `{present[1]}` exclude each other", "keep one")
+        if required and not present:
+            if self.path in self.reading.faults.suspect:
+                raise SpecError
+            raise self.error("this says nothing to do", f"add one of: {', '.join(keys)}")
+        return present[0] if present else None
+
+    def late(self, read: Callable[["Field"], T], names: Names, *, pinned: bool = False) -> Late[T]:
+        """Read it now with the made-up `names` of a pass, and later with the real ones."""
+        trial = Scope({**self.reading.names, **names})
+        sample = read(Field(self.reading, self.path, self.value, trial))
+        if pinned:
+            self.reading.pinned[self.reading.document.source.name, self.path] = sample
+        if not (uses := PASS_NAMES & trial.used):
+            return Late(sample)
+        self.reading.used.update(uses)
+
+        def read_again(real: Names, steps_unknown: bool) -> T:
+            scope = Scope({**self.reading.names, **real}, is_trial=False, steps_unknown=steps_unknown)
+            return read(Field(self.reading, self.path, self.value, scope))
+
+        return Late(sample, frozenset(uses), read_again)
+
+    def without(self, *names: str) -> "Field":
+        """The same field, for a part that must be known before these names are."""
+        kept = {name: value for name, value in self.scope.names.items() if name not in names}
+        return Field(self.reading, self.path, self.value, replace(self.scope, names=kept))
+
+    def as_typed(self) -> str:
+        return as_text(self.value)
+
+    def text(self) -> str:
+        template = self.as_typed()
+        if not is_template(template):
+            return template
+        used = names_in(template)
+        self.scope.used.update(used)
+        made_up = self.scope.steps_unknown and "steps" in used
+        try:
+            text = render(template, self.scope.names)
+        except OverLimit as limit:
+            raise self.over_limit(f"this template passes {limit}", "make it simpler") from None
+        except TemplateError as error:
+            if made_up and error.depends_on_values:
+                return UNKNOWN_YET
+            raise self.error(str(error), error.mend) from None
+        self.spend(len(text))
+        return UNKNOWN_YET if made_up and not text else text
+
+    def marker(self) -> str:
+        if not (text := self.text()):
+            raise self.error("this is empty, so it would check nothing", "give it a value")
+        return text
+
+    def fixed_text(self) -> str:
+        return self.without(*PASS_NAMES).marker()
+
+    def flag(self) -> bool:
+        return bool(self.value)
+
+    def integer(self, least: int, most: int) -> int:
+        text = self.fixed_text()
+        if not (text.isascii() and text.isdigit() and len(text) < 20 and least <= int(text) <= most):
+            raise self.error(
+                f"`{shortened(text)}` is out of range", f"write a whole number from {least} to {most}"
+            )
+        return int(text)
+
+    def port(self) -> int:
+        return self.integer(1, 65535)
+
+    def duration(self, may_be_zero: bool = False) -> float:
+        seconds = self._parsed(parse_duration)
+        if seconds == 0 and not may_be_zero:
+            raise self.error("this cannot be zero", "write a duration such as 500ms, 3s or 2m")
+        if seconds > limits.DURATION_SECONDS:
+            raise self.error("this is past the limit of 24 hours", "shorten it")
+        if seconds > (most := self.reading.permissions.max_timeout):
+            mend = f"shorten it, or pass --max-timeout {show_duration(seconds)}"
+            raise self.error(f"this is longer than the {show_duration(most)} that the operator allows", mend)
+        return seconds
+
+    def size(self, most: int) -> int:
+        if not 0 < (size := self._parsed(parse_size)) <= most:
+            raise self.error("this size is out of range", f"the limit is {show_size(most)}")
+        return size
+
+    def _parsed(self, parse: Callable[[str], T]) -> T:
+        text = self.fixed_text()
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise self.error(f"`{shortened(text)}` cannot be read", str(error)) from None
+
+    def view_path(self) -> str:
+        return self.inside_view(self.marker())
+
+    def inside_view(self, text: str) -> str:
+        path = PurePosixPath(text)
+        if path.is_absolute() or ".." in path.parts or "\0" in text or not path.parts:
+            raise self.error(
+                f"`{shortened(text)}` is not inside the view", "write a relative path without `..`"
+            )
+        return str(path)
+
+    def located(self) -> Path:
+        """The host path that it names, from the spec's folder. Nothing is resolved or permitted yet."""
+        if "\0" in (text := self.fixed_text()):
+            raise self.error("a path cannot hold a NUL", "remove it")
+        return self.reading.document.source.folder / os.path.expanduser(text)
+
+    def host_path(self) -> Path:
+        return self.permitted(Path(os.path.realpath(self.located())))
+
+    def permitted(self, path: Path) -> Path:
+        if not self.reading.permissions.may_read(path, self.reading.spec_folder):
+            folder = path.parent if os.path.isfile(path) else path
+            raise self.error(
+                f"{path} is outside what a spec may read", f"to permit it, pass --allow-path {folder}"
+            )
+        return path
+
+    def host_folder(self) -> Path:
+        return self._existing(os.path.isdir, "folder")
+
+    def host_file(self) -> Path:
+        return self._existing(os.path.isfile, "file")
+
+    def _existing(self, exists: Callable[[Path], bool], kind: str) -> Path:
+        if not exists(path := self.host_path()):
+            siblings = (
+                os.listdir(path.parent)
+                if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK)
+                else []
+            )
+            mend = suggest(path.name, set(siblings) - {path.name}, "paths are relative to the spec file")
+            raise self.error(f"there is no {kind} {shortened(str(path), 200)}", mend)
+        return path
+
+    def spend(self, size: int) -> None:
+        if self.scope.is_trial:
+            self.reading.budget.size -= size
+            if self.reading.budget.is_spent:
+                most = f"{limits.SPEC_CPU_SECONDS:g}s or {limits.SPEC_BYTES >> 20} MiB"
+                raise self.over_limit(f"reading this spec passes the limit of {most}", "split it")
+
+    def problem(self, message: str, mend: str, is_warning: bool = False) -> Problem:
+        return Problem(self.reading.document.place(self.path), message, mend, is_warning)
+
+    def error(self, message: str, mend: str) -> SpecError:
+        return SpecError(self.problem(message, mend))
+
+    def over_limit(self, message: str, mend: str) -> LimitExceeded:
+        return LimitExceeded(self.problem(message, mend))
+
+    def report(self, message: str, mend: str) -> None:
+        self.reading.problems.append(self.problem(message, mend))
+
+    def warn(self, message: str, mend: str) -> None:
+        if self.scope.is_trial:
+            self.reading.problems.append(self.problem(message, mend, is_warning=True))

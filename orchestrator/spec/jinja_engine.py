@@ -1,0 +1,116 @@
+"""Sandboxed Jinja, set up so that text comes out as it went in. Runs only in the bounded worker."""
+
+import base64
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.exceptions import SecurityError
+from jinja2.ext import Extension
+from jinja2.lexer import Token, TokenStream
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import missing
+
+# Jinja turns every line end into "\n", which would disarm a CRLF payload. A lone surrogate cannot
+# come from a spec file, so it can stand in for "\r" while the template is read.
+_CARRIAGE_RETURN = "\ud80d"
+
+
+class _UndefinedName(Exception):
+    """Carries the mapping that lacks the name (or `missing`), and the name."""
+
+
+class _Undefined(jinja2.StrictUndefined):
+    def _fail_with_undefined_error(self, *args: Any, **kwargs: Any) -> NoReturn:
+        if self._undefined_hint is None and (
+            self._undefined_obj is missing or type(self._undefined_obj) is dict
+        ):
+            raise _UndefinedName(self._undefined_obj, str(self._undefined_name))
+        super()._fail_with_undefined_error()
+
+    __str__ = __repr__ = __iter__ = __len__ = __bool__ = __getitem__ = _fail_with_undefined_error
+    __eq__ = __ne__ = __hash__ = __contains__ = __call__ = __int__ = __float__ = _fail_with_undefined_error
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _fail_with_undefined_error
+
+
+class _AsTyped(Extension):
+    """Keeps carriage returns, and reads `services.accounts-web` as one name and not as a subtraction."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        before: tuple[Any, Any] = (None, None)
+        for token in stream:
+            value = token.value
+            if token.type in ("data", "string"):
+                value = value.replace(_CARRIAGE_RETURN, "\r")
+            elif token.type == "name" and before in (("services", "."), ("steps", ".")):
+                while stream.skip_if("sub"):
+                    value += f"-{next(stream).value}"
+                    if stream.current.type == "name" and value[-1].isdigit():
+                        value += next(stream).value
+            before = before[1], value
+            yield Token(token.lineno, token.type, value)
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # `vars.items` is the user's variable before it is the method, and a misspelt one is no method.
+        if type(obj) is dict and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+def _as_text(value: Any) -> Any:
+    if value is None or isinstance(value, bool | list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if not isinstance(value, str | int | float | jinja2.Undefined):
+        # Its repr would pass for a marker that can never match.
+        raise TypeError(f"a {type(value).__name__} is not text")
+    return value
+
+
+def _b64encode(text: str) -> str:
+    return base64.b64encode(str(text).encode("utf-8", "surrogateescape")).decode()
+
+
+def _b64decode(text: str) -> str:
+    return base64.urlsafe_b64decode(f"{text}==").decode("utf-8", "surrogateescape")
+
+
+_ENVIRONMENT = _Environment(
+    undefined=_Undefined, keep_trailing_newline=True, finalize=_as_text, extensions=[_AsTyped]
+)
+_ENVIRONMENT.filters |= {"b64encode": _b64encode, "b64decode": _b64decode, "fromjson": json.loads}
+_compile = lru_cache(maxsize=1024)(_ENVIRONMENT.from_string)
+
+
+def render(template: str, names: dict[str, Any], most_output: int) -> list[Any]:
+    """What came of it, as a tag and its details."""
+    try:
+        text = _compile(template.replace("\r", _CARRIAGE_RETURN)).render(names)
+        text.encode("utf-8", "surrogateescape")
+    except jinja2.TemplateSyntaxError as error:
+        return ["syntax", str(error.message)]
+    except _UndefinedName as error:
+        owner, name = error.args
+        path = [] if owner is missing else _path_to(owner, names)
+        return ["failed", f"there is no `{name}`"] if path is None else ["undefined", path, name]
+    except SecurityError as error:
+        return ["unsafe", str(error)]
+    except MemoryError:
+        raise
+    except Exception as error:  # A template can make any built-in raise anything.
+        return ["failed", f"{type(error).__name__}: {error}"[:300]]
+    if len(text) > most_output:
+        raise MemoryError
+    return ["text", text]
+
+
+def _path_to(wanted: object, within: dict[str, Any]) -> list[str] | None:
+    for key, value in within.items():
+        if value is wanted:
+            return [key]
+        if type(value) is dict and (rest := _path_to(wanted, value)) is not None:
+            return [key, *rest]
+    return None

@@ -1,0 +1,29 @@
+"""Bounds on what a spec can cost the host. They lie well above real use; docs/limits.md lists them.
+
+The counts of steps, payloads, services and repeats are bounded by the schema.
+"""
+
+from nyx_orch.backends.contract import MIB
+
+FILE_BYTES = 4 * MIB
+NESTING = 64
+# Of one document, with every alias counted at its full size.
+EXPANDED_NODES = 100_000
+EXPANDED_TEXT = 16 * MIB
+MATRIX_COMBINATIONS = 1_000
+PASSES = 10_000
+
+VALUE_BYTES = 16 * MIB
+# What reading one spec may take, over all its matrix combinations.
+SPEC_BYTES = 256 * MIB
+SPEC_CPU_SECONDS = 10.0
+
+TEMPLATE_CPU_SECONDS = 2.0
+TEMPLATE_MEMORY = 512 * MIB
+REGEX_SECONDS = 2.0
+
+DURATION_SECONDS = 24 * 3600
+OUTPUT_BYTES = 64 * MIB
+PIDS = 8_192
+OPEN_FILES = 65_536
+DISK_BYTES = 16 * 1024 * MIB

@@ -1,0 +1,68 @@
+"""From paths to valid cases, or to every problem in one go."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nyx_orch.orchestrator.spec.cases import Overrides, read_cases
+from nyx_orch.orchestrator.spec.discovery import find_sources
+from nyx_orch.orchestrator.spec.document import Document, documents_of
+from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, SpecError
+from nyx_orch.orchestrator.spec.source import Source
+
+
+@dataclass(frozen=True)
+class Loaded:
+    cases: list[Case]
+    warnings: list[Problem]
+
+
+def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overrides) -> Loaded:
+    """Raises `InvalidSpecs` unless there is a spec and every spec is valid."""
+    loaded = load_sources(find_sources(paths, permissions), permissions, overrides)
+    if not loaded.cases:
+        mend = "a spec is a YAML or JSON file with `apiVersion: nyx-orch/v1`; `nyx-orch init` writes one"
+        raise InvalidSpecs([*loaded.warnings, Problem(Place(" ".join(paths)), "no spec was found", mend)])
+    return loaded
+
+
+def load_sources(
+    sources: Iterable[Source | Problem], permissions: Permissions, overrides: Overrides
+) -> Loaded:
+    problems: list[Problem] = []
+    cases: list[Case] = []
+    unused_vars = set(overrides.vars)
+    for source in sources:
+        if isinstance(source, Problem):
+            problems.append(source)
+            continue
+        unused_vars = {name for name in unused_vars if name not in source.text}
+        for document in _documents(source, problems):
+            cases += read_cases(document, permissions, overrides, problems)
+    problems += _clashing_names(cases)
+    problems += (Problem(Place(f"--var {name}"), "no spec uses it", is_warning=True) for name in unused_vars)
+    if not all(problem.is_warning for problem in problems):
+        raise InvalidSpecs(problems)
+    return Loaded(cases, sorted(set(problems)))
+
+
+def _documents(source: Source, problems: list[Problem]) -> list[Document]:
+    try:
+        documents = documents_of(source, problems)
+    except SpecError as error:
+        problems += [error.problem] if error.problem else []
+        return []
+    if not documents:
+        problems.append(Problem(Place(source.name), "holds no spec", "`nyx-orch init` writes one"))
+    return documents
+
+
+def _clashing_names(cases: list[Case]) -> Iterable[Problem]:
+    first: dict[str, Case] = {}
+    for case in cases:
+        for name in {case.subject.name, case.subject.label}:
+            other = first.setdefault(name, case)
+            if other.document is not case.document:
+                where = f"{other.subject.path}:{other.subject.line}"
+                yield case.problem(("name",), f"the spec at {where} is called `{name}` too", "rename one")

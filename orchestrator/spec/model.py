@@ -1,0 +1,220 @@
+"""A spec that has been read and found valid. A Harness is read as a chain of one step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
+from nyx_orch.env_builder.contract import Ready, Repo
+from nyx_orch.orchestrator.results import Subject
+from nyx_orch.orchestrator.spec.conditions import Condition
+from nyx_orch.orchestrator.spec.document import Document, KeyPath
+from nyx_orch.orchestrator.spec.field import Late
+from nyx_orch.orchestrator.spec.problems import Problem
+
+Variables = Late[dict[str, str]]
+Fixtures = Late[dict[str, bytes]]
+Pairs = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Value:
+    data: bytes
+    # Text reaches Python as `str`, the rest as `bytes`.
+    is_text: bool = True
+
+    @property
+    def text(self) -> str:
+        return to_text(self.data)
+
+
+def to_text(data: bytes) -> str:
+    """Any bytes as text from which `to_bytes` gets them back."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    # A bare name is the operator's, or the image's.
+    program: str
+    # What the sandbox must be able to read for it, when the spec gave a path.
+    roots: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    """A harness, or the text of a `run` step. `@PAYLOAD` is already a reference to the payload."""
+
+    lang: str
+    runtime: Runtime
+    setup: str = ""
+    invoke: str
+    teardown: str = ""
+    file: Path | None = None
+    requirements: tuple[str, ...] = ()
+    has_slot: bool = False
+    is_harness: bool = True
+
+
+@dataclass(frozen=True)
+class Argv:
+    words: Late[tuple[str, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    method: str
+    target: str
+    headers: Pairs = ()
+    body: bytes | None = None
+    content_type: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpCall:
+    service: str
+    message: Late[Message]
+    port: int | None = None
+    tls: bool = False
+    client: str | None = None
+    follow_redirects: bool = False
+
+
+@dataclass(frozen=True)
+class Extractor:
+    source: Literal["json", "regex", "header", "file"]
+    expression: str
+
+
+@dataclass(frozen=True)
+class Until:
+    condition: Late[Condition]
+    within: float
+    every: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    id: str
+    action: Script | Argv | HttpCall
+    workspace: Path
+    timeout: float
+    payloads: tuple[Late[Value], ...] = ()
+    controls: tuple[Late[Value], ...] = ()
+    rejected_when: Late[Condition] | None = None
+    check: Late[Condition] | None = None
+    until: Until | None = None
+    outputs: Late[dict[str, Extractor]] = field(default_factory=lambda: Late({}))
+    env: Variables = field(default_factory=lambda: Late({}))
+    files: Fixtures = field(default_factory=lambda: Late({}))
+    # Earlier steps whose whole output it reads.
+    reads_output_of: frozenset[str] = frozenset()
+
+    @property
+    def conditions(self) -> list[Late[Condition]]:
+        return [c for c in (self.rejected_when, self.check, self.until and self.until.condition) if c]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxSettings:
+    backend: str | None = None
+    image: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    cwd: str = "."
+    allow_read: tuple[Path, ...] = ()
+    allow_write: tuple[Path, ...] = ()
+    allow_loopback: tuple[int, ...] = ()
+    max_output: int = DEFAULT_MAX_OUTPUT
+    memory: int | None = None
+    pids: int | None = None
+    open_files: int | None = None
+    disk: int | None = None
+    capture: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceSpec:
+    name: str
+    command: Late[tuple[str, ...]]
+    workspace: Path
+    env: Variables
+    ready: Late[Ready]
+    requirements: tuple[str, ...] = ()
+    tls: bool = False
+    depends_on: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RepoSpec:
+    repo: Repo
+    env: Variables
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentSpec:
+    services: tuple[ServiceSpec, ...] = ()
+    repos: tuple[RepoSpec, ...] = ()
+    env_file: Path | None = None
+    pull: Literal["missing", "always", "never"] = "missing"
+    allowed_credentials: tuple[str, ...] = ()
+    reuse: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """What to run for one variant: today's code, or the baseline."""
+
+    workspace: Path
+    sandbox: SandboxSettings
+    steps: tuple[Step, ...]
+    oracle: Late[Condition]
+    control_shows: Late[Condition] | None
+    settle: float
+    environment: EnvironmentSpec = field(default_factory=EnvironmentSpec)
+    # For every sandbox of a chain. A Harness has them in its step, where they see the payload.
+    env: Variables = field(default_factory=lambda: Late({}))
+    files: Fixtures = field(default_factory=lambda: Late({}))
+    # Compose services that it names, and where. Only the compose files can say if they exist.
+    named_services: Mapping[str, KeyPath] = field(default_factory=dict)
+    # Which of `canary`, `callback_url`, `services`, `payload` and `steps` it uses anywhere.
+    uses: frozenset[str] = frozenset()
+
+    @property
+    def has_control(self) -> bool:
+        return any(step.controls for step in self.steps)
+
+    @property
+    def conditions(self) -> list[Late[Condition]]:
+        own = [c for c in (self.oracle, self.control_shows) if c]
+        return own + [condition for step in self.steps for condition in step.conditions]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    target: Target
+    # One revision for the code under test, or one for each of several repos.
+    git: str | Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One spec with one combination of its matrix: it gives one result."""
+
+    subject: Subject
+    document: Document
+    current: Target
+    baseline: Baseline | None
+    replay: int
+
+    @property
+    def lane(self) -> Lane:
+        return Lane.CHAIN if self.subject.kind == "Chain" else Lane.FAST
+
+    def problem(self, path: KeyPath, message: str, mend: str = "") -> Problem:
+        """For what is found wrong only when the run is planned."""
+        return Problem(self.document.place(path), message, mend)

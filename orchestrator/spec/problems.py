@@ -1,0 +1,73 @@
+"""What is wrong with a spec: where, why, and how to mend it."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_SHOWN_WIDTH = 120
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    file: str
+    # Both count from 1. Line 0 means the file as a whole.
+    line: int = 0
+    column: int = 0
+    source_line: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    place: Place
+    message: str
+    mend: str = ""
+    is_warning: bool = False
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: {'warning' if self.is_warning else 'error'}: {self.message}"]
+        if self.place.source_line.strip():
+            skipped = max(0, self.place.column - _SHOWN_WIDTH // 2)
+            shown = self.place.source_line[skipped : skipped + _SHOWN_WIDTH].replace("\t", " ")
+            lines.append(f"{self.place.line:>5} | {shown}")
+            lines.append(f"{'':>5} | {'':>{self.place.column - 1 - skipped}}^")
+        if self.mend:
+            lines.append(f"{'':>5} = {self.mend}")
+        return "\n".join(lines)
+
+
+class SpecError(Exception):
+    """Stops the reading of one part of a spec. With no problem, that part has been reported already."""
+
+    def __init__(self, problem: Problem | None = None) -> None:
+        super().__init__(problem.message if problem else "")
+        self.problem = problem
+
+
+class LimitExceeded(SpecError):
+    """Stops the reading of the whole spec, since going on could cost as much again."""
+
+
+class InvalidSpecs(Exception):
+    """Every problem that was found. Nothing runs."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        # A matrix and a baseline read the same lines several times.
+        self.problems = sorted(set(problems))
+        super().__init__("\n\n".join(map(str, self.problems)))
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A mend for a word that is not one of those known."""
+    by_lower = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.7):
+        return f"did you mean `{by_lower[close[0]]}`?"
+    if otherwise or not by_lower:
+        return otherwise
+    return f"use one of: {', '.join(list(by_lower.values())[:30])}"
+
+
+def shortened(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."

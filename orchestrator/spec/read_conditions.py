@@ -1,0 +1,197 @@
+"""Read a condition, and refuse one that could never hold where it stands."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from nyx_orch.orchestrator.spec import conditions as c
+from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
+from nyx_orch.orchestrator.spec.field import Field
+from nyx_orch.orchestrator.spec.problems import SpecError, shortened, suggest
+from nyx_orch.orchestrator.spec.templates import is_template
+from nyx_orch.orchestrator.spec.units import show_duration
+
+_OF_PROCESSES = {"python", "node", "sh", "bash", "argv"}
+_ONLY_FOR = {
+    "stderr_contains": _OF_PROCESSES,
+    "exit_code": _OF_PROCESSES,
+    "signal": _OF_PROCESSES,
+    "raised": {"python", "node"},
+    "http_status": {"http"},
+    "http_header": {"http"},
+}
+_LACKS = {
+    "http": ("an `http` step", "use `http_status`, `json` or `output_contains`"),
+    "python": ("a script", "use `raised`, `exit_code` or `output_contains`"),
+    "node": ("a script", "use `raised`, `exit_code` or `output_contains`"),
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """The step that a condition looks at."""
+
+    # A language, "argv" or "http". None if the step could not be read.
+    action: str | None
+    timeout: float
+    read_service: Callable[[Field], str]
+    # Noted for a later check: a callback cannot come if nobody is told where to.
+    callbacks: list[Field]
+
+
+def read_condition(field: Field, site: Site) -> c.Condition:
+    keys = [key for key in field.value if key in _READERS]
+    if not keys:
+        if field.path in field.reading.faults.suspect:
+            raise SpecError
+        raise field.error("this condition is empty", "add one, such as `output_contains`")
+    found = [field.attempt(lambda: _read_key(field[key], key, site), None) for key in keys]  # noqa: B023
+    parts = tuple(part for part in found if part is not None)
+    if len(parts) < len(keys):
+        raise SpecError
+    if {"exit_code", "signal"} <= set(keys):
+        raise field.error(
+            "a process cannot end with both an `exit_code` and a `signal`", "put them under `any`"
+        )
+    return parts[0] if len(parts) == 1 else c.AllOf(parts)
+
+
+def check_applies(field: Field, key: str, action: str | None) -> None:
+    if action is not None and action not in _ONLY_FOR.get(key, {action}):
+        what, mend = _LACKS.get(
+            action, ("a shell or command", "use `exit_code`, `stderr_contains` or `output_contains`")
+        )
+        raise field.error(f"`{field.path[-1]}` could never hold for {what}", mend)
+
+
+def read_regex(field: Field) -> str:
+    pattern = field.marker()
+    try:
+        wrong = _regex_fault(pattern)
+    except OverLimit as limit:
+        raise field.over_limit(
+            f"compiling this regex passes {limit}", "use smaller counts in `{n}`"
+        ) from None
+    field.spend(len(pattern))
+    if wrong:
+        raise field.error(
+            f"not a valid regular expression: {wrong}", r"put `\` before a literal ( ) [ ] + * ?"
+        )
+    return pattern
+
+
+def read_json_path(field: Field) -> str:
+    import jmespath
+
+    path = field.marker()
+    try:
+        jmespath.compile(path)
+    except (jmespath.exceptions.JMESPathError, RecursionError):
+        mend = """write it like `items[0].id`, with no `$.`; quote a key that has `-`, as in '"x-token"'"""
+        raise field.error(f"`{shortened(path)}` is not a JMESPath", mend) from None
+    return path
+
+
+def read_json(field: Field) -> Any:
+    """Any data, with each string in it rendered."""
+    if isinstance(field.value, dict):
+        keys = (Field(field.reading, (*field.path, key), key, field.scope).text() for key in field.value)
+        return dict(zip(keys, field.mapped(read_json).values(), strict=True))
+    if isinstance(field.value, list):
+        return list(field.each(read_json))
+    return field.text() if isinstance(field.value, str) else field.value
+
+
+@lru_cache(maxsize=1024)
+def _regex_fault(pattern: str) -> str | None:
+    fault: str | None = call_bounded("compile_regex", pattern)
+    return fault
+
+
+def _read_key(field: Field, key: str, site: Site) -> c.Condition:
+    check_applies(field, key, site.action)
+    return _READERS[key](field, site)
+
+
+def _sink_probe(field: Field, site: Site) -> c.Condition:
+    # The file is taken out of the view before anything runs, so its path must be known by then.
+    def read_path(path: Field) -> str:
+        return path.without("steps").view_path()
+
+    if not isinstance(field.value, dict):
+        probe = c.SinkProbe(read_path(field))
+    else:
+        contains = field["contains"].marker() if "contains" in field else None
+        service = site.read_service(field["service"]) if "service" in field else None
+        path = field["path"].without("payload") if service else field["path"]
+        probe = c.SinkProbe(read_path(path), contains, service)
+    if site.action == "http" and not probe.service:
+        raise field.error(
+            "an `http` step has no view in which to make a file", "write {path: ..., service: ...}"
+        )
+    return probe
+
+
+def _exception_name(field: Field) -> str:
+    name = field.fixed_text()
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise field.error(
+            f"`{shortened(name)}` is not the name of an exception", "write one like `ValueError`"
+        )
+    return name
+
+
+def _signal_number(field: Field) -> int:
+    name = field.fixed_text().upper()
+    if name.isdigit():
+        return field.integer(1, 64)
+    known = signal.Signals.__members__
+    if (full := f"SIG{name.removeprefix('SIG')}") not in known:
+        raise field.error(f"there is no signal `{shortened(name)}`", suggest(full, known))
+    return int(known[full])
+
+
+def _slower_than(field: Field, site: Site) -> c.Condition:
+    if (seconds := field.duration()) >= site.timeout:
+        message = f"this could never hold, since the timeout of {show_duration(site.timeout)} comes first"
+        raise field.error(message, "lower it, or raise the `timeout`")
+    return c.SlowerThan(seconds)
+
+
+def _http_header(field: Field, site: Site) -> c.Condition:
+    return c.HttpHeader(field["name"].marker(), field["contains"].marker() if "contains" in field else None)
+
+
+def _json_equals(field: Field, site: Site) -> c.Condition:
+    expected = field["equals"]
+    rendered = isinstance(expected.value, str) and is_template(expected.value)
+    return c.JsonEquals(read_json_path(field["path"]), read_json(expected), as_text=rendered)
+
+
+def _callback(field: Field, site: Site) -> c.Condition:
+    if field.scope.is_trial:
+        site.callbacks.append(field)
+    return c.Callback() if field.value else c.Not(c.Callback())
+
+
+_READERS: dict[str, Callable[[Field, Site], c.Condition]] = {
+    "output_contains": lambda field, _: c.OutputContains(field.marker()),
+    "output_matches": lambda field, _: c.OutputMatches(read_regex(field)),
+    "stderr_contains": lambda field, _: c.StderrContains(field.marker()),
+    "sink_probe": _sink_probe,
+    "raised": lambda field, _: c.RaisedOneOf(field.each(_exception_name)),
+    "exit_code": lambda field, _: c.ExitCode(field.each(lambda code: code.integer(0, 255))),
+    "signal": lambda field, _: c.Signal(field.each(_signal_number)),
+    "slower_than": _slower_than,
+    "http_status": lambda field, _: c.HttpStatus(field.each(lambda code: code.integer(100, 599))),
+    "http_header": _http_header,
+    "json": _json_equals,
+    "log_contains": lambda field, site: c.LogContains(
+        site.read_service(field["service"]), field["text"].marker()
+    ),
+    "callback": _callback,
+    "any": lambda field, site: c.AnyOf(field.each(lambda part: read_condition(part, site))),
+    "not": lambda field, site: c.Not(read_condition(field, site)),
+}

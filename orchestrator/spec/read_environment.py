@@ -1,0 +1,142 @@
+"""The services and repos of a chain, and the names by which the rest of the spec may call them."""
+
+import graphlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nyx_orch.env_builder.contract import Ready, Repo, url_variable
+from nyx_orch.orchestrator.spec.document import KeyPath
+from nyx_orch.orchestrator.spec.field import Field, Late
+from nyx_orch.orchestrator.spec.model import EnvironmentSpec, RepoSpec, ServiceSpec
+from nyx_orch.orchestrator.spec.problems import shortened, suggest
+from nyx_orch.orchestrator.spec.read_conditions import read_regex
+from nyx_orch.orchestrator.spec.read_script import read_requirements, warn_of_templates
+from nyx_orch.orchestrator.spec.read_values import read_variables, read_word
+from nyx_orch.orchestrator.spec.templates import Names
+
+_SERVICE_IN_TEMPLATE = re.compile(r"""\bservices(?:\.([\w-]+)|\[\\?['"]+([\w.-]+))""")
+
+
+@dataclass
+class ServiceNames:
+    local: tuple[str, ...] = ()
+    repos: tuple[str, ...] = ()
+    # Names that look like a repo's, each with a place that uses it.
+    of_compose: dict[str, KeyPath] = field(default_factory=dict)
+
+    @classmethod
+    def declared_in(cls, spec: Field) -> "ServiceNames":
+        def keys(section: str) -> tuple[str, ...]:
+            return spec.get("environment", lambda env: env.get(section, lambda f: tuple(f.value), ()), ())
+
+        declared = cls(keys("services"), keys("repos"))
+        for dotted, indexed in _SERVICE_IN_TEMPLATE.findall(spec.reading.document.source.text):
+            if declared._could_be_of_a_repo(dotted or indexed):
+                declared.of_compose[dotted or indexed] = ("environment", "repos")
+        return declared
+
+    def read(self, name_field: Field) -> str:
+        name = name_field.fixed_text()
+        if self._could_be_of_a_repo(name):
+            self.of_compose[name] = name_field.path
+        elif name not in self.local:
+            known = [*self.local, *(f"{repo}-{name}" for repo in self.repos)]
+            mend = suggest(name, known) or "declare it under `environment` in a Chain"
+            raise name_field.error(f"no service `{shortened(name)}` is declared", mend)
+        return name
+
+    def made_up_addresses(self) -> Names:
+        address = {"url": "http://127.0.0.1:49152", "host": "127.0.0.1", "port": 49152}
+        return {name: dict(address) for name in (*self.local, *self.of_compose)}
+
+    def _could_be_of_a_repo(self, name: str) -> bool:
+        return name not in self.local and any(name.startswith(f"{repo}-") for repo in self.repos)
+
+
+def read_environment(field: Field, workspace: Path, names: Names, declared: ServiceNames) -> EnvironmentSpec:
+    def read_services(services: Field) -> tuple[ServiceSpec, ...]:
+        found = tuple(services.mapped(lambda one: _read_service(one, workspace, names, declared)).values())
+        _check_together(services, found)
+        return found
+
+    return EnvironmentSpec(
+        services=field.get("services", read_services, ()),
+        repos=field.get(
+            "repos", lambda repos: tuple(repos.mapped(lambda one: _read_repo(one, names)).values()), ()
+        ),
+        env_file=field.get("env_file", Field.host_file, None),
+        pull=field.get("pull", lambda pull: pull.value, "missing"),
+        allowed_credentials=field.get("allow_credentials", lambda patterns: patterns.each(read_regex), ()),
+        reuse=field.get("reuse", Field.flag, False),
+    )
+
+
+def _read_service(field: Field, workspace: Path, names: Names, declared: ServiceNames) -> ServiceSpec:
+    tls = field.get("tls", Field.flag, False)
+    return ServiceSpec(
+        name=str(field.path[-1]),
+        workspace=field.get("workspace", Field.host_folder, workspace),
+        env=field.get("env", lambda env: env.late(read_variables, names), Late({})),
+        ready=field.get(
+            "ready", lambda ready: ready.late(lambda f: _read_ready(f, tls), names), Late(Ready())
+        ),
+        requirements=field.get("requirements", read_requirements, ()),
+        tls=tls,
+        depends_on=field.get("depends_on", lambda others: others.each(declared.read), ()),
+        command=field["command"].late(_read_command, names),
+    )
+
+
+def _read_command(field: Field) -> tuple[str, ...]:
+    if isinstance(field.value, list):
+        return field.each(read_word)
+    warn_of_templates(field, field.as_typed())
+    return "sh", "-ec", field.as_typed()
+
+
+def _read_ready(field: Field, tls: bool = False) -> Ready:
+    path = field.get("http", Field.marker, None)
+    if path is not None and not re.fullmatch(r"/[!-~]*", path):
+        raise field["http"].error("this is not a path", "write one like /health")
+    return Ready(
+        http=path,
+        log=field.get("log", Field.marker, None),
+        tls=field.get("tls", Field.flag, tls),
+        within=field.get("within", Field.duration, Ready.within),
+    )
+
+
+def _check_together(field: Field, services: tuple[ServiceSpec, ...]) -> None:
+    variables: dict[str, str] = {}
+    for service in services:
+        other = variables.setdefault(variable := url_variable(service.name), service.name)
+        if other != service.name:
+            raise field[service.name].error(f"this and `{other}` would both be {variable}", "rename one")
+    try:
+        graphlib.TopologicalSorter({service.name: service.depends_on for service in services}).prepare()
+    except graphlib.CycleError as cycle:
+        circle = " -> ".join(cycle.args[1])
+        raise field.error(
+            f"these services wait for each other: {circle}", "remove one `depends_on`"
+        ) from None
+
+
+def _read_repo(field: Field, names: Names) -> RepoSpec:
+    name = str(field.path[-1])
+    if not isinstance(field.value, dict):
+        return RepoSpec(Repo(name=name, path=field.host_folder()), Late({}))
+
+    def texts(key: str) -> tuple[str, ...]:
+        return field.get(key, lambda entries: entries.each(Field.fixed_text), ())
+
+    repo = Repo(
+        name=name,
+        files=texts("files"),
+        profiles=texts("profiles"),
+        services=texts("services"),
+        ports=field.get("ports", lambda ports: ports.mapped(Field.port), {}),
+        ready=field.get("ready", lambda ready: ready.mapped(_read_ready), {}),
+        path=field["path"].host_folder(),
+    )
+    return RepoSpec(repo, field.get("env", lambda env: env.late(read_variables, names), Late({})))

@@ -1,0 +1,131 @@
+"""Harnesses and `run` scripts. Code is never rendered, and the payload is never pasted into it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from nyx_orch.orchestrator.spec.field import Field
+from nyx_orch.orchestrator.spec.model import Runtime, Script, to_text
+from nyx_orch.orchestrator.spec.payload_slots import Slots, fill_slots
+from nyx_orch.orchestrator.spec.problems import shortened
+from nyx_orch.orchestrator.spec.read_values import mentions_our_names, read_file
+from nyx_orch.orchestrator.spec.source import encoding_of
+
+_INTERPRETERS = {"python": "python3", "sh": "sh", "bash": "bash", "node": "node"}
+_REQUIREMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*==[0-9][A-Za-z0-9.!+]*")
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ReadScript:
+    script: Script
+    # Where the code is, for errors about it.
+    code: Field
+    reads_path: bool
+
+
+def read_harness(field: Field) -> ReadScript:
+    lang = field["lang"].value
+    runtime = field.get("runtime", _read_runtime, Runtime(_INTERPRETERS[lang]))
+    requirements = field.get("requirements", read_requirements, ())
+    if requirements and lang != "python":
+        field["requirements"].report(f"`requirements` are Python packages, and this is {lang}", "remove them")
+    setup, teardown = (
+        field.get(key, lambda f: _without_slot(f, lang), None) for key in ("setup", "teardown")
+    )
+    code = field[field.one_of("invoke", "file") or ""]
+    file = code.host_file() if "file" in field else None
+    invoke = _slots(code, lang, _file_text(code) if file else _code(code))
+    if file:
+        field.reading.pinned[field.reading.document.source.name, code.path] = file
+    script = Script(
+        lang=lang,
+        runtime=runtime,
+        setup=setup.code if setup else "",
+        invoke=invoke.code,
+        teardown=teardown.code if teardown else "",
+        file=file,
+        requirements=requirements,
+        has_slot=invoke.count > 0,
+    )
+    return ReadScript(script, code, invoke.reads_path or bool(setup and setup.reads_path))
+
+
+def read_run_script(field: Field) -> ReadScript:
+    slots = _slots(field, "sh", _code(field))
+    script = Script(
+        lang="sh", runtime=Runtime("sh"), invoke=slots.code, has_slot=slots.count > 0, is_harness=False
+    )
+    return ReadScript(script, field, slots.reads_path)
+
+
+def read_requirements(field: Field) -> tuple[str, ...]:
+    return tuple(sorted(set(field.each(_read_requirement))))
+
+
+def warn_of_templates(field: Field, code: str) -> None:
+    if mentions_our_names(code):
+        field.warn(
+            "code is never rendered, so this `{{ ... }}` stays as it is", "pass the value through `env`"
+        )
+
+
+def _read_requirement(field: Field) -> str:
+    text = field.fixed_text()
+    # pip takes anything that ends like an archive for a file, and would build it on the host.
+    if not _REQUIREMENT.fullmatch(text) or _ARCHIVE.search(text):
+        raise field.error(
+            f"`{shortened(text)}` is not a pinned package", "write `name==version`, as in jinja2==3.1.6"
+        )
+    return text
+
+
+def _read_runtime(field: Field) -> Runtime:
+    if "/" not in (name := field.fixed_text()):
+        return Runtime(name)
+    from nyx_orch.backends import runtimes
+
+    # Its last link is not resolved: a venv's interpreter finds its packages by the name it was run under.
+    located = field.located()
+    path = Path(os.path.realpath(located.parent), located.name)
+    if not runtimes.is_operator_granted(path):
+        field.permitted(path)
+    runtime = runtimes.inspect(path)
+    for needed in (Path(os.path.realpath(each)) for each in (path, *runtime.roots)):
+        if not runtimes.is_operator_granted(needed):
+            field.permitted(needed)
+    return Runtime(str(runtime.executable), runtime.roots)
+
+
+def _code(field: Field) -> str:
+    code = "\n".join(field.each(Field.as_typed))
+    warn_of_templates(field, code)
+    return code
+
+
+def _file_text(field: Field) -> str:
+    data = read_file(field)
+    encoding = encoding_of(data)
+    text = (
+        to_text(data).removeprefix("\ufeff") if encoding == "utf-8-sig" else data.decode(encoding, "replace")
+    )
+    return text.replace("\r\n", "\n")
+
+
+def _slots(field: Field, lang: str, code: str) -> Slots:
+    slots = fill_slots(lang, code)
+    if slots.in_string:
+        joined = "dir/@PAYLOAD, with no quotes" if lang in ("sh", "bash") else '"dir/" + @PAYLOAD'
+        message = (
+            f"@PAYLOAD stands inside a string (line {slots.in_string} of the code), so it would never arrive"
+        )
+        raise field.error(message, f"it is an expression: write {joined}")
+    return slots
+
+
+def _without_slot(field: Field, lang: str) -> Slots:
+    slots = _slots(field, lang, _code(field))
+    if slots.count:
+        raise field.error("@PAYLOAD can only be used in `invoke`", "move that line there")
+    return slots

@@ -1,0 +1,243 @@
+"""One step of a chain, or the single step that a Harness is."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+from nyx_orch.orchestrator.spec.conditions import Condition
+from nyx_orch.orchestrator.spec.field import Field, Late
+from nyx_orch.orchestrator.spec.model import Argv, Extractor, HttpCall, Script, Step, Until, Value
+from nyx_orch.orchestrator.spec.payload_slots import PATH_VARIABLE
+from nyx_orch.orchestrator.spec.problems import SpecError, suggest
+from nyx_orch.orchestrator.spec.read_conditions import (
+    Site,
+    check_applies,
+    read_condition,
+    read_json_path,
+    read_regex,
+)
+from nyx_orch.orchestrator.spec.read_environment import ServiceNames
+from nyx_orch.orchestrator.spec.read_http import read_http
+from nyx_orch.orchestrator.spec.read_script import ReadScript, read_harness, read_run_script
+from nyx_orch.orchestrator.spec.read_values import read_fixtures, read_value, read_variables, read_word
+from nyx_orch.orchestrator.spec.templates import Names
+
+Values = tuple[Late[Value], ...]
+
+_WHOLE_OUTPUT = re.compile(r"""steps(?:\.|\[\W*)([\w-]+)\W*stdout""")
+
+
+@dataclass
+class Setting:
+    """What the steps of one spec share."""
+
+    workspace: Path
+    timeout: float
+    # Made-up names of a pass, with the steps read so far.
+    names: dict[str, Any]
+    services: ServiceNames = field(default_factory=ServiceNames)
+    repos: Mapping[str, Path] = field(default_factory=dict)
+    callbacks: list[Field] = field(default_factory=list)
+
+    def site(self, step: Step | None) -> Site:
+        if step is None:
+            return Site(None, float("inf"), self.services.read, self.callbacks)
+        return Site(_kind_of(step.action), step.timeout, self.services.read, self.callbacks)
+
+    def condition(self, step: Step | None, names: Names) -> Callable[[Field], Late[Condition]]:
+        site = self.site(step)
+        return lambda whole: whole.late(lambda f: read_condition(f, site), names, pinned=True)
+
+
+def names_with_payload(names: Names, payloads: Values) -> Names:
+    return {**names, "payload": payloads[0].sample.text} if payloads else names
+
+
+def read_harness_spec(spec: Field, setting: Setting, override: Field | None = None) -> Step:
+    """A Harness as a step. A step that `uses` it may `override` its payload, control and rejection."""
+
+    def giver(key: str) -> Field:
+        return override if override and key in override else spec
+
+    payloads = _read_values(giver("payload"), "payload", setting.names)
+    controls = _read_values(giver("control"), "control", setting.names)
+    names = names_with_payload(setting.names, payloads or (Late(Value(b"x")),))
+    # A used Harness brings its fixtures, but the chain says what sandbox it runs in.
+    variables = override or spec.get("sandbox", lambda sandbox: sandbox, None)
+    env = _late_mapping(variables, "env", read_variables, names)
+    files = _late_mapping(spec, "files", read_fixtures, names)
+    code = spec.get("harness", read_harness, None)
+    if code is None:
+        giver("rejected_when").get("rejected_when", setting.condition(None, names), None)
+        raise SpecError
+    step = Step(
+        id="harness",
+        action=code.script,
+        workspace=setting.workspace,
+        timeout=setting.timeout,
+        payloads=payloads,
+        controls=controls,
+        env=env,
+        files=files,
+    )
+    rejected_when = giver("rejected_when").get("rejected_when", setting.condition(step, names), None)
+    _check_payload(giver("payload"), step, code, has_payload=True)
+    return replace(step, rejected_when=rejected_when)
+
+
+def read_step(
+    field: Field, setting: Setting, used_spec: Callable[[Field], Field], previous: str | None
+) -> Step:
+    kind = field.one_of("run", "harness", "uses", "http") or ""
+    own = replace(
+        setting,
+        timeout=field.get("timeout", Field.duration, setting.timeout),
+        workspace=field.get("repo", lambda repo: _read_repo(repo, setting), setting.workspace),
+    )
+    if kind == "uses":
+        step = read_harness_spec(used_spec(field["uses"]), own, override=field)
+    else:
+        step = _read_own_action(field, kind, own)
+    names = names_with_payload(own.names, step.payloads)
+    condition = own.condition(step, names)
+    action = _kind_of(step.action)
+    written = repr(field.value) + (step.action.invoke if isinstance(step.action, Script) else "")
+    reads = {
+        *_WHOLE_OUTPUT.findall(written),
+        *([previous] if previous and "NYX_PREV_OUTPUT" in written else []),
+    }
+    return replace(
+        step,
+        id=field["id"].as_typed(),
+        check=field.get("check", condition, None),
+        until=field.get("until", lambda until: _read_until(until, condition), None),
+        outputs=_late_mapping(field, "outputs", lambda f: f.mapped(lambda o: _read_output(o, action)), names),
+        reads_output_of=frozenset(reads),
+    )
+
+
+def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
+    payloads = _read_values(field, "payload", setting.names)
+    if "control" in field and "payload" not in field:
+        field["control"].report(
+            "a `control` stands in for a `payload`, and this step has none", "add `payload`"
+        )
+    stand_in = (Late(Value(b"x")),) if "payload" in field or "control" in field else ()
+    names = names_with_payload(setting.names, payloads or stand_in)
+    code: ReadScript | None = None
+    action: Script | Argv | HttpCall
+    if kind == "http":
+        action = read_http(field["http"], names, setting.services.read)
+        _check_http_step(field, action, setting)
+    elif kind == "run" and isinstance(field.value["run"], list):
+        action = Argv(field["run"].late(lambda words: words.each(read_word), names))
+    else:
+        code = read_harness(field["harness"]) if kind == "harness" else read_run_script(field["run"])
+        action = code.script
+    step = Step(
+        id="",
+        action=action,
+        workspace=setting.workspace,
+        timeout=setting.timeout,
+        payloads=payloads,
+        controls=_read_values(field, "control", setting.names),
+        env=_late_mapping(field, "env", read_variables, names),
+    )
+    _check_payload(field, step, code, has_payload=bool(stand_in))
+    return replace(step, rejected_when=field.get("rejected_when", setting.condition(step, names), None))
+
+
+def _read_values(field: Field, key: str, names: Names) -> Values:
+    return field.get(key, lambda f: f.each(lambda one: one.late(read_value, names, pinned=True)), ())
+
+
+def _late_mapping(
+    field: Field | None, key: str, read: Callable[[Field], dict[str, Any]], names: Names
+) -> Late[dict[str, Any]]:
+    empty: Late[dict[str, Any]] = Late({})
+    return field.get(key, lambda f: f.late(read, names), empty) if field else empty
+
+
+def _check_payload(field: Field, step: Step, code: ReadScript | None, has_payload: bool) -> None:
+    """A payload that cannot arrive would make every bug look fixed."""
+    if code and code.script.has_slot:
+        if not has_payload:
+            code.code.report(
+                "this uses @PAYLOAD, but the step has no `payload`", "add `payload` and `control`"
+            )
+        elif code.script.lang in ("sh", "bash") and any(
+            b"\0" in v.sample.data for v in step.payloads + step.controls
+        ):
+            code.code.report(
+                "a shell cannot hold the NUL of this value in @PAYLOAD", f'read the file "${PATH_VARIABLE}"'
+            )
+    elif step.payloads and not _arrives_another_way(step, code):
+        _report_lost_payload(field, step, code)
+    if step.payloads and {v.sample for v in step.payloads} <= {v.sample for v in step.controls}:
+        field["payload"].warn("the payload is the same as the control", "make the control a harmless input")
+
+
+def _arrives_another_way(step: Step, code: ReadScript | None) -> bool:
+    uses = step.env.uses | step.files.uses
+    if isinstance(step.action, HttpCall):
+        uses = step.action.message.uses
+    elif isinstance(step.action, Argv):
+        uses |= step.action.words.uses
+        if any(PATH_VARIABLE in word for word in step.action.words.sample):
+            return True
+    return "payload" in uses or bool(code and code.reads_path)
+
+
+def _report_lost_payload(field: Field, step: Step, code: ReadScript | None) -> None:
+    message = "nothing here uses the payload, so it would never arrive"
+    if code is None:
+        field["payload"].report(
+            message, 'write "{{ payload }}" where it belongs; @PAYLOAD works only in scripts'
+        )
+    elif code.script.file:
+        # The file may leave the reading to something that it imports or starts.
+        code.code.warn(
+            f"this file mentions neither @PAYLOAD nor {PATH_VARIABLE}", "make sure that it reads one"
+        )
+    else:
+        code.code.report(
+            message, f"write @PAYLOAD where it belongs, or read the file named by ${PATH_VARIABLE}"
+        )
+
+
+def _check_http_step(field: Field, call: HttpCall, setting: Setting) -> None:
+    for key in ("env", "repo"):
+        if key in field:
+            field[key].report(f"an `http` step runs no process, so `{key}` would do nothing", "remove it")
+    if call.port and call.service in setting.services.local:
+        field["http"]["port"].report(f"`{call.service}` listens on $PORT only", "remove `port`")
+
+
+def _read_repo(field: Field, setting: Setting) -> Path:
+    if (name := field.fixed_text()) not in setting.services.repos:
+        mend = suggest(name, setting.services.repos) or "declare it under `environment.repos`"
+        raise field.error(f"no repo `{name}` is declared", mend)
+    return setting.repos.get(name, setting.workspace)
+
+
+def _read_until(field: Field, condition: Callable[[Field], Late[Condition]]) -> Until:
+    within = field.get("within", Field.duration, min(10.0, field.reading.permissions.max_timeout))
+    return Until(condition(field), within, field.get("every", Field.duration, 0.1))
+
+
+def _read_output(field: Field, action: str) -> Extractor:
+    source = field.one_of("json", "regex", "header", "file") or ""
+    if source in ("header", "file"):
+        check_applies(field[source], "http_header" if source == "header" else "exit_code", action)
+    read = {"json": read_json_path, "regex": read_regex, "header": Field.marker, "file": Field.view_path}[
+        source
+    ]
+    return Extractor(cast("Any", source), read(field[source]))
+
+
+def _kind_of(action: Script | Argv | HttpCall) -> str:
+    if isinstance(action, Script):
+        return action.lang
+    return "http" if isinstance(action, HttpCall) else "argv"

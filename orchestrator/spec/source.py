@@ -1,0 +1,91 @@
+"""A spec file's text, however it was saved."""
+
+import codecs
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.problems import Place, Problem, SpecError
+
+# UTF-32 comes first: its little-endian mark starts with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+
+
+@dataclass(frozen=True)
+class Source:
+    # As the user would call it, for messages and reports.
+    name: str
+    # What its relative paths start from, with links resolved.
+    folder: Path
+    text: str
+
+    @classmethod
+    def from_bytes(cls, name: str, folder: Path, data: bytes) -> "Source":
+        return cls(name, folder, decode(name, data))
+
+    @classmethod
+    def read(cls, path: Path, name: str | None = None) -> "Source":
+        name = name or str(path)
+        return cls.from_bytes(name, path.parent.resolve(), read_head(path, name))
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return _LINE_BREAK.split(self.text)
+
+    def place(self, line: int, column: int) -> Place:
+        """From a line and column that count from 0, as YAML's marks do."""
+        shown = self._lines[line] if line < len(self._lines) else ""
+        return Place(self.name, line + 1, column + 1, shown)
+
+    def place_of(self, offset: int) -> Place:
+        before = _LINE_BREAK.split(self.text[:offset])
+        return self.place(len(before) - 1, len(before[-1]))
+
+
+def read_head(path: Path, name: str) -> bytes:
+    """As much of the file as a spec may hold, and one byte more."""
+    try:
+        with path.open("rb") as file:
+            # Asking for the whole limit at once would allocate it for every small file.
+            head = file.read(65536)
+            return head + file.read(limits.FILE_BYTES + 1 - len(head)) if len(head) == 65536 else head
+    except OSError as error:
+        raise SpecError(Problem(Place(name), f"cannot be read: {error.strerror}")) from error
+
+
+def encoding_of(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data[:2]:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def decode(name: str, data: bytes) -> str:
+    """The text with plain line ends. An encoding is never guessed: a wrong guess would alter a payload."""
+    if len(data) > limits.FILE_BYTES:
+        message = f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB"
+        raise SpecError(Problem(Place(name), message, "split it, or move big values to {file: path}"))
+    encoding = encoding_of(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        readable = Source(name, Path(), data.decode(encoding, "replace"))
+        place = readable.place_of(readable.text.index("\ufffd"))
+        message = f"the byte {error.object[error.start]:#04x} is not valid {encoding[:6].strip('-').upper()}"
+        raise SpecError(Problem(place, message, "save the file as UTF-8")) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,121 @@
+"""Render one string, once.
+
+A string that only looks names up is filled in here, exactly as Jinja would: that is nearly every
+template, and it saves the start of Jinja. Anything else goes to Jinja in the bounded worker.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
+from nyx_orch.orchestrator.spec.problems import suggest
+
+Names = Mapping[str, Any]
+
+STATIC_NAMES = frozenset({"vars", "matrix", "env"})
+PASS_NAMES = frozenset({"canary", "callback_url", "services", "payload", "steps"})
+
+_LOOKUP = re.compile(r"\{\{ *([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*) *\}\}", re.ASCII)
+_TAG_START = re.compile(r"\{[{%#]")
+_TAG_PART = re.compile(r"""(?P<open>\{[{%])|(?P<close>[}%]\})|(?<![\w.])(?P<name>[A-Za-z_]\w*)""")
+
+_WHERE_KNOWN = {
+    "canary": "`canary` is new for each pass, and this setting is fixed before any",
+    "callback_url": "`callback_url` is new for each pass, and this setting is fixed before any",
+    "payload": "`payload` is known only in a step or harness that has one, and in conditions",
+    "services": "`services` are known only in the passes of a Chain",
+    "steps": "`steps` are known only in later steps of a Chain, and in its oracle",
+}
+
+
+class TemplateError(Exception):
+    def __init__(self, message: str, mend: str = "", *, depends_on_values: bool = False) -> None:
+        super().__init__(message)
+        self.mend = mend
+        # It might have worked with other values, unlike a wrong name or bad syntax.
+        self.depends_on_values = depends_on_values
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+@lru_cache(maxsize=4096)
+def names_in(text: str) -> frozenset[str]:
+    """Which of our names stand inside the tags of this text."""
+    found, inside = set(), False
+    for part in _TAG_PART.finditer(text) if is_template(text) else ():
+        if part.lastgroup != "name":
+            inside = part.lastgroup == "open"
+        elif inside:
+            found.add(part[0])
+    return frozenset(found & (STATIC_NAMES | PASS_NAMES))
+
+
+def as_text(value: Any) -> str:
+    """Text as typed: the parser makes a number or boolean only of what JSON writes the same way."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def render(template: str, names: Names) -> str:
+    """Raises `TemplateError`, or `OverLimit` for one that takes too much time or memory."""
+    pieces = _filled_in(template, names)
+    if pieces is None:
+        return _render_with_jinja(template, names)
+    if sum(map(len, pieces)) > limits.VALUE_BYTES:
+        raise OverLimit(f"the limit of {limits.VALUE_BYTES >> 20} MiB of output")
+    return "".join(pieces)
+
+
+def _filled_in(template: str, names: Names) -> list[str] | None:
+    pieces = _LOOKUP.split(template)
+    if any(_TAG_START.search(text) or text.endswith("{") for text in pieces[::2]):
+        return None
+    for position in range(1, len(pieces), 2):
+        value: Any = names
+        for key in pieces[position].split("."):
+            if not isinstance(value, Mapping) or key not in value:
+                return None
+            value = value[key]
+        pieces[position] = as_text(value)
+    return pieces
+
+
+def _render_with_jinja(template: str, names: Names) -> str:
+    needed = {name: value for name, value in names.items() if name in template}
+    match call_bounded("render", template, needed):
+        case ["text", str(text)]:
+            return text
+        case ["undefined", list(owner), str(name)]:
+            raise _undefined(owner, name, names)
+        case ["syntax", str(message)]:
+            mend = "for text that is no template, write {literal: ...} or {% raw %}...{% endraw %}"
+            raise TemplateError(f"not a valid template: {message}", mend)
+        case [kind, message]:
+            raise TemplateError(f"the template failed: {message}", depends_on_values=kind == "failed")
+    raise AssertionError("the worker gave an unknown answer")
+
+
+def _undefined(owner: list[str], name: str, names: Names) -> TemplateError:
+    known: Any = names
+    for key in owner:
+        known = known[key]
+    dotted = ".".join([*owner, name])
+    match owner:
+        case [] if name in _WHERE_KNOWN:
+            mend = _WHERE_KNOWN[name]
+        case [] if name in names["vars"]:
+            mend = f"did you mean `vars.{name}`?"
+        case ["env"]:
+            mend = f"the operator must pass --env {name}"
+        case _ if hyphened := [key for key in known if key.startswith(f"{name}-")]:
+            mend = f"write it as `{'.'.join(owner)}['{hyphened[0]}']`"
+        case ["vars"]:
+            mend = suggest(name, known, f"add it to `vars`, or pass --var {name}=...")
+        case _:
+            mend = suggest(name, known) or f"`{'.'.join(owner)}` is empty here"
+    return TemplateError(f"`{dotted}` is not defined", mend)
