@@ -1,0 +1,113 @@
+"""The child's file system: the guest's root, read-only, with the data disk's folders laid in."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from . import linux
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .job import Job
+
+ROOT = "/run/root"
+_DATA = "/run/data"
+_DATA_DISK = "/dev/vdb"
+_SAFE = linux.NO_SETUID | linux.NO_DEVICES
+_DEVICES = {"null": 3, "zero": 5, "full": 7, "random": 8, "urandom": 9}
+_DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
+# A write can fail for want of space while a few blocks are still free.
+_NEARLY_FULL = 64 * 1024
+
+
+def mount_system() -> None:
+    for kind, target in (("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys"), ("tmpfs", "/run")):
+        try:
+            linux.mount(kind, target, kind)
+        except OSError as error:
+            # libkrun's own init has mounted some.
+            if error.errno != errno.EBUSY:
+                raise
+
+
+def assemble(job: Job) -> list[str]:
+    """Make `ROOT`, and return a sentence for each grant that has no place in it."""
+    for folder in (ROOT, _DATA, "/run/upper", "/run/work"):
+        os.mkdir(folder)
+    linux.mount(_DATA_DISK, _DATA, "ext4", _SAFE | linux.NO_ATIME, "nobarrier,noinit_itable")
+    for path in job["locked"]:
+        os.chmod(f"{_DATA}/{os.fsdecode(path)}", 0)
+    linux.mount("overlay", ROOT, "overlay", _SAFE, "lowerdir=/,upperdir=/run/upper,workdir=/run/work")
+    linux.bind(f"{_DATA}/nyx", f"{ROOT}/nyx")
+    linux.bind(f"{_DATA}/tmp", f"{ROOT}/tmp")
+    linux.mount("proc", f"{ROOT}/proc", "proc", _SAFE, "hidepid=2")
+    _make_devices(f"{ROOT}/dev")
+    linux.write(f"{ROOT}/etc/passwd", f"sandbox:x:{job['uid']}:{job['gid']}::/tmp:/bin/sh\n")
+    linux.write(f"{ROOT}/etc/group", f"sandbox:x:{job['gid']}:\n")
+    refusals = [_grant(f"{_DATA}/grants/{n}", os.fsdecode(path)) for n, path in enumerate(job["grants"])]
+    linux.seal(ROOT)
+    _leave_free(job["disk"])
+    return [refusal for refusal in refusals if refusal]
+
+
+def disk_is_full() -> bool:
+    space = os.statvfs(_DATA)
+    return space.f_bavail * space.f_frsize < _NEARLY_FULL or not space.f_favail
+
+
+def open_regular(path: str) -> int | None:
+    """Open a regular file of the child's, following no link in any part of its path."""
+    found = os.open(ROOT, os.O_PATH)
+    try:
+        for part in filter(None, path.split("/")):
+            found, parent = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=found), found
+            os.close(parent)
+        regular = stat.S_ISREG(os.fstat(found).st_mode)
+        return os.open(f"/proc/self/fd/{found}", os.O_RDONLY | os.O_NONBLOCK) if regular else None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            return None
+        raise
+    finally:
+        os.close(found)
+
+
+def _make_devices(folder: str) -> None:
+    """No disk, no console and no channel to the host."""
+    linux.mount("tmpfs", folder, "tmpfs", linux.NO_SETUID, "mode=755")
+    for name, minor in _DEVICES.items():
+        os.mknod(f"{folder}/{name}", stat.S_IFCHR, os.makedev(1, minor))
+        os.chmod(f"{folder}/{name}", 0o666)
+    for name, descriptor in _DEVICE_LINKS.items():
+        os.symlink(f"/proc/self/fd{descriptor}", f"{folder}/{name}")
+    os.mkdir(f"{folder}/shm")
+    linux.bind(f"{_DATA}/shm", f"{folder}/shm")
+
+
+def _grant(source: str, path: str) -> str:
+    target = ROOT + path
+    try:
+        if os.path.realpath(target) != target or (os.path.isdir(target) and os.listdir(target)):
+            return f"{path} cannot be read: it would cover files of the guest's own"
+        if os.path.isdir(source):
+            os.makedirs(target, exist_ok=True)
+        else:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.close(os.open(target, os.O_CREAT))
+        linux.bind(source, target)
+    except OSError as error:
+        return f"{path} cannot be read: it has no place in the guest ({error.strerror})"
+    linux.seal(target)
+    return ""
+
+
+def _leave_free(size: int) -> None:
+    """The host makes the disk too big, since it cannot foresee the overhead. Take up the excess."""
+    space = os.statvfs(_DATA)
+    excess = space.f_bavail * space.f_frsize - size
+    if excess > 0:
+        ballast = os.open(f"{_DATA}/ballast", os.O_CREAT | os.O_WRONLY, 0)
+        os.posix_fallocate(ballast, 0, excess)
+        os.close(ballast)

@@ -1,0 +1,63 @@
+"""The backend that every launcher shares: a fresh VM for each child."""
+
+import math
+import os
+import threading
+
+from nyx_orch.backends.contract import Child, Layout, RunOptions, Strength
+from nyx_orch.backends.errors import ConfigError, SpawnError
+from nyx_orch.backends.vm.child import VmChild
+from nyx_orch.backends.vm.guest import Guest
+from nyx_orch.backends.vm.job import LAYOUT
+from nyx_orch.backends.vm.machine import Launcher
+
+
+class VmBackend:
+    strength = Strength.VM
+    private_network = True
+    host_programs = False
+
+    def __init__(self, name: str, launcher: Launcher, guest: Guest, boot_timeout: float) -> None:
+        self.name = name
+        self.isolation = launcher.isolation
+        self._launcher = launcher
+        self._guest = guest
+        self._boot_timeout = _operators_boot_timeout() or boot_timeout
+        self._children: set[VmChild] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def new_layout(self) -> Layout:
+        return LAYOUT
+
+    def start(self, options: RunOptions, layout: Layout) -> Child:
+        with self._lock:
+            if self._closed:
+                raise SpawnError(f"the {self.name} backend is closed")
+            child = VmChild(self.name, self._guest, options, self._forget)
+            self._children.add(child)
+        child.boot(self._launcher, self._boot_timeout)
+        return child
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            children = list(self._children)
+        for child in children:
+            child.discard()
+
+    def _forget(self, child: VmChild) -> None:
+        with self._lock:
+            self._children.discard(child)
+
+
+def _operators_boot_timeout() -> float | None:
+    text = os.environ.get("NYX_ORCH_BOOT_TIMEOUT")
+    if not text:
+        return None
+    try:
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise ConfigError(f"NYX_ORCH_BOOT_TIMEOUT is {text!r}: give a number of seconds, such as 60")

@@ -1,0 +1,122 @@
+"""Turn a run's options into the agent's job and the data disk. No folder of the host is ever shared."""
+
+import os
+import posixpath
+import shutil
+import stat
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nyx_orch.backends import views
+from nyx_orch.backends.contract import MIB, Layout, Limit, RunOptions
+from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.vm import ext4
+from nyx_orch.backends.vm.guest import Guest
+
+if TYPE_CHECKING:
+    from nyx_orch.backends.vm.agent.job import Job
+
+LAYOUT = Layout(view="/nyx/view", scratch="/nyx/scratch")
+
+DEFAULT_MEMORY = 512 * MIB
+DEFAULT_PIDS = 512
+DEFAULT_OPEN_FILES = 1024
+DEFAULT_DISK = 1024 * MIB
+
+# The child owns the data disk's files, and must not be root: root could speak for the agent.
+_INSTEAD_OF_ROOT = 1000
+_MAX_GRANT = 2048 * MIB
+_THE_GUESTS_OWN = ("/dev", "/proc", "/sys", "/nyx")
+
+
+def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[str]]:
+    """Write the data disk. Return the job, and a sentence for each grant that cannot be given."""
+    tree = disk.with_name("tree")
+    uid, gid = (os.getuid(), os.getgid()) if os.getuid() else (_INSTEAD_OF_ROOT, _INSTEAD_OF_ROOT)
+    for folder in ("", "tmp", "shm", "grants"):
+        (tree / folder).mkdir()
+    views.make_view(options, LAYOUT, Path(f"{tree}{LAYOUT.view}"), Path(f"{tree}{LAYOUT.scratch}")).close()
+    grants, refusals = _stage_grants(options.allow_read, tree / "grants")
+    refusals += [
+        f"{path} cannot be written: a VM shares no folder with the host" for path in options.allow_write
+    ]
+    locked = _hand_over(tree, uid)
+    ext4.make_image(tree, disk, room=options.disk or DEFAULT_DISK)
+    remove_tree(tree)
+    env = {
+        "PATH": guest.search_path,
+        "HOME": f"{LAYOUT.scratch}/{views.HOME}",
+        "TMPDIR": "/tmp",
+        "LANG": "C.UTF-8",
+        **options.env,
+    }
+    job: Job = {
+        "argv": [os.fsencode(word) for word in options.argv],
+        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        "cwd": os.fsencode(posixpath.join(LAYOUT.view, options.cwd)),
+        "uid": uid,
+        "gid": gid,
+        "max_output": options.max_output_bytes,
+        "grants": [os.fsencode(path) for path in grants],
+        "locked": locked,
+        "reach_ports": sorted({*options.reach_ports, *options.allow_loopback} - {*options.listen_ports}),
+        "listen_ports": list(options.listen_ports),
+        "memory": options.memory or DEFAULT_MEMORY,
+        "pids": options.pids or DEFAULT_PIDS,
+        "open_files": options.open_files or DEFAULT_OPEN_FILES,
+        "disk": options.disk or DEFAULT_DISK,
+        "asked": [limit.value for limit in Limit if getattr(options, limit.value) is not None],
+    }
+    return job, refusals
+
+
+def _stage_grants(paths: tuple[Path, ...], folder: Path) -> tuple[list[Path], list[str]]:
+    granted: list[Path] = []
+    refusals = []
+    for path in sorted({Path(os.path.abspath(path)) for path in paths}):
+        if any(path.is_relative_to(wider) for wider in granted) and path.exists() and path.resolve() == path:
+            continue
+        copy = folder / str(len(granted))
+        if why := _copy_grant(path, copy):
+            refusals.append(f"{path} cannot be read: {why}")
+            remove_tree(copy)
+        else:
+            granted.append(path)
+    return granted, refusals
+
+
+def _copy_grant(path: Path, copy: Path) -> str:
+    """Empty if it was copied, and else why not."""
+    try:
+        if any(path.is_relative_to(own) for own in _THE_GUESTS_OWN):
+            return "the guest has its own"
+        if temporary_folder().is_relative_to(path.resolve(strict=True)):
+            return "it holds nyx-orch's own temporary folder"
+        if not (path.is_dir() or path.is_file()):
+            return "only files and folders can be copied into a VM"
+        if (ext4.measure(path)[1] if path.is_dir() else path.stat().st_size) > _MAX_GRANT:
+            return f"it is over {_MAX_GRANT // MIB} MiB, and a VM gets a copy"
+        if path.is_dir():
+            shutil.copytree(path, copy, symlinks=True, copy_function=_copy_if_regular)
+        else:
+            _copy_if_regular(str(path), str(copy))
+    except (OSError, RuntimeError) as error:
+        return getattr(error, "strerror", None) or "it cannot be copied whole"
+    return ""
+
+
+def _copy_if_regular(source: str, target: str) -> None:
+    if os.path.isfile(source):
+        shutil.copy2(source, target)
+
+
+def _hand_over(tree: Path, uid: int) -> list[bytes]:
+    """Give all to the child. Return the files that nobody may read: mke2fs must, so the agent locks them."""
+    locked = []
+    for entry in ext4.entries(tree):
+        if uid != os.getuid():
+            os.lchown(entry.path, uid, uid)
+        elif entry.is_file(follow_symlinks=False) and not entry.stat().st_mode & stat.S_IRUSR:
+            os.chmod(entry.path, stat.S_IRUSR)
+            locked.append(os.fsencode(os.path.relpath(entry.path, tree)))
+    return locked

@@ -1,0 +1,48 @@
+"""The request to libkrun's runner. The library takes over the process that calls it, so it gets its own."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from nyx_orch.backends.vm.agent import wire
+from nyx_orch.backends.vm.guest import INIT, ROOT
+from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine
+
+RUNNER = Path(__file__).with_name("libkrun_runner.py")
+_REQUEST = "libkrun.json"
+_CHANNEL = "channel"
+
+
+@dataclass(frozen=True)
+class Libkrun:
+    library: Path | None
+    # The operator's own, in place of `RUNNER`.
+    runner: Path | None
+    label = "libkrun"
+    emulated = False
+
+    @property
+    def isolation(self) -> str:
+        runner = f"the runner {self.runner}" if self.runner else "a confined runner"
+        return f"a kernel of its own, no network device and no shared folder, under libkrun in {runner}"
+
+    @property
+    def programs(self) -> tuple[Path, ...]:
+        return tuple(filter(None, (self.runner or RUNNER, self.library)))
+
+    def prepare(self, machine: Machine) -> Launch:
+        request = {
+            "library": self.library and str(self.library),
+            "memory_mib": machine.memory_mib,
+            "root_disk": str(machine.guest.folder / ROOT),
+            "data_disk": DATA_DISK,
+            # These two go on the kernel's command line unescaped, so nothing of a spec's is in them.
+            "init": INIT,
+            "env": [f"{wire.CHANNEL_VARIABLE}=vsock"],
+            "vsock_port": wire.VSOCK_PORT,
+            "vsock_socket": _CHANNEL,
+        }
+        (machine.folder / _REQUEST).write_text(json.dumps(request))
+        runner = (str(self.runner),) if self.runner else (sys.executable, "-I", "-S", str(RUNNER))
+        return Launch((*runner, _REQUEST), machine.folder / _CHANNEL)
