@@ -1,5 +1,6 @@
 """A case that is ready to run, and what all the cases of a run share."""
 
+import copy
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,8 +28,15 @@ class Facilities:
         self.cancel = cancel
         self.packages = PackageCache(permissions.install, cancel, self.note)
         self.on_note = on_note
-        self._images: Images | None = None
+        # At most one, made when first needed, and shared with every copy.
+        self._images: list[Images] = []
         self._lock = threading.Lock()
+
+    def under(self, permissions: Permissions) -> "Facilities":
+        """The same caches, for a case that may read other paths."""
+        narrowed = copy.copy(self)
+        narrowed.permissions = permissions
+        return narrowed
 
     def note(self, text: str) -> None:
         """Tell the user of progress."""
@@ -39,12 +47,13 @@ class Facilities:
         from nyx_orch.env_builder.compose.images import Images
 
         with self._lock:
-            self._images = self._images or Images(self.note, self.cancel)
-            return self._images
+            if not self._images:
+                self._images.append(Images(self.note, self.cancel))
+            return self._images[0]
 
     def close(self) -> None:
-        if self._images:
-            self._images.close()
+        for images in self._images:
+            images.close()
 
 
 @dataclass(frozen=True, kw_only=True)

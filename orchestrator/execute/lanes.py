@@ -9,8 +9,9 @@ from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.selection import LANE_CAPS
-from nyx_orch.orchestrator.execute.attempt import Cancelled
+from nyx_orch.orchestrator.execute.attempt import Cancelled, stop_if_cancelled
 from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.passes import MapPasses
 from nyx_orch.orchestrator.execute.verify import result_of, verify
 from nyx_orch.orchestrator.execute.walk import PassPlan
 from nyx_orch.orchestrator.judge.verdict import Decision
@@ -81,15 +82,18 @@ def _work(
             except IndexError:
                 return
             listener.started(index)
-            try:
-                result = verify(job, map_passes)
-            except Cancelled:
-                raise
-            except Exception as error:  # A fault of ours in one spec must cost no other its result.
-                if cancel.is_set():
-                    return
-                result = result_of(job, _internal_error(error))
-            listener.finished(index, result)
+            listener.finished(index, run_job(job, map_passes))
+
+
+def run_job(job: Job, map_passes: MapPasses = map) -> Result:
+    """Raises only `Cancelled`."""
+    try:
+        return verify(job, map_passes)
+    except Cancelled:
+        raise
+    except Exception as error:  # A fault of ours in one spec must cost no other its result.
+        stop_if_cancelled(job.current.facilities.cancel)
+        return result_of(job, _internal_error(error))
 
 
 def _internal_error(error: Exception) -> Decision:

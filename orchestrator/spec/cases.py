@@ -31,17 +31,22 @@ class Overrides:
 
 
 def read_cases(
-    document: Document, permissions: Permissions, overrides: Overrides, problems: list[Problem]
+    document: Document,
+    permissions: Permissions,
+    overrides: Overrides,
+    problems: list[Problem],
+    only: Mapping[str, Any] | None = None,
 ) -> list[Case]:
-    """All its cases, or none if it is not valid."""
+    """All its cases, or `only` that of one combination of its matrix. None if it is not valid."""
     faults = check_schema(document)
     own = list(faults.problems)
     cases: list[Case] = []
     if isinstance(document.data, dict) and document.data.get("kind") in ("Harness", "Chain"):
         names = {"vars": {}, "matrix": {}, "env": dict(permissions.env)}
         reading = Reading(document, faults, permissions, document.source.folder, own, Budget(), names)
+        reader = _CaseReader(reading, overrides)
         try:
-            cases = _CaseReader(reading, overrides).cases()
+            cases = reader.cases() if only is None else [reader.case(only)]
         except SpecError as error:
             own += [error.problem] if error.problem else []
     problems += dict.fromkeys(own)

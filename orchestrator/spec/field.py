@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.bounded import OverLimit, worker_cpu_seconds
 from nyx_orch.orchestrator.spec.document import Document, KeyPath
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
 from nyx_orch.orchestrator.spec.problems import LimitExceeded, Problem, SpecError, shortened, suggest
 from nyx_orch.orchestrator.spec.schema import SchemaFaults
 from nyx_orch.orchestrator.spec.templates import (
@@ -254,14 +254,14 @@ class Field:
             )
         return str(path)
 
-    def located(self) -> Path:
+    def located(self, use: PathUse) -> Path:
         """The host path that it names, from the spec's folder. Nothing is resolved or permitted yet."""
         if "\0" in (text := self.fixed_text()):
             raise self.error("a path cannot hold a NUL", "remove it")
-        return self.reading.document.source.folder / os.path.expanduser(text)
+        return self.reading.permissions.locate(self.reading.document.source.folder, text, use)
 
-    def host_path(self) -> Path:
-        return self.permitted(Path(os.path.realpath(self.located())))
+    def host_path(self, use: PathUse = "grant") -> Path:
+        return self.permitted(Path(os.path.realpath(self.located(use))))
 
     def permitted(self, path: Path) -> Path:
         if not self.reading.permissions.may_read(path, self.reading.spec_folder):
@@ -278,7 +278,7 @@ class Field:
         return self._existing(os.path.isfile, "file")
 
     def _existing(self, exists: Callable[[Path], bool], kind: str) -> Path:
-        if not exists(path := self.host_path()):
+        if not exists(path := self.host_path("content")):
             siblings = (
                 os.listdir(path.parent)
                 if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK)

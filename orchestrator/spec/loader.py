@@ -16,6 +16,7 @@ from nyx_orch.orchestrator.spec.source import Source
 class Loaded:
     cases: list[Case]
     warnings: list[Problem]
+    overrides: Overrides
 
 
 def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overrides) -> Loaded:
@@ -44,7 +45,7 @@ def load_sources(
     problems += (Problem(Place(f"--var {name}"), "no spec uses it", is_warning=True) for name in unused_vars)
     if not all(problem.is_warning for problem in problems):
         raise InvalidSpecs(problems)
-    return Loaded(cases, sorted(set(problems)))
+    return Loaded(cases, sorted(set(problems)), overrides)
 
 
 def _documents(source: Source, problems: list[Problem]) -> list[Document]:

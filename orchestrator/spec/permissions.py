@@ -7,8 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from nyx_orch.backends.contract import MIB
+
+# Why a spec names a path: to have it read or copied, to run it, or to let the sandbox at it by that name.
+PathUse = Literal["content", "program", "grant"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,10 @@ class Permissions:
     env: Mapping[str, str] = field(default_factory=dict)
     max_timeout: float = 3600.0
     max_memory: int = 16 * 1024 * MIB
+
+    def locate(self, folder: Path, text: str, use: PathUse) -> Path:
+        """What a spec in this folder means by the text. Nothing is resolved or permitted yet."""
+        return folder / os.path.expanduser(text)
 
     def may_read(self, path: Path, spec_folder: Path) -> bool:
         roots = (*_implied_roots(self.current_folder, spec_folder), *self.paths, *self.writable)

@@ -42,7 +42,7 @@ def _read_cwd(field: Field) -> str:
 
 
 def _read_writable(field: Field) -> Path:
-    path = Path(os.path.realpath(field.located()))
+    path = Path(os.path.realpath(field.located("grant")))
     if not field.reading.permissions.may_write(path):
         raise field.error(f"a spec may not write to {path}", f"to permit it, pass --allow-write {path}")
     return path

@@ -87,7 +87,7 @@ def _read_runtime(field: Field) -> Runtime:
     from nyx_orch.backends import runtimes
 
     # Its last link is not resolved: a venv's interpreter finds its packages by the name it was run under.
-    located = field.located()
+    located = field.located("program")
     path = Path(os.path.realpath(located.parent), located.name)
     if not runtimes.is_operator_granted(path):
         field.permitted(path)
