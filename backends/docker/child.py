@@ -6,8 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from dataclasses import dataclass
 from typing import Any
 
 from nyx_orch.backends.contract import (
@@ -24,38 +23,22 @@ from nyx_orch.backends.contract import (
     TimedOut,
 )
 from nyx_orch.backends.docker.agent.connections import LOOPBACK
-from nyx_orch.backends.docker.agent.step import SCRATCH, VIEW
 from nyx_orch.backends.docker.agent.wire import CONTENT, STDERR, STDOUT, Frame
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.link import Link
 from nyx_orch.backends.errors import SandboxError, SandboxIOError, SpawnError, WorkspaceError
+from nyx_orch.backends.streams import Capped
 
 NAME = "docker"
 
-_MODULES = tuple(f"docker.agent.{name}" for name in ("connections", "files", "limits", "tree", "step"))
+_MODULES = ("inner", *(f"docker.agent.{name}" for name in ("connections", "files", "limits", "tree", "step")))
 # The agent keeps the time. This is how much later the host stops waiting for it.
 _GRACE = 20.0
 
 
 @dataclass
-class _Received:
-    """Bytes from the agent, which the host caps again."""
-
-    limit: int
-    data: bytearray = field(default_factory=bytearray)
-    truncated: bool = False
-
-    def add(self, truncated: int, chunk: bytes) -> None:
-        self.data += chunk[: self.limit - len(self.data)]
-        self.truncated |= bool(truncated)
-
-    def output(self) -> Output:
-        return Output(bytes(self.data), self.truncated)
-
-
-@dataclass
 class _Read:
-    content: _Received
+    content: Capped
     answer: dict[str, Any] | None = None
 
 
@@ -78,7 +61,7 @@ class DockerChild:
         self._options = options
         self._refusals = list(refusals)
         self._on_gone = on_gone
-        self._stdout, self._stderr = (_Received(options.max_output_bytes) for _ in range(2))
+        self._stdout, self._stderr = (Capped(options.max_output_bytes) for _ in range(2))
         self._news = threading.Condition()
         # The agent's messages, by event.
         self._heard: dict[str, dict[str, Any]] = {}
@@ -94,7 +77,11 @@ class DockerChild:
             labels=labels,
             modules=_MODULES,
             reach_ports=(*options.allow_loopback, *options.reach_ports),
-            handlers={STDOUT: self._stdout.add, STDERR: self._stderr.add, CONTENT: self._got_content},
+            handlers={
+                STDOUT: lambda _, chunk: self._stdout.feed(chunk),
+                STDERR: lambda _, chunk: self._stderr.feed(chunk),
+                CONTENT: self._got_content,
+            },
             on_message=self._got_message,
         )
 
@@ -111,7 +98,7 @@ class DockerChild:
         self._began = time.monotonic()
         self._give_up_at = self._began + self._options.timeout + _GRACE
         self._refusals += [
-            f"the {limit} limit is not enforced: the Docker engine has no cgroup for it"
+            f"the limit on {limit} was not set: the Docker engine has no cgroup for it"
             for limit in self._heard["started"]["unenforced"]
             if getattr(self._options, limit) is not None
         ]
@@ -132,7 +119,7 @@ class DockerChild:
                 self._news.notify_all()
 
     def logs(self) -> Logs:
-        return Logs(self._stdout.output(), self._stderr.output())
+        return Logs(_output(self._stdout), _output(self._stderr))
 
     def peek(self, path: str) -> CapturedFile | None:
         return self._read([path])[path]
@@ -154,8 +141,8 @@ class DockerChild:
         return Outcome(
             backend=NAME,
             status=Killed() if self._killed or end is None else _status(end),
-            stdout=self._stdout.output(),
-            stderr=self._stderr.output(),
+            stdout=_output(self._stdout),
+            stderr=_output(self._stderr),
             duration=end["duration"] if end else time.monotonic() - self._began,
             refusals=tuple(self._refusals),
             limits_reached=tuple(map(Limit, end["reached"] if end else ())),
@@ -182,10 +169,9 @@ class DockerChild:
         limit = self._options.max_output_bytes
         numbers = {path: next(self._numbers) for path in paths}
         for path, number in numbers.items():
-            self._reads[number] = _Read(_Received(limit))
-            root = SCRATCH if path.startswith("/") else VIEW
-            parts = PurePosixPath(path.removeprefix(f"{SCRATCH}/")).parts
-            self._link.say(do="read", number=number, root=root, parts=parts, limit=limit)
+            self._reads[number] = _Read(Capped(limit))
+            # One byte more tells whether there was more.
+            self._link.say(do="read", number=number, path=path, limit=limit + 1)
         with self._news:
             waiting = [self._reads[number] for number in numbers.values()]
             self._news.wait_for(
@@ -198,9 +184,7 @@ class DockerChild:
             raise self._lost()
         if not read.answer["found"]:
             return None
-        return CapturedFile(
-            Output(bytes(read.content.data), read.answer["truncated"]), read.answer["modified_ns"]
-        )
+        return CapturedFile(_output(read.content), read.answer["modified_ns"])
 
     def _is_over(self) -> bool:
         return "ended" in self._heard or "gone" in self._heard or time.monotonic() >= self._give_up_at
@@ -219,7 +203,7 @@ class DockerChild:
 
     def _got_content(self, number: int, chunk: bytes) -> None:
         if read := self._reads.get(number):
-            read.content.add(False, chunk)
+            read.content.feed(chunk)
 
     def _got_message(self, message: dict[str, Any]) -> None:
         with self._news:
@@ -228,6 +212,10 @@ class DockerChild:
             elif read := self._reads.get(message["number"]):
                 read.answer = message
             self._news.notify_all()
+
+
+def _output(stream: Capped) -> Output:
+    return Output(stream.data, stream.truncated)
 
 
 def _status(end: dict[str, Any]) -> Status:

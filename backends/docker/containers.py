@@ -54,7 +54,7 @@ _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class _View:
-    """What the agent must be sent, how much room that takes, and the overlay beneath it, if any."""
+    """A copy of the workspace and the room that it takes, or else an overlay."""
 
     frames: Iterator[Frame]
     size: int
@@ -130,15 +130,15 @@ class DockerBackend:
         found = workspace.survey(options)
         # Overlays share one tmpfs, where only the memory limit holds a child's writes back.
         wants_overlay = found.suits_overlay and options.disk is None and not found.is_small()
-        layer = self._overlays.make(found, list(options.files), VIEW) if wants_overlay else None
+        layer = self._overlays.make(found, VIEW) if wants_overlay else None
         if layer:
             try:
-                return self._start(options, _laid(options, layer))
+                return self._start(options, _View(iter(()), 0, layer))
             except (EngineCancelled, EngineTimeout):
                 raise
             except EngineError:
                 pass
-        child = self._start(options, _copied(options, found))
+        child = self._start(options, _copied(found))
         if layer:
             # A copy works, so it was the overlay that the engine could not mount.
             self._overlays.give_up()
@@ -146,12 +146,14 @@ class DockerBackend:
 
     def _start(self, options: RunOptions, view: _View) -> DockerChild:
         grants = grant(options)
-        memory = _or(options.memory, DEFAULT_MEMORY) + view.size + _AGENT_MEMORY
+        laid = sum(workspace.in_pages(len(content)) for content in options.files.values())
+        # Laid files pass through the agent's memory on their way into the view.
+        memory = _or(options.memory, DEFAULT_MEMORY) + view.size + 2 * laid + _AGENT_MEMORY
         pids = max(_or(options.pids, DEFAULT_PIDS) + _AGENT_PIDS, _FEWEST_PIDS)
         disk = max(_or(options.disk, DEFAULT_DISK), 1)
         # An image's VOLUME would be writable space with no limit, on the engine's disk.
         others = {Path("/", place) for place in ("/tmp", *self._image.volumes)} - grants.mounts.keys()
-        sizes = {Path(VIEW).parent: disk + view.size} | dict.fromkeys(others, disk)
+        sizes = {Path(VIEW).parent: disk + view.size + laid} | dict.fromkeys(others, disk)
         flags = [
             *self._flags,
             *(f"--memory={memory}", f"--memory-swap={memory}", f"--pids-limit={pids}"),
@@ -163,9 +165,11 @@ class DockerBackend:
             do="start",
             argv=options.argv,
             cwd=options.cwd,
+            files=list(options.files),
             env=self._environment() | dict(options.env),
             timeout=options.timeout,
-            max_output=options.max_output_bytes,
+            # One byte more tells whether there was more.
+            max_output=options.max_output_bytes + 1,
             reach_ports=sorted({*options.allow_loopback, *options.reach_ports}),
             open_files=_or(options.open_files, DEFAULT_OPEN_FILES),
             limits={"memory": memory, "pids": pids},
@@ -184,7 +188,8 @@ class DockerBackend:
             self._children[child] = view.layer
         try:
             child.start(
-                itertools.chain(view.frames, [order]), DEFAULT_DEADLINE + view.size / _SLOWEST_COPY_PER_SECOND
+                itertools.chain(view.frames, workspace.laid_frames(options.files), [order]),
+                DEFAULT_DEADLINE + view.size / _SLOWEST_COPY_PER_SECOND,
             )
         except BaseException:
             child.discard()
@@ -233,19 +238,13 @@ def _prove(backend: DockerBackend) -> None:
         )
 
 
-def _laid(options: RunOptions, layer: Layer | None) -> _View:
-    size = sum(workspace.in_pages(len(content)) for content in options.files.values())
-    return _View(workspace.laid_frames(options.files), size, layer)
-
-
-def _copied(options: RunOptions, found: workspace.Survey) -> _View:
+def _copied(found: workspace.Survey) -> _View:
     if (size := found.size()) > _LARGEST_COPY:
         raise WorkspaceError(
             f"the workspace {found.root} holds {size // MIB} MiB, too much to copy into a container: "
             "name a smaller folder, and grant the rest with `allow_read`"
         )
-    laid = _laid(options, None)
-    return _View(itertools.chain(workspace.copy_frames(found), laid.frames), size + laid.size)
+    return _View(workspace.copy_frames(found), size)
 
 
 def _or(asked: int | None, default: int) -> int:

@@ -33,11 +33,11 @@ def bind_flag(source: Path, target: Path | str, writable: bool = False) -> str:
 def grant(options: RunOptions) -> Grants:
     grants = Grants()
     writable = [Path(os.path.realpath(path)) for path in options.allow_write]
-    for verb, paths in (("read", options.allow_read), ("write", options.allow_write)):
+    for option, paths in (("allow_read", options.allow_read), ("allow_write", options.allow_write)):
         for path in paths:
             source, target = Path(os.path.realpath(path)), Path(os.path.abspath(path))
             if obstacle := _obstacle(source, target):
-                grants.refusals.append(f"cannot let the child {verb} {path}: {obstacle}")
+                grants.refusals.append(f"{option} {path} was not granted: {obstacle}")
                 continue
             # Before Docker 25, "readonly" does not reach the mounts beneath a bind.
             for inner in (source, *_mounts_beneath(source)):

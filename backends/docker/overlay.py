@@ -39,10 +39,10 @@ class Overlays:
         self._answers: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._usable = not set(str(temporary_folder())) & set(',:\\"')
 
-    def make(self, found: Survey, laid: Sequence[str], target: str) -> Layer | None:
+    def make(self, found: Survey, target: str) -> Layer | None:
         """None if this engine cannot."""
         name = f"layer-{secrets.token_hex(8)}"
-        folders = found.folders_above([*found.left_out, *laid])
+        folders = found.modes_above_left_out()
         with self._lock:
             self._usable = self._usable and self._ask(name, folders, found.left_out)
             if not self._usable:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB, RunOptions
-from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY, ENTRY_HEADER, Frame
+from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY, ENTRY_HEADER, LAID, Frame
 from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.folders import temporary_folder
 
@@ -22,8 +22,7 @@ class Survey:
     """Paths are relative to `root`, and a folder comes before what it holds."""
 
     root: str
-    # With their modes.
-    folders: dict[str, int] = field(default_factory=dict)
+    folders: dict[str, os.stat_result] = field(default_factory=dict)
     files_and_links: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     # An overlay shows no other mount, and lets the child write only in folders that are the operator's.
@@ -36,9 +35,9 @@ class Survey:
         """About what a copy takes in memory."""
         return sum(in_pages(_size(f"{self.root}/{path}")) for path in self.files_and_links)
 
-    def folders_above(self, paths: list[str]) -> dict[str, int]:
-        above = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
-        return {path: self.folders[path] for path in sorted(above & self.folders.keys())}
+    def modes_above_left_out(self) -> dict[str, int]:
+        above = {str(parent) for path in self.left_out for parent in PurePosixPath(path).parents}
+        return {path: self.folders[path].st_mode for path in sorted(above & self.folders.keys())}
 
 
 def in_pages(size: int) -> int:
@@ -46,11 +45,10 @@ def in_pages(size: int) -> int:
 
 
 def survey(options: RunOptions) -> Survey:
-    """Leaves out what is hidden, and whatever stands in the way of one of `files`."""
+    """Unlike `views.walk`, this looks at no single file, since an overlay needs only the folders."""
     found = Survey(str(options.workspace.resolve()))
-    unwanted = {str(PurePosixPath(path)) for path in (*options.hide, *options.files)}
+    unwanted = {str(PurePosixPath(path)) for path in options.hide}
     unwanted.add(os.path.relpath(temporary_folder(), found.root))
-    must_be_folders = {str(parent) for path in options.files for parent in PurePosixPath(path).parents}
     try:
         top = os.stat(found.root)
         pending = [("", list(os.scandir(found.root)))]
@@ -61,11 +59,11 @@ def survey(options: RunOptions) -> Survey:
         prefix, entries = pending.pop()
         for entry in entries:
             path = prefix + entry.name
-            if entry.name in ALWAYS_HIDDEN or path in unwanted or "." in unwanted:
+            if entry.name in ALWAYS_HIDDEN or path in unwanted:
                 found.left_out.append(path)
             elif entry.is_dir(follow_symlinks=False):
                 pending.append((f"{path}/", _enter(entry, path, top.st_dev, found)))
-            elif path not in must_be_folders and (entry.is_file(follow_symlinks=False) or entry.is_symlink()):
+            elif entry.is_file(follow_symlinks=False) or entry.is_symlink():
                 found.files_and_links.append(path)
             else:
                 found.left_out.append(path)
@@ -74,8 +72,8 @@ def survey(options: RunOptions) -> Survey:
 
 def copy_frames(found: Survey) -> Iterator[Frame]:
     """Raises `WorkspaceError`."""
-    for path, mode in found.folders.items():
-        yield _entry(path, mode)
+    for path, info in found.folders.items():
+        yield _entry(path, info.st_mode, info.st_mtime_ns)
     for path in found.files_and_links:
         try:
             yield from _copy(f"{found.root}/{path}", path)
@@ -89,12 +87,9 @@ def copy_frames(found: Survey) -> Iterator[Frame]:
 
 
 def laid_frames(files: Mapping[str, bytes]) -> Iterator[Frame]:
-    for path, content in {PurePosixPath(path): content for path, content in files.items()}.items():
-        for parent in reversed(path.parents):
-            yield _entry(str(parent), stat.S_IFDIR | 0o755)
-        yield _entry(str(path), stat.S_IFREG | 0o644)
+    for number, content in enumerate(files.values()):
         for start in range(0, len(content), CHUNK):
-            yield CONTENT, 0, content[start : start + CHUNK]
+            yield LAID, number, content[start : start + CHUNK]
 
 
 def _enter(entry: os.DirEntry[str], path: str, device: int, found: Survey) -> list[os.DirEntry[str]]:
@@ -106,7 +101,7 @@ def _enter(entry: os.DirEntry[str], path: str, device: int, found: Survey) -> li
         return []
     except OSError as error:
         raise WorkspaceError(f"cannot read {entry.path}: {error.strerror}") from None
-    found.folders[path] = info.st_mode
+    found.folders[path] = info
     found.suits_overlay &= info.st_dev == device and info.st_uid == os.getuid()
     return entries
 
@@ -114,7 +109,7 @@ def _enter(entry: os.DirEntry[str], path: str, device: int, found: Survey) -> li
 def _copy(source: str, path: str) -> Iterator[Frame]:
     info = os.lstat(source)
     if stat.S_ISLNK(info.st_mode):
-        yield _entry(path, info.st_mode, rest=os.fsencode(os.readlink(source)))
+        yield _entry(path, info.st_mode, info.st_mtime_ns, os.fsencode(os.readlink(source)))
     elif stat.S_ISREG(info.st_mode):
         with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
             yield _entry(path, info.st_mode, info.st_mtime_ns, file.read(CHUNK))

@@ -3,32 +3,38 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
+from nyx_orch.backends import inner
 from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY_HEADER, Frame, message
 
 # Any other failure ends the agent, since "not there" may pass for a fixed bug.
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
+class CannotFurnish(Exception):
+    pass
+
+
 class Unpacker:
-    """Makes the entries that the host sends. None of them lies beneath a link."""
+    """Copies the workspace's entries into the current folder, and then lays the caller's files over them."""
 
     def __init__(self) -> None:
-        self.failure: str | None = None
+        self._failure: str | None = None
         self._file: int | None = None
         self._path = b""
-        self._modified_ns = 0
+        self._modified_ns: dict[bytes, int] = {}
+        self._laid: dict[int, bytearray] = {}
 
     def entry(self, _: int, payload: bytes) -> None:
-        self.finish()
-        mode, self._modified_ns = ENTRY_HEADER.unpack_from(payload)
+        self._close_file()
+        mode, modified_ns = ENTRY_HEADER.unpack_from(payload)
         self._path, _nul, rest = payload[ENTRY_HEADER.size :].partition(b"\0")
+        self._modified_ns[self._path] = modified_ns
         try:
             if stat.S_ISDIR(mode):
-                if not os.path.isdir(self._path):
-                    os.mkdir(self._path, stat.S_IMODE(mode) | stat.S_IRWXU)
+                os.mkdir(self._path, mode & 0o777 | stat.S_IRWXU)
             elif stat.S_ISLNK(mode):
                 os.symlink(rest, self._path)
             else:
@@ -39,32 +45,50 @@ class Unpacker:
 
     def content(self, _: int, payload: bytes) -> None:
         try:
-            while payload and self._file is not None:
-                payload = payload[os.write(self._file, payload) :]
+            if self._file is not None:
+                inner.write_all(self._file, payload)
         except OSError as error:
             self._fail(error)
 
-    def finish(self) -> None:
+    def laid(self, number: int, payload: bytes) -> None:
+        self._laid.setdefault(number, bytearray()).extend(payload)
+
+    def finish(self, files: list[str], cwd: str, locate: Callable[[str], tuple[int, str]]) -> None:
+        self._close_file()
+        if self._failure:
+            raise CannotFurnish(self._failure)
+        while self._modified_ns:
+            entry, modified_ns = self._modified_ns.popitem()
+            os.utime(entry, ns=(modified_ns, modified_ns), follow_symlinks=False)
+        for number, path in enumerate(files):
+            try:
+                inner.write_file(*locate(path), bytes(self._laid.pop(number, b"")))
+            except OSError as error:
+                raise CannotFurnish(f"cannot lay {path} into the view: {error.strerror}") from None
+        try:
+            inner.check_folder(*locate(cwd))
+        except OSError:
+            raise CannotFurnish(f"the working folder {cwd} is not a folder of the view") from None
+
+    def _close_file(self) -> None:
         if self._file is not None:
-            if self._modified_ns:
-                os.utime(self._file, ns=(self._modified_ns, self._modified_ns))
             os.close(self._file)
             self._file = None
 
     def _fail(self, error: OSError) -> None:
-        self.failure = (
-            self.failure or f"cannot write {os.fsdecode(self._path)!r} in the view: {error.strerror}"
+        self._failure = (
+            self._failure or f"cannot copy {os.fsdecode(self._path)} into the view: {error.strerror}"
         )
 
 
-def read_file(number: int, root: int, parts: list[str], limit: int) -> Iterator[Frame]:
+def read_file(number: int, root: int, path: str, limit: int) -> Iterator[Frame]:
     """The frames that answer one request for a file: its chunks, then a message."""
     with ExitStack() as opened:
         try:
-            file = _open_regular(root, parts, opened)
+            file = _open_regular(root, path, opened)
         except OSError as error:
             if error.errno not in _NOT_THERE:
-                raise SystemExit(f"cannot read {'/'.join(parts)!r}: {error.strerror}") from None
+                raise SystemExit(f"cannot read {path}: {error.strerror}") from None
             file = None
         if file is None:
             yield message(event="file", number=number, found=False)
@@ -73,16 +97,15 @@ def read_file(number: int, root: int, parts: list[str], limit: int) -> Iterator[
         while limit and (chunk := os.read(file, min(CHUNK, limit))):
             limit -= len(chunk)
             yield CONTENT, number, chunk
-        truncated = not limit and bool(os.read(file, 1))
-        yield message(event="file", number=number, found=True, truncated=truncated, modified_ns=modified_ns)
+        yield message(event="file", number=number, found=True, modified_ns=modified_ns)
 
 
-def _open_regular(root: int, parts: list[str], opened: ExitStack) -> int | None:
+def _open_regular(root: int, path: str, opened: ExitStack) -> int | None:
     current = root
     # The child may have taken our rights away, which must not hide evidence. It gets its modes back.
     with ExitStack() as modes:
         _lend(current, stat.S_IXUSR, modes)
-        for part in parts:
+        for part in filter(None, path.split("/")):
             current = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=current)
             opened.callback(os.close, current)
             _lend(current, stat.S_IXUSR if stat.S_ISDIR(os.fstat(current).st_mode) else stat.S_IRUSR, modes)

@@ -11,11 +11,22 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from nyx_orch.backends import inner
 from nyx_orch.backends.docker.agent.connections import LOOPBACK, Connections
-from nyx_orch.backends.docker.agent.files import Unpacker, read_file
+from nyx_orch.backends.docker.agent.files import CannotFurnish, Unpacker, read_file
 from nyx_orch.backends.docker.agent.limits import reached, unenforced
 from nyx_orch.backends.docker.agent.tree import CannotStart, Tree, become_untouchable
-from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY, MESSAGE, STDERR, STDOUT, Loop, Wire
+from nyx_orch.backends.docker.agent.wire import (
+    CHUNK,
+    CONTENT,
+    ENTRY,
+    LAID,
+    MESSAGE,
+    STDERR,
+    STDOUT,
+    Loop,
+    Wire,
+)
 
 VIEW = "/.nyx-orch/run/view"
 SCRATCH = "/.nyx-orch/run/scratch"
@@ -33,11 +44,10 @@ class _Stream:
     def __init__(self, wire: Wire, kind: int, pipe: int, limit: int) -> None:
         self._wire, self._kind, self._pipe, self._room = wire, kind, pipe, limit
         self._is_open = True
-        self._is_cut = False
         os.set_blocking(pipe, False)
 
     def watch(self) -> None:
-        may_read = self._is_open and (self._is_cut or not self._wire.is_backed_up)
+        may_read = self._is_open and not (self._room and self._wire.is_backed_up)
         self._wire.loop.watch(self._pipe, self.read if may_read else None)
 
     def read(self) -> bool:
@@ -46,10 +56,9 @@ class _Stream:
         except BlockingIOError:
             return False
         self._is_open = bool(data)
-        if data and not self._is_cut:
-            self._is_cut = len(data) > self._room
-            self._wire.send(self._kind, self._is_cut, data[: self._room])
-            self._room -= len(data)
+        if kept := data[: self._room]:
+            self._wire.send(self._kind, payload=kept)
+            self._room -= len(kept)
         return self._is_open
 
 
@@ -62,6 +71,7 @@ class _Step:
             MESSAGE: self._obey,
             ENTRY: self._unpacker.entry,
             CONTENT: self._unpacker.content,
+            LAID: self._unpacker.laid,
         }
         self._killed = False
         self._supervise: partial[None] | None = None
@@ -70,7 +80,7 @@ class _Step:
             os.makedirs(folder, 0o700, exist_ok=True)
         os.chdir(VIEW)
         # Held from the start, so that the child cannot put a link in their place.
-        self._roots = {folder: os.open(folder, os.O_PATH) for folder in (VIEW, SCRATCH)}
+        self._view, self._scratch = inner.open_root(VIEW), inner.open_root(SCRATCH)
 
     def serve(self) -> None:
         while self._wire.is_open:
@@ -87,12 +97,17 @@ class _Step:
             case "kill":
                 self._killed = True
             case "read":
-                self._wire.feed(read_file(root=self._roots[order.pop("root")], **order))
+                self._wire.feed(read_file(order["number"], *self._locate(order["path"]), order["limit"]))
+
+    def _locate(self, path: str) -> tuple[int, str]:
+        in_scratch, relative = inner.locate(path, SCRATCH)
+        return self._scratch if in_scratch else self._view, relative
 
     def _start(
         self,
         argv: list[str],
         cwd: str,
+        files: list[str],
         env: dict[str, str],
         timeout: float,
         max_output: int,
@@ -101,16 +116,17 @@ class _Step:
         limits: dict[str, int],
         writable: list[str],
     ) -> None:
-        self._unpacker.finish()
-        if self._unpacker.failure:
-            self._wire.say(event="failed", fault="view", reason=self._unpacker.failure)
-            return
         try:
+            self._unpacker.finish(files, cwd, self._locate)
             for port in reach_ports:
                 self._connections.listen(port)
             tree = Tree(argv, cwd, env, open_files)
-        except (CannotStart, OSError) as error:
-            self._wire.say(event="failed", fault="spawn", reason=str(error))
+        except (CannotFurnish, CannotStart, OSError) as error:
+            self._wire.say(
+                event="failed",
+                fault="view" if isinstance(error, CannotFurnish) else "spawn",
+                reason=str(error),
+            )
             return
         self._wire.say(event="started", unenforced=unenforced(limits))
         self._supervise = partial(self._see_out, tree, time.monotonic(), timeout, max_output, writable)

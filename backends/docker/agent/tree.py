@@ -103,4 +103,4 @@ def _become(
     try:
         os.execvpe(argv[0], argv, env)
     except OSError as error:
-        raise CannotStart(f"cannot run {argv[0]!r}: {error.strerror}") from None
+        raise CannotStart(f"cannot start {argv[0]}: {error.strerror}") from None

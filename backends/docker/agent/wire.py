@@ -10,8 +10,10 @@ import struct
 from collections import deque
 from collections.abc import Callable, Iterator
 
-# Kinds of frame. A message is a JSON object; the last six belong to `connections`.
-MESSAGE, STDOUT, STDERR, ENTRY, CONTENT, OPEN, OPENED, DATA, CREDIT, END_OF_DATA, NOT_READING = range(11)
+# Kinds of frame. A message is a JSON object. LAID and CONTENT are chunks of files.
+MESSAGE, STDOUT, STDERR, ENTRY, CONTENT, LAID = range(6)
+# These belong to `connections`.
+OPEN, OPENED, DATA, CREDIT, END_OF_DATA, NOT_READING = range(6, 12)
 # An ENTRY is this (mode, time of last change), a path, a NUL, and a link's target or a file's first chunk.
 ENTRY_HEADER = struct.Struct("!Iq")
 

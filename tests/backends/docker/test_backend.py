@@ -75,7 +75,7 @@ def test_a_missing_image_names_the_flag_and_a_failed_pull_names_the_cause(engine
 def test_an_image_needs_no_shell_python_or_c_library(engine, tmp_path):
     with closing(open_backend(Needs(image=bare_image()))) as bare:
         assert words(run(bare, ("busybox", "echo", "hello"), tmp_path)) == ["hello"]
-        with pytest.raises(SpawnError, match="cannot run 'python3'"):
+        with pytest.raises(SpawnError, match="cannot start python3"):
             run(bare, ("python3",), tmp_path)
 
 
