@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import Backend, Lane
 from nyx_orch.backends.selection import Choice
+from nyx_orch.orchestrator.execute.history.archive import Archive, Pin
 from nyx_orch.orchestrator.execute.requirements import PackageCache
-from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.model import Case, Target
 from nyx_orch.orchestrator.spec.permissions import Permissions
 
@@ -27,6 +28,7 @@ class Facilities:
         self.permissions = permissions
         self.cancel = cancel
         self.packages = PackageCache(permissions.install, cancel, self.note)
+        self.archive = Archive(cancel)
         self.on_note = on_note
         # At most one, made when first needed, and shared with every copy.
         self._images: list[Images] = []
@@ -67,15 +69,20 @@ class Prepared:
     facilities: Facilities
     spec_folder: Path
     compose_services: tuple[str, ...] = ()
-    # Checkouts that another tree stands in for.
+    # Trees that go back to an earlier commit, once `rewound` has written them...
+    pins: tuple[Pin, ...] = ()
+    # ...what then stands in for each, and for the tops of their repositories.
     stand_ins: Mapping[Path, Path] = field(default_factory=dict)
+    stand_in_tops: tuple[Path, ...] = ()
 
     def tree(self, path: Path) -> Path:
         """Where the content of this workspace or repo is read from."""
-        for root in (path, *path.parents) if self.stand_ins else ():
-            if root in self.stand_ins:
-                return self.stand_ins[root] / path.relative_to(root)
-        return path
+        return self.stand_ins.get(path, path)
+
+    def may_read(self, path: Path) -> bool:
+        return self.facilities.permissions.may_read(path, self.spec_folder) or any(
+            map(path.is_relative_to, self.stand_in_tops)
+        )
 
 
 @dataclass(frozen=True)
@@ -84,3 +91,5 @@ class Job:
     choice: Choice
     current: Prepared
     baseline: Prepared | None
+    # What is checked out as the run begins.
+    revisions: tuple[Revision, ...] = ()

@@ -118,15 +118,12 @@ def stack_request(prepared: Prepared, names: Names | None = None) -> StackReques
         )
         for each in environment.repos
     )
-    stand_ins = tuple(prepared.stand_ins.values())
     return StackRequest(
         repos=tuple(repos),
         env_file=environment.env_file,
         pull=environment.pull,
         allowed_credentials=environment.allowed_credentials,
-        may_read=lambda path: (
-            permissions.may_read(path, prepared.spec_folder) or any(map(path.is_relative_to, stand_ins))
-        ),
+        may_read=prepared.may_read,
         allow_host_access=permissions.host_access,
         allow_install=permissions.install,
         passed_env=permissions.env,

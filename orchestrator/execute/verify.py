@@ -5,10 +5,11 @@ import time
 from dataclasses import replace
 
 from nyx_orch.backends.contract import Lane
+from nyx_orch.orchestrator.execute.history.rewind import run_pinned
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes import MapPasses, run_passes
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, conclude, needs_baseline, satisfies
-from nyx_orch.orchestrator.results import BackendUsed, Result, Run, Verdict
+from nyx_orch.orchestrator.results import BackendUsed, Result, Revision, Run, Variant, Verdict
 
 
 def verify(job: Job, map_passes: MapPasses = map) -> Result:
@@ -19,11 +20,17 @@ def verify(job: Job, map_passes: MapPasses = map) -> Result:
     for repeat in range(job.case.replay + 1):
         current, baseline = run_passes(job.current, map_passes), None
         if job.baseline and needs_baseline(current, is_chain=is_chain):
-            baseline = run_passes(job.baseline, map_passes)
+            baseline = run_pinned(job.baseline, map_passes)
         decisions.append(conclude(current, baseline, is_chain=is_chain))
         runs += (replace(run, repeat=repeat) if repeat else run for run in current + (baseline or []))
     decision, is_stable = agree(decisions)
     result = result_of(job, decision)
+    if job.baseline and any(run.variant is Variant.BASELINE for run in runs):
+        pinned = (
+            Revision(variant=Variant.BASELINE, repo=pin.tree.name, commit=pin.commit)
+            for pin in job.baseline.pins
+        )
+        result = replace(result, revisions=(*result.revisions, *pinned))
     return replace(result, replay_stable=is_stable, runs=tuple(runs), duration=time.monotonic() - began)
 
 
@@ -45,4 +52,5 @@ def result_of(job: Job, decision: Decision) -> Result:
         ok=is_ok,
         broke_at=decision.broke_at,
         backend=BackendUsed(name=backend.name, isolation=backend.isolation, reason=job.choice.reason),
+        revisions=job.revisions,
     )

@@ -17,7 +17,7 @@ _OBSTACLES = (
 _ADVICE = {
     Reason.SANDBOX_FAILED: "Nothing was tested. `nyx-orch doctor` says what works on this host.",
     Reason.ENVIRONMENT_FAILED: "Nothing was tested. Get the service to start, then run again.",
-    Reason.SETUP_FAILED: "Nothing was tested. `nyx-orch exec --spec FILE -- sh` opens the same sandbox.",
+    Reason.SETUP_FAILED: "Nothing was tested. Look into its sandbox with `nyx-orch exec --spec FILE -- ls`.",
     Reason.CONTROL_FIRED: "Have the oracle look for what only the bug can cause, such as {{ canary }}.",
     Reason.CONTROL_FAILED: "Mend the control: until a harmless input works, a refusal means nothing.",
     Reason.ORACLE_FIRED: "Fix the bug. To accept it for now, write `expect: confirmed`.",
