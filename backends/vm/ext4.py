@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from nyx_orch.backends.contract import MIB
 from nyx_orch.backends.errors import BackendUnavailable, WorkspaceError
 
 _BLOCK = 4096
@@ -27,7 +28,7 @@ def make_image(tree: Path, image: Path, room: int = 0) -> None:
     """Write a sparse image of `tree` in which at least `room` bytes are free."""
     count, used = measure(tree)
     inodes = count + 64 + min(room // _BLOCK, 1 << 18)
-    size = int((used + inodes * _INODE + room) * 1.08) + (8 << 20)
+    size = (int((used + inodes * _INODE + room) * 1.08) // MIB + 8) * MIB
     with image.open("wb") as file:
         file.truncate(size)
     options = ["-q", "-F", "-m0", f"-b{_BLOCK}", f"-I{_INODE}", f"-N{inodes}", f"-O{_FEATURES}"]

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 LAYOUT = Layout(view="/nyx/view", scratch="/nyx/scratch")
 
-DEFAULT_MEMORY = 512 * MIB
+DEFAULT_MEMORY = 1024 * MIB
 DEFAULT_PIDS = 512
-DEFAULT_OPEN_FILES = 1024
+DEFAULT_OPEN_FILES = 4096
 DEFAULT_DISK = 1024 * MIB
 
 # The child owns the data disk's files, and must not be root: root could speak for the agent.

@@ -40,7 +40,7 @@ def first_that_boots(name: str, launchers: Sequence[Launcher], guest: Guest) -> 
             return VmBackend(
                 name, launcher, guest, _EMULATED_BOOT_TIMEOUT if launcher.emulated else _BOOT_TIMEOUT
             )
-    raise BackendUnavailable(failure, "once that is mended, `nyx-orch doctor --refresh` probes again")
+    raise BackendUnavailable(failure, "mend that, then run `nyx-orch doctor --refresh`")
 
 
 def forget_answers() -> None:

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import sys
 import textwrap
 from dataclasses import asdict, dataclass
@@ -14,6 +13,7 @@ from nyx_orch.backends.contract import Backend, Lane, Needs
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.selection import BACKENDS, Selector, ladder
 from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.report.printable import printable
 
 
@@ -49,22 +49,18 @@ class LaneState:
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def command(verified: str | None, image: str | None, refresh: bool, form: str) -> None:
     """Say which backends work here, and why."""
-    # As an exception, so that the backends are closed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if refresh:
         from nyx_orch.backends.vm.probe import forget_answers
 
         forget_answers()
     try:
-        with Selector(Needs(image=image)) as selector:
+        with Interrupts(), Selector(Needs(image=image)) as selector:
             if verified is None:
                 _survey(selector, as_json=form == "json")
             elif not _verify(_required(selector, verified), as_json=form == "json"):
                 sys.exit(1)
     except SandboxError as error:
         raise Refused(printable(str(error))) from error
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
 
 
 def _survey(selector: Selector, *, as_json: bool) -> None:

@@ -1,7 +1,6 @@
 """`nyx-orch vm`: build and inspect the guest that the microVM backends boot."""
 
 import json
-import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import click
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.vm.guest import BUILD, Guest, find_guest, guest_folder
 from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.report.printable import printable
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -47,16 +47,13 @@ def build(
     if initrd and not kernel:
         raise Refused("--initrd needs the --kernel that it belongs to")
     wanted = recipe.Recipe(packages=packages, image=image, root=root, kernel=kernel, initrd=initrd)
-    # As an exception, so that the build removes its container and its files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        guest = recipe.build(wanted, guest_folder(), lambda step: click.echo(f"{step}...", err=True))
+        with Interrupts():
+            guest = recipe.build(wanted, guest_folder(), lambda step: click.echo(f"{step}...", err=True))
     except BackendUnavailable as lack:
         raise Refused(f"{lack.reason}: {lack.remedy}") from lack
     except SandboxError as error:
         raise Refused(printable(str(error))) from error
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
     _describe(guest)
     click.echo("\n`nyx-orch doctor` says which backends can boot it.")
 

@@ -23,6 +23,7 @@ _MAX_JOB = 64 * 1024 * 1024
 # Below the host's cap, so that a burst of connections waits in the backlog and none is refused.
 _MAX_TUNNELS = tunnels.MAX_TUNNELS // 2
 _FLUSH_SECONDS = 5
+_SERIAL_PORTS = "/sys/class/virtio-ports"
 
 
 def main() -> None:
@@ -155,7 +156,17 @@ def _dial_vsock() -> int:
 
 
 def _open_serial_port() -> int:
-    # The port appears a moment after its driver loads. The host's deadline bounds the wait.
-    while not (ports := [name for name in os.listdir("/dev") if name.startswith("vport")]):
+    # The port gets its name a moment after its driver loads. The host's deadline bounds the wait.
+    while True:
+        for port in os.listdir(_SERIAL_PORTS):
+            if _port_name(port) == wire.PORT_NAME:
+                return os.open(f"/dev/{port}", os.O_RDWR)
         time.sleep(0.005)
-    return os.open(f"/dev/{ports[0]}", os.O_RDWR)
+
+
+def _port_name(port: str) -> str:
+    try:
+        with open(f"{_SERIAL_PORTS}/{port}/name", "rb") as name:
+            return name.read().decode().strip()
+    except FileNotFoundError:
+        return ""

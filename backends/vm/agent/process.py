@@ -23,6 +23,8 @@ class NotStarted(Exception):
 
 def set_limits(job: Job) -> list[str]:
     """Make the child's cgroup, and return a sentence for each asked limit that this kernel lacks."""
+    # Else an allocation larger than the VM fails quietly, and no limit is seen to be reached.
+    linux.write("/proc/sys/vm/overcommit_memory", "1")
     refusals = []
     for name, value in (("memory", job["memory"]), ("pids", job["pids"])):
         try:

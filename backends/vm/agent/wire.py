@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # A vsock guest dials the host on this port.
 VSOCK_PORT = 1024
+# Any other opens the virtio-serial port of this name.
+PORT_NAME = "nyx-orch"
 # Names the transport, on the kernel's command line: `vsock` or `serial`.
 CHANNEL_VARIABLE = "NYX_CHANNEL"
 

@@ -39,9 +39,9 @@ class Libkrun:
             "data_disk": DATA_DISK,
             # These two go on the kernel's command line unescaped, so nothing of a spec's is in them.
             "init": INIT,
-            "env": [f"{wire.CHANNEL_VARIABLE}=vsock"],
-            "vsock_port": wire.VSOCK_PORT,
-            "vsock_socket": _CHANNEL,
+            "env": [f"{wire.CHANNEL_VARIABLE}=serial"],
+            "port_name": wire.PORT_NAME,
+            "channel": _CHANNEL,
         }
         (machine.folder / _REQUEST).write_text(json.dumps(request))
         runner = (str(self.runner),) if self.runner else (sys.executable, "-I", "-S", str(RUNNER))
