@@ -1,12 +1,15 @@
 """The options that say where results go."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.outputs import (
     DEFAULT_FOLDER,
     DEFAULT_KEEP,
@@ -15,8 +18,20 @@ from nyx_orch.orchestrator.report.outputs import (
     Destination,
     Outputs,
 )
+from nyx_orch.orchestrator.report.printable import printable
 
 Command = Callable[..., Any]
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """For commands that read records and print."""
+    try:
+        yield
+    except ReportError as error:
+        raise Refused(printable(str(error))) from error
+    except OSError as error:
+        raise Refused(f"cannot write to standard output: {why(error)}") from error
 
 
 def _option(flag: str, *others: str, **settings: Any) -> Callable[[Command], Command]:

@@ -49,6 +49,11 @@ class Stream:
             self.error = error
             raise
 
+    def raise_if_lost(self) -> None:
+        """A reader such as `head` may leave when it has seen enough. Any other failure is a loss."""
+        if self.error and self.error.errno != errno.EPIPE:
+            raise self.error
+
     def _styled(self, line: Line) -> str:
         plain = "".join(text for text, _ in line)
         safe = printable(plain)

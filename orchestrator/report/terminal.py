@@ -1,6 +1,5 @@
 """What a run prints: progress and warnings on stderr, results on stdout."""
 
-import errno
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -77,10 +76,11 @@ class Terminal:
         if self._outputs.verbose or not self._outputs.stdout_taken:
             self._explain()
         self._results.show([[], *text.summary_lines(report), *([[(hint, "dim")]] if hint else [])])
-        lost = self._results.error
-        # A reader such as `head` may leave when it has seen enough.
-        if lost and lost.errno != errno.EPIPE and self._results is self.stdout:
-            return [f"cannot write the results to standard output: {why(lost)}"]
+        try:
+            self.stdout.raise_if_lost()
+        except OSError as error:
+            if self._results is self.stdout:
+                return [f"cannot write the results to standard output: {why(error)}"]
         return []
 
     def _list(self, until: int) -> None:

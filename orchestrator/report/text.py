@@ -69,28 +69,24 @@ def plain(lines: Iterable[Line]) -> str:
 
 def explanation(entry: Entry, detail: Detail) -> Iterator[Line]:
     """What happened, the evidence, and what to do next."""
-    why = wording.surprise(entry)
     yield [
         (one_line(entry.label), "bold"),
-        (f": {wording.verdict_of(entry)}" + (f" ({one_line(why)})" if why else ""), _TAGS[entry.standing][1]),
+        (f": {one_line(wording.judgement(entry))}", _TAGS[entry.standing][1]),
         (f"  {one_line(entry.path)}:{entry.line}", "dim"),
     ]
     yield from _paragraph(entry.message, "  ", detail)
     for fact in _facts(entry, detail):
         yield [("  " + one_line(fact), "dim")]
-    yield from evidence(entry, detail)
+    yield from _evidence(entry, detail)
     if entry.advice:
         yield []
         yield [("  What to do", "bold")]
         yield from _paragraph(entry.advice, "    ", detail)
 
 
-def evidence(entry: Entry, detail: Detail) -> Iterator[Line]:
+def _evidence(entry: Entry, detail: Detail) -> Iterator[Line]:
     passes = wording.passes(entry)
-    shown = passes
-    if detail == Detail.BRIEF and len(passes) > _MOST_PASSES:
-        telling = sorted(range(len(passes)), key=lambda at: passes[at].tone == "quiet")[:_MOST_PASSES]
-        shown = [passes[at] for at in sorted(telling)]
+    shown = wording.most_telling(passes, _MOST_PASSES) if detail == Detail.BRIEF else passes
     if shown:
         yield []
     for each in shown:

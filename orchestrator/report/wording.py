@@ -1,5 +1,6 @@
 """The words that all formats share, so that they tell the same story."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,18 @@ def surprise(entry: Entry) -> str:
     if entry.verdict == entry.expected and entry.accepted_until:
         return f"accepted only until {entry.accepted_until}"
     return f"expected {entry.expected.value}"
+
+
+def judgement(entry: Entry) -> str:
+    """Such as "fixed", or "confirmed (expected fixed)"."""
+    why = surprise(entry)
+    return verdict_of(entry) + (f" ({why})" if why else "")
+
+
+def is_web_link(reference: str) -> bool:
+    return bool(
+        re.fullmatch(r"https?://(?:[\w.~:/?#@!$&()*+,;=-]|%[0-9A-Fa-f]{2}){1,2000}", reference, re.ASCII)
+    )
 
 
 def headline(report: Report) -> str:
@@ -86,6 +99,12 @@ def passes(entry: Entry) -> list[Pass]:
         mended = entry.verdict == Verdict.FIXED and run.variant == "current" and run.index in fired_before
         found.append(Pass(run, title, *_outcome(run, entry, mended)))
     return found
+
+
+def most_telling(every: list[Pass], most: int) -> list[Pass]:
+    """In their order. Where there are too many, quiet ones give way."""
+    kept = sorted(range(len(every)), key=lambda at: every[at].tone == "quiet")[:most]
+    return [every[at] for at in sorted(kept)]
 
 
 def _outcome(run: Run, entry: Entry, mended: bool) -> tuple[str, str]:
