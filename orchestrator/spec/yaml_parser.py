@@ -206,6 +206,8 @@ def _syntax_mend(line: str, column: int, problem: str) -> str:
         return 'quote a value that holds `{{`, as in "{{ canary }}"'
     if rest.startswith(("@", "`", "%")):
         return f"a value that starts with `{rest.split()[0][:8]}` must be quoted, or be a block after `|`"
+    if "nesting" in problem:
+        return f"flatten it: the limit is {limits.NESTING} levels"
     if "escape" in problem:
         return "use single quotes around text that has backslashes"
     if "mapping values" in problem:

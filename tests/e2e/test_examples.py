@@ -1,0 +1,26 @@
+"""Every example proves its fix, and confirms its bug when turned back."""
+
+import shutil
+
+import pytest
+
+from support.command import ROOT, apply
+
+EXAMPLES = ["path-traversal", "sql-injection", "slow-regex", "blind-request", "two-services"]
+
+
+def test_no_example_is_left_out():
+    # two-repos needs images, and has its test among those of compose.
+    assert {path.name for path in (ROOT / "specs").iterdir() if path.is_dir()} == {*EXAMPLES, "two-repos"}
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_example(tmp_path, example):
+    shutil.copytree(ROOT / "specs" / example, tmp_path / example)
+    before = {path: path.read_bytes() for path in (tmp_path / example).rglob("*") if path.is_file()}
+
+    code, results = apply(example, cwd=tmp_path)
+    assert (code, results[-1]["verdict"], results[-1]["backend"]["name"]) == (0, "fixed", "birdcage")
+    code, results = apply(example, "--var", "version=vulnerable", cwd=tmp_path)
+    assert (code, results[-1]["verdict"]) == (1, "confirmed")
+    assert {path: path.read_bytes() for path in (tmp_path / example).rglob("*") if path.is_file()} == before

@@ -1,0 +1,266 @@
+"""Harnesses in every language, on which a careless verifier would give the wrong verdict."""
+
+import random
+import shutil
+
+import pytest
+
+from support.host import lacking
+from support.specs import harness, outcome, run_one, run_table
+
+FIRED = "confirmed oracle_fired"
+SILENT = "not_confirmed oracle_silent"
+REJECTED = "not_confirmed rejected"
+FAILED = "inconclusive trigger_failed"
+DENIED = "inconclusive sandbox_denied"
+NO_SETUP = "errored setup_failed"
+NO_CONTROL = "errored control_failed"
+
+FILES = {
+    "lib.py": "class Refused(ValueError): pass",
+    "src/inner/__init__.py": "MARK = 'HIT'",
+    "sub/here.txt": "HIT",
+    "left-over.flag": "",
+    ".git/config": "HIT",
+    "checks/helper.py": "MARK = 'HIT'",
+    "checks/check.py": "import helper\nif (__name__, @PAYLOAD) == ('__main__', 'bad'): print(helper.MARK)",
+    "checks/check.sh": "#!/bin/sh\r\n[ @PAYLOAD = good ] || echo HIT\r\n",
+    "checks/lib.js": "exports.mark = 'HIT'",
+    "checks/lib.mjs": "export const mark = 'HIT'",
+    "checks/check.js": "#!/usr/bin/env node\nif (@PAYLOAD === 'bad') console.log(require('./lib').mark)",
+    "checks/check.mjs": "import {mark} from './lib.mjs'\nif (@PAYLOAD === 'bad') console.log(mark)",
+}
+
+
+def python(on_trigger, **keys):
+    return harness(["import os, sys, time", "if @PAYLOAD == 'bad':", f"    {on_trigger}"], **keys)
+
+
+def shell(on_trigger, lang="sh", **keys):
+    return harness(f"if [ @PAYLOAD = bad ]; then {on_trigger}; fi", lang, **keys)
+
+
+def node(on_trigger, **keys):
+    return harness(f"if (@PAYLOAD === 'bad') {{ {on_trigger} }}", "node", **keys)
+
+
+FLAG = {"sink_probe": "flag"}
+SLOW = {"slower_than": "500ms"}
+WRAPPED = "raise ValueError('no') from OSError(13, 'Permission denied')"
+
+PYTHON = {
+    "src-layout": (FIRED, python("import inner; print(inner.MARK)")),
+    "file": (FIRED, harness(None, code={"file": "checks/check.py"})),
+    "cwd": (FIRED, python("import lib; print(open('here.txt').read())", sandbox={"cwd": "sub"})),
+    "no-git": (SILENT, python("print('HIT' * os.path.exists('.git'))")),
+    "payload-by-env": (
+        FIRED,
+        harness("import os; print(os.environ['P'])", sandbox={"env": {"P": "{{ payload }}"}}, payload="HIT"),
+    ),
+    "payload-by-fixture": (
+        FIRED,
+        harness("print(open('in').read())", files={"in": {"template": "{{ payload }}"}}, payload="HIT"),
+    ),
+    "syntax": (NO_SETUP, harness("print(@PAYLOAD")),
+    "teardown-syntax": (NO_SETUP, harness(code={"teardown": "("})),
+    "setup-exits-0": (NO_SETUP, harness(code={"setup": "raise SystemExit"})),
+    "setup-raises-the-oracle": (
+        NO_SETUP,
+        harness(code={"setup": "1/0"}, oracle={"raised": "ZeroDivisionError"}),
+    ),
+    "no-runtime": ("errored sandbox_failed", harness(code={"runtime": "python0"})),
+    "subclass": (REJECTED, python("import lib; raise lib.Refused", rejected_when={"raised": "ValueError"})),
+    "qualified": (
+        REJECTED,
+        python("import json; json.loads('')", rejected_when={"raised": "json.JSONDecodeError"}),
+    ),
+    "outermost-only": (
+        FAILED,
+        python("raise KeyError from ValueError()", rejected_when={"raised": "ValueError"}),
+    ),
+    "printed-traceback": (
+        FAILED,
+        python("sys.exit('ValueError: x')", rejected_when={"raised": "ValueError"}),
+    ),
+    "teardown-is-no-rejection": (
+        FAILED,
+        harness("x = @PAYLOAD", code={"teardown": "assert x == 'good'"}, rejected_when={"exit_code": 1}),
+    ),
+    "teardown-after-rejection": (
+        REJECTED,
+        harness(
+            ["assert @PAYLOAD == 'good'", "x = 1"],
+            code={"teardown": "x"},
+            rejected_when={"raised": "AssertionError"},
+        ),
+    ),
+    "teardown-tidies": (
+        FIRED,
+        python("open('flag', 'w')", code={"teardown": "os.system('rm -f flag')"}, oracle=FLAG),
+    ),
+    "control-refused-too": (
+        NO_CONTROL,
+        harness("print('denied', len(@PAYLOAD))", rejected_when={"output_contains": "denied"}),
+    ),
+    "clean-rejection": (REJECTED, python("print('denied')", rejected_when={"output_contains": "denied"})),
+    "wrapped-denial": (DENIED, python(WRAPPED, rejected_when={"raised": "ValueError"})),
+    "real-denial": (DENIED, python("open(os.environ['OUTSIDE'])", rejected_when={"raised": "OSError"})),
+    "grant-missing": (DENIED, python("pass", sandbox={"allow_read": ["not-there"]})),
+    "out-of-memory": (
+        "inconclusive limit_reached",
+        python("raise MemoryError", rejected_when={"raised": "Exception"}),
+    ),
+    "signal": (FIRED, python("os.kill(os.getpid(), 11)", oracle={"signal": "SIGSEGV"})),
+    "exit-is-no-signal": (FAILED, python("sys.exit(139)", oracle={"signal": 11})),
+    "fires-then-hangs": (FIRED, python("print('HIT'); time.sleep(99)", sandbox={"timeout": "2s"})),
+    "hang-is-no-rejection": (
+        "inconclusive timed_out",
+        python(
+            "print('no'); time.sleep(99)", sandbox={"timeout": "2s"}, rejected_when={"output_contains": "no"}
+        ),
+    ),
+    "slow-setup": (SILENT, python("pass", code={"setup": "import time; time.sleep(1)"}, oracle=SLOW)),
+    "slow-teardown": (SILENT, python("pass", code={"teardown": "time.sleep(1)"}, oracle=SLOW)),
+    "slow-but-no-marker": (
+        "inconclusive timed_out",
+        python("time.sleep(99)", oracle=SLOW | {"output_contains": "x"}),
+    ),
+    "symlink-is-no-file": (SILENT, python("os.symlink('lib.py', 'flag')", oracle=FLAG)),
+    "remade-left-over": (
+        FIRED,
+        python("open('left-over.flag', 'x')", oracle={"sink_probe": "left-over.flag"}),
+    ),
+    "fixture-is-no-evidence": (SILENT, python("pass", files={"flag": "x"}, oracle=FLAG)),
+    "fixture-overwritten": (FIRED, python("open('flag', 'w').write('y')", files={"flag": "x"}, oracle=FLAG)),
+    "cut-file": (
+        "inconclusive output_truncated",
+        python(
+            "open('f', 'w').write('x' * 99 + 'HIT')",
+            sandbox={"max_output": 50},
+            oracle={"sink_probe": {"path": "f", "contains": "HIT"}},
+        ),
+    ),
+    "cut-but-not-read": (SILENT, python("print('x' * 99)", sandbox={"max_output": 9}, oracle=FLAG)),
+    "canary-is-new": (SILENT, harness("print(@PAYLOAD)", oracle={"output_contains": "{{ canary }}"})),
+    "canary-variable": (
+        FIRED,
+        python("print(os.environ['NYX_CANARY'])", oracle={"output_contains": "{{ canary }}"}),
+    ),
+    "expired": (FIRED, python("print('HIT')", expect="confirmed", accepted_until="2020-01-01")),
+    "flaky": ("inconclusive flaky", python("print('HIT' * (os.urandom(1)[0] % 2))", replay=24)),
+}
+SHELL = {
+    "sh-file": (FIRED, harness(None, "sh", code={"file": "checks/check.sh"})),
+    "sh-errexit": (FAILED, shell("false; echo HIT")),
+    "bash-pipefail": (FAILED, shell("false | cat; echo HIT", "bash")),
+    "sh-syntax": (NO_SETUP, harness("echo @PAYLOAD\nfi", "sh")),
+    "sh-setup": (NO_SETUP, shell("true", code={"setup": "false\ntrue"})),
+    "sh-setup-is-shared": (FIRED, shell("say", code={"setup": "say() { echo HIT; }"})),
+    "sh-exit": (REJECTED, shell("exit 7", code={"teardown": "true"}, rejected_when={"exit_code": [6, 7]})),
+    "sh-teardown-tidies": (FIRED, shell("touch flag", code={"teardown": "rm -f flag"}, oracle=FLAG)),
+    "sh-denied": (DENIED, shell("cat $OUTSIDE", rejected_when={"exit_code": 1})),
+    "sh-slow": (FIRED, shell("sleep 99", oracle=SLOW)),
+}
+NODE = {
+    "node-file": (FIRED, harness(None, "node", code={"file": "checks/check.js"})),
+    "node-module": (FIRED, harness(None, "node", code={"file": "checks/check.mjs"})),
+    "node-import": (
+        FIRED,
+        node("console.log(mark)", code={"setup": "import {mark} from './checks/lib.mjs'"}),
+    ),
+    "node-await": (
+        FIRED,
+        node("console.log(await lib.mark)", code={"setup": "const lib = require('checks/lib')"}),
+    ),
+    "node-syntax": (NO_SETUP, node("(")),
+    "node-setup": (NO_SETUP, node("", code={"setup": "require('./nope')"})),
+    "node-subclass": (
+        REJECTED,
+        node("throw new (class No extends RangeError {})", rejected_when={"raised": "RangeError"}),
+    ),
+    "node-late": (REJECTED, node("setTimeout(() => null.x, 9)", rejected_when={"raised": "TypeError"})),
+    "node-rejection": (REJECTED, node("Promise.reject(new URIError)", rejected_when={"raised": "URIError"})),
+    "node-teardown": (
+        REJECTED,
+        node("null.x", code={"teardown": "1"}, rejected_when={"raised": "TypeError"}),
+    ),
+    "node-never": (FAILED, node("await new Promise(() => {})")),
+    "node-denied": (
+        DENIED,
+        node("require('fs').readFileSync(process.env.OUTSIDE)", rejected_when={"raised": "Error"}),
+    ),
+    "node-flushes": (FIRED, node("console.log('x'.repeat(500000), 'HIT'); process.exit(0)")),
+    "node-slow": (FIRED, node("for (;;);", oracle=SLOW)),
+}
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            lacking(f"{program} is not installed")
+
+
+@pytest.mark.parametrize(
+    ("table", "program"),
+    [(PYTHON, "python3"), (SHELL, "bash"), (NODE, "node")],
+    ids=["python", "shell", "node"],
+)
+def test_verdicts(tmp_path, table, program):
+    need(program)
+    (tmp_path / "canary").write_text("not for the sandbox")
+    results = run_table(tmp_path / "project", table, "--env", f"OUTSIDE={tmp_path / 'canary'}", files=FILES)
+    wrong = {name: (outcome(r), r["message"]) for name, r in results.items() if outcome(r) != table[name][0]}
+    assert wrong == {}
+    assert len(results) == len(table)
+
+
+def awkward_payloads(seed, without=b""):
+    draw = random.Random(seed)
+    pieces = [
+        *" \t\r\n'\"`\\$*?{}%#;|&<>é😀\x00\x01\x7f\x85\u2028\ufeff",
+        "$(false)",
+        "@PAYLOAD",
+        "{{7*7}}",
+        "-n",
+        ".",
+    ]
+    texts = ["".join(draw.choices(pieces, k=draw.randint(0, 12))).encode() for _ in range(12)]
+    blobs = [bytes(range(256)), b"\xff\n\n", b"\xc3", draw.randbytes(300_000)]
+    return [(data.translate(None, without), data in texts) for data in texts + blobs]
+
+
+@pytest.mark.parametrize(
+    ("lang", "invoke"),
+    [
+        (
+            "python",
+            "p = @PAYLOAD; print('text' + p.encode().hex() if isinstance(p, str) else 'bytes' + p.hex())",
+        ),
+        (
+            "node",
+            "const p = @PAYLOAD; console.log((p.buffer ? 'bytes' : 'text') + Buffer.from(p).toString('hex'))",
+        ),
+        ("sh", "printf %s @PAYLOAD | od -v -An -tx1 | tr -d ' \\n'"),
+        ("bash", "printf %s @PAYLOAD | od -v -An -tx1 | tr -d ' \\n'"),
+        ("sh", "od -v -An -tx1 <\"$NYX_PAYLOAD_PATH\" | tr -d ' \\n'"),
+    ],
+    ids=["python", "node", "sh", "bash", "by-path"],
+)
+def test_any_payload_arrives_exactly(tmp_path, lang, invoke):
+    need({"python": "python3"}.get(lang, lang))
+    is_shell = lang in ("sh", "bash")
+    payloads = awkward_payloads(seed=len(invoke), without=b"\0" if is_shell and "@PAYLOAD" in invoke else b"")
+    values = [{"literal": data.decode()} if is_text else {"hex": data.hex()} for data, is_text in payloads]
+    result = run_one(tmp_path, harness(invoke, lang, payload=values))
+    printed = [
+        run["steps"][0]["output"]["text"].strip() for run in result["runs"] if run["role"] == "trigger"
+    ]
+    assert printed == [
+        ("" if is_shell else "text" if is_text else "bytes") + data.hex() for data, is_text in payloads
+    ]
+
+
+def test_what_ran_is_recorded(tmp_path):
+    result = run_one(tmp_path, harness("import platform; print(platform.python_version(), len(@PAYLOAD))"))
+    run = result["runs"][0]
+    assert run["versions"]["python"] == run["steps"][0]["output"]["text"].split()[0]

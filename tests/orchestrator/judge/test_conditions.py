@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import pytest
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.judge.conditions import Effects, evaluate
+from nyx_orch.orchestrator.results import Observation, Raised
+from nyx_orch.orchestrator.spec import conditions as c
+
+SEEN = Observation(
+    output=Output(b'{"a": [true, 1, null, "5"],\n"b": "x"}'),
+    stderr=Output(b"oops"),
+    exit_code=1,
+    raised=Raised(names=("KeyError", "LookupError")),
+    http_headers=(("Set-Cookie", "a=1"), ("set-cookie", "b=2")),
+    elapsed=2,
+    files={"empty": Output(), "full": Output(b"abc")},
+)
+EFFECTS = Effects(
+    callbacks=("GET /",), logs={"web": (Output(b"one"), Output(b"two"))}, files={("web", "f"): Output()}
+)
+
+
+@pytest.mark.parametrize(
+    ("holding", "failing"),
+    [
+        (c.OutputContains('"b"'), c.OutputContains("oops")),
+        (c.OutputMatches(r'^"b": "\w"}$'), c.OutputMatches(r"^b")),
+        (c.StderrContains("oops"), c.StderrContains("true")),
+        (c.SinkProbe("empty"), c.SinkProbe("missing")),
+        (c.SinkProbe("full", "b"), c.SinkProbe("empty", "b")),
+        (c.SinkProbe("f", service="web"), c.SinkProbe("empty", service="web")),
+        (c.RaisedOneOf(("A", "LookupError")), c.RaisedOneOf(("Key",))),
+        (c.ExitCode((0, 1)), c.Signal((1,))),
+        (c.SlowerThan(2), c.SlowerThan(2.1)),
+        (c.HttpHeader("SET-COOKIE", "b=2"), c.HttpHeader("Cookie")),
+        (c.JsonEquals("a[0]", True), c.JsonEquals("a[1]", True)),
+        (c.JsonEquals("a[:2]", [True, 1]), c.JsonEquals("a[:2]", [1, 1])),
+        (c.JsonEquals("a[2]", None), c.JsonEquals("missing", None)),
+        (c.JsonEquals("a[1]", "1", as_text=True), c.JsonEquals("a[3]", 5)),
+        (c.LogContains("web", "two"), c.LogContains("web", "onetwo")),
+        (c.Callback(), c.Not(c.Callback())),
+    ],
+)
+def test_each_condition_and_its_combinations(holding, failing):
+    def holds(condition):
+        return evaluate(condition, SEEN, EFFECTS).holds
+
+    assert (holds(holding), holds(failing)) == (True, False)
+    assert (holds(c.AnyOf((failing, holding))), holds(c.AllOf((failing, holding)))) == (True, False)
+    assert holds(c.AllOf((holding, c.Not(failing)))) is True
+    assert evaluate(holding, SEEN, EFFECTS).evidence[0].says
+
+
+@pytest.mark.parametrize("condition", [c.OutputContains("z"), c.OutputMatches("z"), c.JsonEquals("z", 1)])
+def test_cut_output_gives_no_answer_either_way(condition):
+    cut = replace(SEEN, output=replace(SEEN.output, truncated=True))
+    for asked in (condition, c.Not(condition)):
+        answer = evaluate(asked, cut, None)
+        assert (answer.holds, answer.doubts[0].reason) == (None, "output_truncated")
+    assert evaluate(c.OutputContains("true"), cut, None).holds
+
+
+@pytest.mark.parametrize("seen", [None, Observation(ending="killed")])
+@pytest.mark.parametrize("condition", [c.ExitCode((0,)), c.OutputContains("x"), c.Callback()])
+def test_not_makes_no_finding_of_a_step_that_never_ended(seen, condition):
+    assert evaluate(c.Not(condition), seen, None).holds is None
+
+
+@pytest.mark.parametrize("charset", ["iso-8859-1", "utf-16"])
+def test_a_response_is_read_in_its_own_character_set(charset):
+    headers = (("Content-Type", f"text/html; charset={charset}"),)
+    seen = Observation(output=Output("café".encode(charset)), http_status=200, http_headers=headers)
+    assert evaluate(c.AllOf((c.OutputContains("é"), c.OutputMatches("fé"))), seen, None).holds
+
+
+@pytest.mark.parametrize(
+    ("condition", "output"),
+    [(c.OutputMatches(r"^(a|aa)+\1$"), b"a" * 200 + b"!"), (c.JsonEquals("a", 1), b"[" * 10**6)],
+)
+def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
+    answer = evaluate(condition, Observation(output=Output(output), exit_code=0), None)
+    assert (answer.holds, answer.doubts[0].reason) == (None, "limit_reached")

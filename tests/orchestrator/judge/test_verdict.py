@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nyx_orch.orchestrator.judge.verdict import agree, conclude, decide, needs_baseline, satisfies
+from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Verdict
+
+CONTROL = Run(role=Role.CONTROL, clean=True)
+SILENT = Run(role=Role.TRIGGER, clean=True)
+FIRED = replace(SILENT, fired=True)
+FAILED = Run(role=Role.TRIGGER, problem="exit 3", rejection_hint="{exit_code: 3}")
+REJECTED = replace(FAILED, rejected=True)
+DENIED = replace(REJECTED, denied=True)
+
+
+def with_fault(run, reason):
+    return replace(run, faults=(Fault(Reason(reason), "why"),))
+
+
+def words(decision):
+    return f"{decision.verdict} {decision.reason}"
+
+
+@pytest.mark.parametrize(
+    ("runs", "wanted"),
+    [
+        ([replace(CONTROL, fired=True), with_fault(FIRED, "setup_failed")], "errored setup_failed"),
+        ([replace(CONTROL, clean=False), replace(CONTROL, fired=True), FIRED], "inconclusive control_fired"),
+        ([CONTROL, replace(CONTROL, clean=False), FIRED], "errored control_failed"),
+        ([with_fault(replace(CONTROL, clean=False), "timed_out"), SILENT], "errored control_failed"),
+        ([CONTROL, FAILED, with_fault(replace(FIRED, clean=False), "timed_out")], "confirmed oracle_fired"),
+        ([CONTROL, FAILED, with_fault(REJECTED, "limit_reached")], "inconclusive limit_reached"),
+        ([CONTROL, with_fault(SILENT, "service_died")], "inconclusive service_died"),
+        ([with_fault(CONTROL, "output_truncated"), SILENT], "inconclusive output_truncated"),
+        ([CONTROL, DENIED], "inconclusive sandbox_denied"),
+        ([CONTROL, REJECTED, FAILED], "inconclusive trigger_failed"),
+        ([FIRED], "confirmed oracle_fired"),
+        ([REJECTED], "inconclusive no_control"),
+        ([CONTROL, SILENT, REJECTED], "not_confirmed rejected"),
+        ([CONTROL, SILENT], "not_confirmed oracle_silent"),
+    ],
+)
+def test_the_first_row_that_applies_decides(runs, wanted):
+    assert words(decide(runs, is_chain=False)) == wanted
+
+
+def test_an_undeclared_failure_offers_what_to_paste():
+    decision = decide([CONTROL, replace(FAILED, broke_at="read")], is_chain=True)
+    assert (decision.reason, decision.broke_at) == ("step_failed", "read")
+    assert "rejected_when: {exit_code: 3}" in decision.message
+
+
+@pytest.mark.parametrize(
+    ("trigger", "baseline", "wanted"),
+    [
+        (REJECTED, [CONTROL, FIRED], "fixed rejected"),
+        (REJECTED, [CONTROL, SILENT], "inconclusive baseline_not_confirmed"),
+        (SILENT, [replace(CONTROL, fired=True), FIRED], "inconclusive baseline_not_confirmed"),
+        (DENIED, [CONTROL, FIRED], "fixed rejected"),
+        (DENIED, [CONTROL, DENIED], "inconclusive sandbox_denied"),
+        (replace(DENIED, rejected=False), [CONTROL, FIRED], "inconclusive trigger_failed"),
+        (with_fault(REJECTED, "sandbox_denied"), [CONTROL, FIRED], "inconclusive sandbox_denied"),
+    ],
+)
+def test_with_a_baseline(trigger, baseline, wanted):
+    assert words(conclude([CONTROL, trigger], baseline, is_chain=False)) == wanted
+
+
+def test_repeats_must_agree():
+    fired, silent = (decide([CONTROL, trigger], is_chain=False) for trigger in (FIRED, SILENT))
+    assert agree([fired]) == (fired, None)
+    assert agree([silent, silent]) == (silent, True)
+    decision, is_stable = agree([silent, silent, fired])
+    assert (words(decision), is_stable) == ("inconclusive flaky", False)
+
+
+def test_fixed_satisfies_not_confirmed_and_not_the_other_way():
+    assert satisfies(Verdict.FIXED, Verdict.NOT_CONFIRMED)
+    assert not satisfies(Verdict.NOT_CONFIRMED, Verdict.FIXED)
+
+
+FAULTS = [
+    "sandbox_failed",
+    "environment_failed",
+    "setup_failed",
+    "timed_out",
+    "limit_reached",
+    "service_died",
+]
+RUNS = st.lists(
+    st.builds(
+        Run,
+        role=st.sampled_from(Role),
+        fired=st.booleans(),
+        clean=st.sampled_from([True, True, False]),
+        rejected=st.booleans(),
+        denied=st.booleans(),
+        faults=st.lists(
+            st.builds(Fault, st.sampled_from(FAULTS).map(Reason), st.just("why")), max_size=1
+        ).map(tuple),
+    ),
+    max_size=4,
+)
+
+
+@given(RUNS, st.none() | RUNS, st.booleans(), st.integers(0, 4))
+def test_no_observations_with_a_failed_control_clear_a_bug(runs, baseline, is_chain, position):
+    runs.insert(position, replace(CONTROL, clean=False))
+    assert conclude(runs, baseline, is_chain=is_chain).verdict in ("errored", "inconclusive")
+
+
+@given(RUNS, st.none() | RUNS, st.booleans())
+def test_a_bug_is_cleared_only_when_everything_worked(extra, baseline, is_chain):
+    runs = [CONTROL, SILENT, *extra]
+    verdict = conclude(runs, baseline, is_chain=is_chain).verdict
+    if verdict in ("not_confirmed", "fixed"):
+        assert not any(run.fired or run.faults for run in runs)
+        assert all(run.clean or (run.rejected and run.role is Role.TRIGGER) for run in runs)
+        assert (verdict == "fixed") == (baseline is not None)
+        assert baseline is None or any(run.fired for run in baseline)
+
+
+@given(RUNS, RUNS)
+def test_a_baseline_is_skipped_only_when_it_could_change_nothing(runs, baseline):
+    if not needs_baseline(runs, is_chain=False):
+        assert conclude(runs, baseline, is_chain=False) == conclude(runs, None, is_chain=False)

@@ -1,0 +1,55 @@
+import pytest
+
+from nyx_orch.orchestrator.spec.payload_slots import fill_slots
+
+SLOTS = [
+    ("python", "print(\"a\", @PAYLOAD, 'b')"),
+    ("python", '# it\'s\nx = "\\"" + @PAYLOAD'),
+    ("python", 'x = """a\n"b"\n""" + @PAYLOAD'),
+    ("python", 'f"dir/{@PAYLOAD}"'),
+    ("python", 'x = "#"; y = @PAYLOAD'),
+    ("node", "f('a', @PAYLOAD) // it's"),
+    ("node", "`a ${f({b: 1}, @PAYLOAD)} c`"),
+    ("node", "s.replace(/['\"`/]/g, '') + @PAYLOAD"),
+    ("node", "/* ' */ a / 2 + @PAYLOAD / 3"),
+    ("sh", "cat dir/@PAYLOAD"),
+    ("sh", 'x="$(cat @PAYLOAD)"'),
+    ("sh", 'echo "$(echo "a")" $# @PAYLOAD # it\'s'),
+    ("sh", "cat <<E\nit's\nE\necho @PAYLOAD"),
+    ("sh", "echo \\' `cat @PAYLOAD`"),
+    ("bash", "case a in a) cat <<< @PAYLOAD;; esac"),
+    ("bash", "echo $((1 << 2)) $'\\'' @PAYLOAD"),
+]
+IN_STRINGS = [
+    ("python", "open('dir/@PAYLOAD')"),
+    ("python", 'x = """\n@PAYLOAD\n"""'),
+    ("python", 'f"{a} @PAYLOAD"'),
+    ("python", 'f"{{@PAYLOAD}}"'),
+    ("python", "f\"{g('@PAYLOAD')}\""),
+    ("python", 'print(@PAYLOAD, b"@PAYLOAD")'),
+    ("node", 'f("@PAYLOAD")'),
+    ("node", "`${a} @PAYLOAD`"),
+    ("node", "x = /@PAYLOAD/"),
+    ("sh", 'cat "@PAYLOAD"'),
+    ("sh", "sh -c 'cat @PAYLOAD'"),
+    ("sh", 'echo "$(date) @PAYLOAD"'),
+    ("sh", "cat <<-'E'\n\t@PAYLOAD\n\tE"),
+]
+
+
+@pytest.mark.parametrize(("lang", "code"), SLOTS)
+def test_a_slot_in_code_is_filled(lang, code):
+    slots = fill_slots(lang, code)
+    assert (slots.count, slots.in_string) == (1, None)
+    assert "@PAYLOAD" not in slots.code
+
+
+@pytest.mark.parametrize(("lang", "code"), IN_STRINGS)
+def test_a_slot_in_a_string_is_found(lang, code):
+    assert fill_slots(lang, code).in_string == code[: code.rindex("@PAYLOAD")].count("\n") + 1
+
+
+@pytest.mark.parametrize(("lang", "start"), [("python", "#"), ("sh", "true #"), ("node", "//")])
+def test_a_comment_delivers_nothing(lang, start):
+    slots = fill_slots(lang, f"{start} @PAYLOAD NYX_PAYLOAD_PATH")
+    assert (slots.count, slots.in_string, slots.reads_path) == (0, None, False)

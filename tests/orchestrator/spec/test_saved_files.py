@@ -1,0 +1,143 @@
+"""Specs as people and their editors save them."""
+
+import json
+
+import pytest
+
+from nyx_orch.orchestrator.spec.cases import Overrides
+from nyx_orch.orchestrator.spec.loader import load_specs
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.schema import schema_text
+from support.specs import PLAIN, errors, harness, load, save
+
+ACCENTED = PLAIN.replace("payload: bad", "payload: |\n  café\n  b")
+
+
+def payload_of(loaded):
+    (case,) = loaded.cases
+    return case.current.steps[0].payloads[0].sample.text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        ACCENTED.encode(),
+        ACCENTED.encode("utf-8-sig"),
+        ACCENTED.replace("\n", "\r\n").encode(),
+        ACCENTED.replace("\n", "\r").encode(),
+        ACCENTED.replace("\n", "\r\n").encode("utf-16"),
+        ACCENTED.encode("utf-16-le"),
+        ACCENTED.encode("utf-16-be"),
+        ACCENTED.encode("utf-32"),
+        f"%YAML 1.2\n---\n{ACCENTED}...\n".encode(),
+        f"---\n# nothing\n---\n{ACCENTED}---\n".encode(),
+        ACCENTED.rstrip().encode(),
+    ],
+    ids=range(11),
+)
+def test_encodings_line_ends_and_markers_change_nothing(tmp_path, data):
+    assert payload_of(load(tmp_path, data)) == "café\nb\n"
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"indent": "\t"}, {"ensure_ascii": False}, {"separators": (",", ":")}]
+)
+def test_json_keeps_every_character(tmp_path, options):
+    payload = "😀 \\ud83d\\ude00 \x85 \u2028  / é\x7f"
+    assert payload_of(load(tmp_path, json.dumps(harness(payload=payload), **options), "spec.json")) == payload
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "no",
+        "007",
+        "3.10",
+        "2024-01-01",
+        "1e3",
+        "0x10",
+        "~",
+        "true",
+        "null",
+        "1.5",
+        "-0",
+        "1_000",
+        "12:30",
+        "Null",
+    ],
+)
+def test_a_scalar_is_the_text_as_typed(tmp_path, typed):
+    assert payload_of(load(tmp_path, PLAIN.replace("payload: bad", f"payload: {typed}"))) == typed
+    through_a_variable = PLAIN.replace(
+        "payload: bad", f"vars:\n  v: {typed}\npayload: {{template: '{{{{ vars.v }}}}'}}"
+    )
+    assert payload_of(load(tmp_path, through_a_variable)) == typed
+
+
+def test_anchors_and_merge_keys(tmp_path):
+    text = "x-a: &a {timeout: 5s, pids: 7}\nx-b: &b {timeout: 6s, cwd: .}\nsandbox: {<<: [*a, *b], pids: 9}\n"
+    sandbox = load(tmp_path, PLAIN + text).cases[0].current.sandbox
+    assert (sandbox.timeout, sandbox.pids) == (5, 9)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "says"),
+    [
+        ("  lang", "\tlang", 5, "tabs"),
+        ("payload: bad", "payload: {{ canary }}", 7, "quoted"),
+        ("payload: bad", "payload: {{ canary }}/x", 7, "quote"),
+        ("print(@PAYLOAD)", "@PAYLOAD", 6, "quoted"),
+        ("print(@PAYLOAD)", "if @PAYLOAD: print(1)", 6, "quote"),
+        ("python", "Python", 5, "did you mean `python`"),
+        ("payload: bad", "payload: #bad", 7, "has no value"),
+        ("payload: bad", "payload: &whoami", 7, "has no value"),
+        ("payload: bad", "payload: *bad", 7, "quote"),
+        ("payload: bad", "payload: !bad x", 7, "tag"),
+        ("payload: bad", "payload: !!python/object/apply:os.getpid []", 7, "tag"),
+        ("payload: bad", 'payload: "..\\q"', 7, "single quotes"),
+        ("payload: bad", "payload: a\x1bb", 7, "\\u001b"),
+        ("payload: bad", "payload: a\x85b", 7, "U+0085"),
+        ("payload: bad", "payload: a\npayload: b", 8, "twice"),
+        ("payload: bad", "payload: &a [*a]", 7, "anchor"),
+    ],
+)
+def test_a_slip_gets_a_message_that_names_its_cause(tmp_path, old, new, line, says):
+    (problem,) = errors(tmp_path, PLAIN.replace(old, new))
+    assert problem.place.line == line
+    assert says in f"{problem.message} {problem.mend}"
+
+
+def test_a_legacy_encoding_is_not_guessed(tmp_path):
+    (problem,) = errors(tmp_path, ACCENTED.encode("cp1252"))
+    assert (problem.place.line, problem.place.column, problem.mend) == (8, 6, "save the file as UTF-8")
+
+
+def found_in(folder):
+    loaded = load_specs([str(folder)], Permissions(current_folder=folder), Overrides())
+    return [case.subject.name for case in loaded.cases]
+
+
+def test_a_folder_gives_its_specs_and_nothing_else(tmp_path):
+    save(tmp_path, harness(name="a"), "a b, c: d/é.YML")
+    save(tmp_path, json.dumps(harness(name="b")), "b.json")
+    save(tmp_path, PLAIN.encode("utf-16"), ".security/c.yaml")
+    save(tmp_path, "services: {web: [", "compose.yaml")
+    save(tmp_path, b"\xff\x00\xfe", "binary.json")
+    save(tmp_path, PLAIN, "node_modules/x/spec.yaml")
+    save(tmp_path, schema_text("spec"), "spec.schema.json")
+    save(tmp_path, '{"schema_version": 1, "results": [{"kind": "Chain"}]}', "report.json")
+    assert sorted(found_in(tmp_path)) == ["a", "b", "one"]
+
+
+@pytest.mark.parametrize("text", ["kind: Chain\n  oops: [", "apiVersion: nyx-orch/v2\n", "kind: 'Harness'\n"])
+def test_a_broken_spec_in_a_folder_is_never_passed_over(tmp_path, text):
+    save(tmp_path, PLAIN)
+    save(tmp_path, text, "broken.yaml")
+    with pytest.raises(InvalidSpecs, match=r"broken\.yaml"):
+        found_in(tmp_path)
+
+
+def test_finding_no_spec_is_an_error(tmp_path):
+    with pytest.raises(InvalidSpecs, match="no spec was found"):
+        found_in(tmp_path)
