@@ -140,6 +140,13 @@ def copy_entries(source: Path, target: Path, entries: list[Entry]) -> None:
         raise WorkspaceError(f"cannot copy {source / path} into the view: {error.strerror}") from error
 
 
+def copied_mode(mode: int) -> int:
+    """As with `cp`, but folders are always open, and root's files too: its child has no capability."""
+    if stat.S_ISDIR(mode):
+        return mode & 0o777 | stat.S_IRWXU
+    return mode & 0o777 | stat.S_IRUSR | (stat.S_IWUSR if os.geteuid() == 0 else 0)
+
+
 def _list(folder: str, is_root: bool) -> list[tuple[str, os.stat_result]]:
     try:
         handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -160,13 +167,12 @@ def _list(folder: str, is_root: bool) -> list[tuple[str, os.stat_result]]:
 
 
 def _copy_entry(source: str, target: str, info: os.stat_result) -> None:
-    """As with `cp`, the copy is ours and keeps a file's mode. Folders are always open to us."""
     if stat.S_ISLNK(info.st_mode):
         os.symlink(os.readlink(source), target)
     elif stat.S_ISDIR(info.st_mode):
         with suppress(FileExistsError):
             os.mkdir(target)
-        os.chmod(target, info.st_mode & 0o777 | stat.S_IRWXU)
+        os.chmod(target, copied_mode(info.st_mode))
     elif not (sys.platform == "darwin" and _clone_on_macos(source, target)):
         _copy_file(source, target, info)
 
@@ -184,7 +190,7 @@ def _copy_file(source: str, target: str, info: os.stat_result) -> None:
                 _copy_content(origin, sink)
         finally:
             os.close(origin)
-        os.fchmod(sink, info.st_mode & 0o777 | stat.S_IRUSR)
+        os.fchmod(sink, copied_mode(info.st_mode))
         os.utime(sink, ns=(info.st_atime_ns, info.st_mtime_ns))
     finally:
         os.close(sink)

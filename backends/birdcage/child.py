@@ -1,0 +1,172 @@
+"""A child of the Linux tiers. Its keeper drains and times it, so it costs the orchestrator no thread."""
+
+import os
+import select
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from nyx_orch.backends.birdcage.helper.wire import Channel, close_all
+from nyx_orch.backends.birdcage.keepers import Keeper
+from nyx_orch.backends.contract import (
+    CapturedFile,
+    Exited,
+    Killed,
+    Layout,
+    Limit,
+    Logs,
+    Outcome,
+    Output,
+    RunOptions,
+    Signaled,
+    Status,
+    TimedOut,
+)
+from nyx_orch.backends.errors import SandboxIOError
+from nyx_orch.backends.relay import Relay, dial_loopback
+from nyx_orch.backends.views import Roots
+
+_CUT_SHORT: dict[str, Status] = {"killed": Killed(), "timed_out": TimedOut()}
+_LONGEST_POLL = 2_000_000
+
+
+class KeptChild:
+    def __init__(
+        self,
+        keeper: Keeper,
+        descriptors: list[int],
+        options: RunOptions,
+        layout: Layout,
+        refusals: tuple[str, ...],
+        private_network: bool,
+        on_release: Callable[["KeptChild", bool], None],
+    ) -> None:
+        stdout, stderr, view, scratch, *listeners = descriptors
+        self._keeper = keeper
+        self._log_files = stdout, stderr
+        self._roots = Roots(view, scratch, layout)
+        self._relays = [_relay(listener) for listener in listeners]
+        self._options = options
+        self._refusals = refusals
+        self._private_network = private_network
+        self._on_release = on_release
+        # Once released, the keeper and the descriptors' numbers may serve another run.
+        self._lock = threading.RLock()
+        self._released = False
+        self._last_logs = Logs(Output(), Output())
+
+    @property
+    def pid(self) -> int:
+        return self._keeper.pid
+
+    def ended(self, within: float) -> bool:
+        waiting = select.poll()
+        with self._lock:
+            if self._released:
+                return True
+            waiting.register(self._keeper.channel, select.POLLIN)
+        return bool(waiting.poll(max(0, min(within, _LONGEST_POLL)) * 1000)) or self._released
+
+    def kill(self) -> None:
+        with self._lock, suppress(OSError):
+            if not self._released:
+                self._keeper.channel.send("kill")
+
+    def logs(self) -> Logs:
+        with self._lock:
+            if not self._released:
+                self._last_logs = Logs(*map(self._read_log, self._log_files))
+            return self._last_logs
+
+    def peek(self, path: str) -> CapturedFile | None:
+        with self._lock:
+            return None if self._released else self._roots.read(path, self._options.max_output_bytes)
+
+    def dial(self, port: int) -> socket.socket:
+        if port not in self._options.listen_ports:
+            raise ConnectionRefusedError(f"port {port} is not one on which this child listens")
+        if not self._private_network:
+            return dial_loopback(port)
+        connection = self._socket_inside()
+        try:
+            connection.settimeout(5)
+            connection.connect(("127.0.0.1", port))
+            connection.settimeout(None)
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def reap(self) -> Outcome:
+        kind = "gone"
+        try:
+            while not self.ended(_LONGEST_POLL):
+                pass
+            with self._lock:
+                if self._released:
+                    return self._outcome(Killed(), 0.0, [])
+                kind, body, _ = self._keeper.channel.receive()
+                if kind != "ended":
+                    raise SandboxIOError("the sandbox's keeper died, so what the child did is unknown")
+                cut_short, code, duration, reached = body
+                status = _CUT_SHORT.get(cut_short) or (Signaled(-code) if code < 0 else Exited(code))
+                return self._outcome(status, duration, reached)
+        finally:
+            self.release(keeper_is_fit=kind == "ended")
+
+    def release(self, keeper_is_fit: bool) -> None:
+        with self._lock:
+            if self._released:
+                return
+            if not keeper_is_fit:
+                self._dismiss_keeper()
+                self.logs()
+            self._released = True
+            for relay in self._relays:
+                relay.close()
+            self._roots.close()
+            close_all(self._log_files)
+        self._on_release(self, keeper_is_fit)
+
+    def _dismiss_keeper(self) -> None:
+        """It ends the tree before it goes, so the view can be removed afterwards."""
+        with suppress(OSError):
+            self._keeper.channel.hang_up()
+            while self._keeper.channel.receive()[0] != "gone":
+                pass
+
+    def _outcome(self, status: Status, duration: float, reached: list[str]) -> Outcome:
+        logs = self.logs()
+        return Outcome(
+            backend="birdcage",
+            status=status,
+            stdout=logs.stdout,
+            stderr=logs.stderr,
+            duration=duration,
+            refusals=self._refusals,
+            limits_reached=tuple(map(Limit, reached)),
+            captured={path: self.peek(path) for path in self._options.capture_files},
+        )
+
+    def _read_log(self, file: int) -> Output:
+        size, limit = os.fstat(file).st_size, self._options.max_output_bytes
+        return Output(os.pread(file, min(size, limit), 0) if size else b"", size > limit)
+
+    def _socket_inside(self) -> socket.socket:
+        ours, theirs = Channel.pair()
+        with self._lock, suppress(OSError):
+            if not self._released:
+                self._keeper.channel.send("socket", None, [theirs.fileno()])
+        theirs.close()
+        _, _, descriptors = ours.receive()
+        ours.close()
+        if not descriptors:
+            raise ConnectionRefusedError("the sandbox has gone")
+        return socket.socket(fileno=descriptors[0])
+
+
+def _relay(descriptor: int) -> Relay:
+    listener = socket.socket(fileno=descriptor)
+    return Relay(listener, partial(dial_loopback, listener.getsockname()[1]))

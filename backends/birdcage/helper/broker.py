@@ -1,0 +1,70 @@
+"""The landlock tier's answers to the calls that neither Landlock nor a filter can judge."""
+
+import errno
+import os
+import select
+from contextlib import suppress
+
+from nyx_orch.backends.birdcage.helper import metadata, seccomp
+from nyx_orch.backends.birdcage.helper.notify import Call, refusal
+from nyx_orch.backends.birdcage.helper.run import Run
+from nyx_orch.backends.birdcage.helper.sockets import Sockets
+from nyx_orch.backends.birdcage.helper.tree import Tree
+from nyx_orch.backends.birdcage.helper.wire import Plan
+
+
+class Broker:
+    def __init__(self, listener: int, plan: Plan, abi: int, tree: Tree, run: Run) -> None:
+        self._listener = listener
+        self._tree = tree
+        self._run = run
+        self._writable = (plan.view, plan.scratch, *plan.writable)
+        self._sockets = Sockets(plan, abi, tree, run)
+        run.watch(listener, select.POLLIN, self._serve)
+
+    def close(self) -> None:
+        self._sockets.close()
+        os.close(self._listener)
+
+    def _serve(self, listener: int) -> None:
+        waiting = select.poll()
+        waiting.register(listener, select.POLLIN)
+        events = sum(events for _, events in waiting.poll(0))
+        if events & select.POLLHUP:
+            self._run.unwatch(listener)
+        elif events & select.POLLIN:
+            # Receiving fails if a signal took the call back.
+            with suppress(OSError):
+                self._decide(Call(listener))
+
+    def _decide(self, call: Call) -> None:
+        try:
+            if call.name in ("socket", "bind", "listen", "connect"):
+                self._sockets.serve(call)
+            elif call.name in (*seccomp.SIGNALLING, *seccomp.SCHEDULING):
+                self._check_target(call)
+                call.proceed()
+            else:
+                metadata.change(call, self._writable)
+                call.answer()
+        except OSError as error:
+            call.answer(error=error.errno or errno.EPERM)
+        except (OverflowError, ValueError):
+            call.answer(error=errno.EINVAL)
+
+    def _check_target(self, call: Call) -> None:
+        target = call.integer(0)
+        if call.name == "kill" and target <= 0:
+            # A group cannot span sessions, and no session of the run holds any other process.
+            if target == 0 or (target != -1 and self._has_group(-target)):
+                return
+            raise refusal(errno.EPERM if target == -1 else errno.ESRCH)
+        if not self._tree.holds(target):
+            raise refusal(errno.EPERM if os.path.exists(f"/proc/{target}") else errno.ESRCH)
+
+    def _has_group(self, group: int) -> bool:
+        for pid in self._tree.members():
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) == group:
+                    return True
+        return False

@@ -1,0 +1,93 @@
+"""The parent of one run after another. It stays outside each run's confinement, and out of reach."""
+
+import os
+import select
+import signal
+from contextlib import suppress
+
+from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, namespaces, seccomp, syscalls
+from nyx_orch.backends.birdcage.helper.run import Dismissed, Run, take_order
+from nyx_orch.backends.birdcage.helper.tree import Tree
+from nyx_orch.backends.birdcage.helper.wire import Channel, Failure, Plan, Setup
+
+
+def compile_filter(setup: Setup) -> bytes:
+    return bpf.assemble(seccomp.rules(setup.namespaces, setup.abi), syscalls.MACHINE)
+
+
+def wake_on_child_exit() -> int:
+    """A descriptor that becomes readable when a child ends."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    return readable
+
+
+class Keeper:
+    def __init__(self, setup: Setup, program: bytes, channel: Channel, lifeline: int) -> None:
+        self._setup = setup
+        self._program = program
+        self._channel = channel
+        self._lifeline = lifeline
+        self.host_pid = int(os.readlink("/proc/self"))
+        if setup.namespaces:
+            self._base = namespaces.seal_host()
+        else:
+            kernel.become_subreaper()
+            # It acts for the child, so it must be able to do no more than the child's user.
+            kernel.drop_privileges()
+        self._tree = Tree(setup.namespaces)
+        self._child_ended = wake_on_child_exit()
+        self._system = _open_system_paths(setup)
+        self._poll = select.poll()
+        for source in (channel.fileno(), lifeline):
+            self._poll.register(source, select.POLLIN)
+
+    def serve(self) -> None:
+        with suppress(Dismissed, ConnectionError):
+            while True:
+                run = self._prepare()
+                try:
+                    self._carry_out(run)
+                finally:
+                    run.close()
+
+    def _prepare(self) -> Run:
+        if self._setup.namespaces:
+            namespaces.renew(self._base)
+        ruleset = landlock.Ruleset(self._setup.abi, deny_tcp=not self._setup.namespaces)
+        for handle, rights in self._system:
+            ruleset.grant_open(handle, rights)
+        return Run(self._setup, self._tree, ruleset, self._program)
+
+    def _carry_out(self, run: Run) -> None:
+        self._await_message()
+        kind, fields, _ = self._channel.receive()
+        if kind != "run":
+            raise Dismissed
+        plan = Plan(**fields)
+        try:
+            run.start(plan, self._channel)
+        except Failure as failure:
+            self._channel.send("failed", failure.args)
+            return
+        run.supervise(plan, self._channel, self._lifeline, self._child_ended)
+        self._await_message()
+        while take_order(self._channel) != "release":
+            self._await_message()
+
+    def _await_message(self) -> None:
+        if any(source == self._lifeline for source, _ in self._poll.poll()):
+            raise Dismissed
+
+
+def _open_system_paths(setup: Setup) -> list[tuple[int, int]]:
+    wanted = [(path, landlock.READ) for path in setup.readable]
+    wanted += [(path, landlock.DEVICE) for path in setup.devices]
+    wanted += [("/proc", landlock.LIST)]
+    opened = []
+    for path, rights in wanted:
+        with suppress(OSError):
+            handle = os.open(path, os.O_PATH)
+            opened.append((handle, landlock.fitting(handle, rights)))
+    return opened

@@ -1,0 +1,64 @@
+"""Thin wrappers for the system calls that Python lacks."""
+
+import ctypes
+import os
+import struct
+
+from nyx_orch.backends.birdcage.helper.syscalls import NUMBERS
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWIPC = 0x08000000
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWPID = 0x20000000
+CLONE_NEWNET = 0x40000000
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION_3 = 0x20080522
+
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_syscall.restype = ctypes.c_long
+
+
+def call(name: str, *arguments: int | bytes | None) -> int:
+    # Every argument is a whole register, and those not given must be zero.
+    words = [ctypes.c_long(one) if isinstance(one, int) else one for one in (NUMBERS[name], *arguments)]
+    result: int = _syscall(*words, *[None] * (7 - len(words)))
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{name}: {os.strerror(code)}")
+    return result
+
+
+def address_of(data: bytes) -> int:
+    """Valid for as long as the caller keeps `data`."""
+    return ctypes.cast(data, ctypes.c_void_p).value or 0
+
+
+def become_subreaper() -> None:
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1)
+
+
+def drop_privileges() -> None:
+    """For good: with no_new_privs, not even root regains a capability by running a program."""
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+
+
+def read_small(path: str) -> bytes:
+    """A file of /proc. Empty if its process has gone, or hides it."""
+    try:
+        file = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(file, 16384)
+        finally:
+            os.close(file)
+    except OSError:
+        return b""
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []

@@ -1,0 +1,110 @@
+"""The namespaces tier's mounts and network.
+
+The host's tree stays where it is, read-only, and Landlock hides its contents. So a path that is
+denied fails with EACCES or EROFS, and is never mistaken for one that does not exist.
+"""
+
+import fcntl
+import os
+import socket
+import struct
+
+from nyx_orch.backends.birdcage.helper import kernel
+from nyx_orch.backends.birdcage.helper.watch import DISK_SLACK, MAX_NEW_FILES
+from nyx_orch.backends.birdcage.helper.wire import Failure, Plan, close_all
+
+SHARED_MEMORY = "/dev/shm"
+
+_RDONLY, _NOSUID, _NODEV, _NOEXEC, _BIND, _REC, _PRIVATE = 1, 2, 4, 8, 1 << 12, 1 << 14, 1 << 18
+_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def enter() -> None:
+    """Take a user and a mount namespace. The next child is PID 1 of a new PID namespace."""
+    uid, gid = os.geteuid(), os.getegid()
+    kernel.call("unshare", kernel.CLONE_NEWUSER | kernel.CLONE_NEWPID | kernel.CLONE_NEWNS)
+    for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
+        with open(f"/proc/self/{name}", "wb", buffering=0) as file:
+            file.write(text.encode())
+
+
+def seal_host() -> int:
+    """Make every mount read-only, and return the namespace from which each run starts."""
+    _change_mount("/", _AT_RECURSIVE, add=_RDONLY, propagation=_PRIVATE)
+    _mount("proc", "/proc", "proc", _RDONLY | _NOSUID | _NODEV | _NOEXEC)
+    return os.open("/proc/self/ns/mnt", os.O_RDONLY)
+
+
+def renew(base: int) -> None:
+    """Drop the last run's mounts, network and IPC objects, and take fresh ones."""
+    kernel.call("setns", base, kernel.CLONE_NEWNS)
+    kernel.call("unshare", kernel.CLONE_NEWNS | kernel.CLONE_NEWNET | kernel.CLONE_NEWIPC)
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def make_writable(path: str) -> None:
+    _bind_writable(path, path)
+
+
+def mount_box(plan: Plan) -> None:
+    box = os.path.dirname(plan.view)
+    if plan.stage:
+        _bind_writable(plan.stage, box)
+    else:
+        size = f"size={plan.disk + DISK_SLACK},nr_inodes={2 * MAX_NEW_FILES}"
+        _mount("tmpfs", box, "tmpfs", _NOSUID | _NODEV, f"mode=700,{size}")
+    if plan.lower:
+        try:
+            _mount_overlay(plan.lower, box, plan.view)
+        except OSError as error:
+            raise Failure("overlay", str(error)) from error
+
+
+def mount_shared_memory(plan: Plan) -> bool:
+    """Give the run its own /dev/shm, unless that would cover something that it needs."""
+    needed = (plan.view, *plan.readable, *plan.writable)
+    if not os.path.isdir(SHARED_MEMORY) or any(f"{path}/".startswith(f"{SHARED_MEMORY}/") for path in needed):
+        return False
+    folder = f"{os.path.dirname(plan.view)}/shm"
+    os.mkdir(folder)
+    _mount(folder, SHARED_MEMORY, "", _BIND)
+    return True
+
+
+def listen(port: int) -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", port))
+        listener.listen(128)
+        return listener.detach()
+
+
+def _mount_overlay(lower: list[str], box: str, view: str) -> None:
+    upper, work = f"{box}/upper", f"{box}/work"
+    for folder in (upper, work, view):
+        os.mkdir(folder)
+    handles: list[int] = []
+    try:
+        # Named by descriptor, a path needs no escaping and cannot be too long.
+        handles.extend(os.open(path, os.O_PATH | os.O_DIRECTORY) for path in (upper, work, *lower))
+        upper, work, *lower = (f"/proc/self/fd/{handle}" for handle in handles)
+        # Without userxattr, removing a lower folder gives EIO. Without volatile, unmounting syncs.
+        options = f"lowerdir={':'.join(lower)},upperdir={upper},workdir={work},userxattr,volatile"
+        _mount("overlay", view, "overlay", _NOSUID | _NODEV, options)
+    finally:
+        close_all(handles)
+
+
+def _bind_writable(source: str, target: str) -> None:
+    _mount(source, target, "", _BIND | _REC)
+    _change_mount(target, 0, remove=_RDONLY)
+
+
+def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
+    kernel.call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+
+
+def _change_mount(path: str, flags: int, add: int = 0, remove: int = 0, propagation: int = 0) -> None:
+    attributes = struct.pack("QQQQ", add, remove, propagation, 0)
+    kernel.call("mount_setattr", _AT_FDCWD, os.fsencode(path), flags, attributes, len(attributes))

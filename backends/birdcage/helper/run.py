@@ -1,0 +1,193 @@
+"""One run, as its keeper sees it: start the child, drain it, time it, and end all of it."""
+
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from nyx_orch.backends import inner
+from nyx_orch.backends.birdcage.helper import box, landlock, namespaces
+from nyx_orch.backends.birdcage.helper.launcher import Launcher
+from nyx_orch.backends.birdcage.helper.tree import Tree
+from nyx_orch.backends.birdcage.helper.watch import INTERVAL, Watch
+from nyx_orch.backends.birdcage.helper.wire import Channel, Plan, Setup, close_all
+
+_CHUNK = 65536
+
+
+class Dismissed(Exception):
+    """The orchestrator or the server has gone, so the keeper must clean up and go too."""
+
+
+class Log:
+    """A stream's start, in a memfd that the orchestrator reads. One byte too many marks a cut."""
+
+    def __init__(self, pipe: int) -> None:
+        self.pipe = pipe
+        self.file = os.memfd_create("log")
+        self.room = 0
+
+    def pump(self) -> bool:
+        """False at the end of the stream."""
+        chunk = os.read(self.pipe, _CHUNK)
+        if self.room > 0:
+            inner.write_all(self.file, chunk[: self.room])
+            self.room -= len(chunk)
+        return bool(chunk)
+
+    def finish(self) -> None:
+        os.set_blocking(self.pipe, False)
+        with suppress(BlockingIOError):
+            while self.room > 0 and self.pump():
+                pass
+
+
+class Run:
+    def __init__(self, setup: Setup, tree: Tree, ruleset: landlock.Ruleset, program: bytes) -> None:
+        self._setup = setup
+        self._tree = tree
+        self._ruleset = ruleset
+        self._launcher = Launcher(setup, ruleset, program)
+        self._logs = Log(self._launcher.stdout), Log(self._launcher.stderr)
+        self._held = [ruleset.descriptor, *(log.file for log in self._logs)]
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[int], object]] = {}
+        self._closers: list[Callable[[], None]] = []
+        self._status: int | None = None
+        self._peak_kib = 0
+        self._cut_short = ""
+        # Only the first process can be given its own folder of a /proc that the host shares.
+        ruleset.grant("/proc" if setup.namespaces else f"/proc/{self._launcher.pid}", landlock.READ)
+
+    def start(self, plan: Plan, channel: Channel) -> None:
+        shared: list[int] = []
+        try:
+            refusals = box.build(plan, self._ruleset, self._setup.namespaces, shared)
+            if self._setup.namespaces:
+                refusals += _listen(plan.reach_ports, shared)
+            self._watch = Watch(plan, self._tree)
+            for listener in self._launcher.launch(plan):
+                self._broker(listener, plan)
+            self._began = time.monotonic()
+            channel.send("started", refusals, [*(log.file for log in self._logs), *shared])
+        finally:
+            # Unmounting takes long, and falls to whoever closes the view last: let that be us.
+            self._held += shared[:2]
+            close_all(shared[2:])
+        for log in self._logs:
+            log.room = plan.max_output + 1
+            self.watch(log.pipe, select.POLLIN, self._pump)
+
+    def supervise(self, plan: Plan, channel: Channel, lifeline: int, child_ended: int) -> None:
+        self.watch(channel.fileno(), select.POLLIN, lambda _: self._obey(channel))
+        self.watch(lifeline, select.POLLIN, _dismiss)
+        self.watch(child_ended, select.POLLIN, self._collect)
+        deadline, next_sample = self._began + plan.timeout, self._began + INTERVAL
+        while self._status is None and not self._cut_short and not self._watch.reached:
+            for source, _ in self._poll.poll(max(0, min(deadline, next_sample) - time.monotonic()) * 1000):
+                if handler := self._handlers.get(source):
+                    handler(source)
+            now = time.monotonic()
+            if now >= deadline and self._status is None:
+                self._cut_short = self._cut_short or "timed_out"
+            elif now >= next_sample:
+                self._watch.sample()
+                next_sample = time.monotonic() + INTERVAL
+        channel.send("ended", self._conclude(time.monotonic() - self._began))
+
+    def watch(self, source: int, events: int, handler: Callable[[int], object]) -> None:
+        self._handlers[source] = handler
+        self._poll.register(source, events)
+
+    def unwatch(self, source: int) -> None:
+        del self._handlers[source]
+        self._poll.unregister(source)
+
+    def close(self) -> None:
+        self._end_tree()
+        self._launcher.close()
+        close_all(self._held)
+        for close in self._closers:
+            close()
+        # They refer back to this run, and the keeper collects no cycles.
+        self._handlers.clear()
+        self._closers.clear()
+
+    def _broker(self, listener: int, plan: Plan) -> None:
+        from nyx_orch.backends.birdcage.helper.broker import Broker
+
+        self._closers.append(Broker(listener, plan, self._setup.abi, self._tree, self).close)
+
+    def _conclude(self, duration: float) -> tuple[str, int, float, list[str]]:
+        if self._status is not None and self._reap():
+            self._watch.sample()
+        self._end_tree()
+        for log in self._logs:
+            log.finish()
+        self._watch.note_peak(self._peak_kib)
+        self._watch.finish()
+        assert self._status is not None
+        code = os.waitstatus_to_exitcode(self._status)
+        if code == -signal.SIGXFSZ:
+            self._watch.reached.add("disk")
+        return self._cut_short, code, duration, sorted(self._watch.reached)
+
+    def _pump(self, pipe: int) -> None:
+        if not self._logs[pipe == self._launcher.stderr].pump():
+            self.unwatch(pipe)
+
+    def _obey(self, channel: Channel) -> None:
+        if take_order(channel) == "kill" and self._reap() and self._status is None:
+            self._cut_short = "killed"
+
+    def _collect(self, child_ended: int) -> None:
+        os.read(child_ended, _CHUNK)
+        self._reap()
+
+    def _reap(self) -> bool:
+        """Collect those that have ended. True if others still run."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
+            if pid == self._launcher.pid and self._status is None:
+                self._status = status
+
+    def _end_tree(self) -> None:
+        while self._reap():
+            self._tree.kill()
+            time.sleep(0.0005)
+
+
+def take_order(channel: Channel) -> str:
+    kind, _, descriptors = channel.receive()
+    if kind == "gone":
+        raise Dismissed
+    if kind == "socket":
+        # A socket stays in the network namespace in which it was made, whoever connects it.
+        reply = Channel.adopt(descriptors[0])
+        with suppress(OSError), socket.socket() as inside:
+            reply.send("socket", None, [inside.fileno()])
+        reply.close()
+    return kind
+
+
+def _dismiss(_: int) -> None:
+    raise Dismissed
+
+
+def _listen(ports: list[int], shared: list[int]) -> list[str]:
+    refusals = []
+    for port in ports:
+        try:
+            shared.append(namespaces.listen(port))
+        except (OSError, OverflowError) as error:
+            refusals.append(f"port {port} was not granted: {error}")
+    return refusals

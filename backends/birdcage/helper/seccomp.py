@@ -1,0 +1,138 @@
+"""Which system calls a child may make. It closes what namespaces and Landlock leave open."""
+
+import errno
+import os
+import socket
+
+from nyx_orch.backends.birdcage.helper import landlock
+from nyx_orch.backends.birdcage.helper.bpf import (
+    ALLOW,
+    ASK_KEEPER,
+    Code,
+    always,
+    equals,
+    fail,
+    has_flag,
+    when,
+)
+from nyx_orch.backends.birdcage.helper.kernel import CLONE_NEWUSER
+
+_REFUSE = fail(errno.EPERM)
+_DENY = fail(errno.EACCES)
+# Makes a library fall back on an older call, whose arguments a filter can see.
+_ABSENT = fail(errno.ENOSYS)
+
+_AF_NETLINK, _NETLINK_ROUTE = 16, 0
+_SOCKET_TYPE = 0xF
+_MSG_FASTOPEN = 0x20000000
+_IP_OPTIONS, _IPV6_RTHDR = 4, 57
+_F_SETOWN, _F_SETOWN_EX = 8, 15
+_PRIO_PROCESS, _IOPRIO_WHO_PROCESS = 0, 1
+
+# TIOCSTI, TIOCLINUX.
+_TERMINAL_INJECTION = (0x5412, 0x541C)
+# FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, both FS_IOC_SETVERSIONs, FS_IOC_ENABLE_VERITY.
+_FILE_ATTRIBUTES = (0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
+# FIOSETOWN, SIOCSPGRP.
+_SIGNAL_OWNER = (0x8901, 0x8902)
+
+SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+SCHEDULING = ("sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
+
+
+def rules(namespaces: bool, abi: int) -> dict[str, Code]:
+    found = _everywhere(abi)
+    more = [_own_network()] if namespaces else [_shared_network(), _shared_files(), _shared_processes(abi)]
+    for part in more:
+        for name, code in part.items():
+            found[name] = found.get(name, []) + code
+    return found
+
+
+def _each(names: str, action: int) -> dict[str, Code]:
+    return {name: always(action) for name in names.split()}
+
+
+def _ioctls(requests: tuple[int, ...]) -> Code:
+    return [step for request in requests for step in when(_REFUSE, equals(1, request))]
+
+
+def _everywhere(abi: int) -> dict[str, Code]:
+    found = {
+        **_each("ptrace process_vm_readv process_vm_writev pidfd_getfd setns open_by_handle_at", _REFUSE),
+        **_each("add_key request_key keyctl bpf perf_event_open userfaultfd fanotify_init syslog", _REFUSE),
+        **_each("io_uring_setup clone3", _ABSENT),
+        "clone": when(_REFUSE, has_flag(0, CLONE_NEWUSER)),
+        "unshare": when(_REFUSE, has_flag(0, CLONE_NEWUSER)),
+        "prlimit64": when(ALLOW, equals(0, 0)) + always(_REFUSE),
+        "ioctl": _ioctls(_TERMINAL_INJECTION),
+    }
+    if abi >= landlock.ABI_UNIX_PATHS:
+        found["socket"] = when(ALLOW, equals(0, socket.AF_UNIX))
+    else:
+        # Nothing else would keep the child from the host's Unix sockets. A connected pair is
+        # harmless, unless it is of datagrams, which can be sent to any path.
+        found["socketpair"] = (
+            when(ALLOW, (1, _SOCKET_TYPE, socket.SOCK_STREAM))
+            + when(ALLOW, (1, _SOCKET_TYPE, socket.SOCK_SEQPACKET))
+            + always(_DENY)
+        )
+    if abi < landlock.ABI_TRUNCATE:
+        truncating_read = os.O_TRUNC | os.O_WRONLY | os.O_RDWR
+        for name, flags in (("open", 1), ("openat", 2)):
+            found[name] = when(_DENY, (flags, truncating_read, os.O_TRUNC))
+            found[name] += when(_DENY, has_flag(flags, truncating_read))
+        found |= {"truncate": always(_DENY), "openat2": always(_ABSENT)}
+    return found
+
+
+def _own_network() -> dict[str, Code]:
+    """Only families that a network namespace confines. It does not confine vsock."""
+    return {
+        "socket": when(ALLOW, equals(0, socket.AF_INET))
+        + when(ALLOW, equals(0, socket.AF_INET6))
+        + when(ALLOW, equals(0, _AF_NETLINK), equals(2, _NETLINK_ROUTE))
+        + always(_DENY)
+    }
+
+
+def _shared_network() -> dict[str, Code]:
+    return {
+        "socket": when(ASK_KEEPER, equals(0, socket.AF_INET))
+        + when(ASK_KEEPER, equals(0, socket.AF_INET6))
+        + always(_DENY),
+        **_each("bind listen connect", ASK_KEEPER),
+        # Fast Open connects without `connect`, and a source route goes elsewhere first.
+        "sendto": when(_DENY, has_flag(3, _MSG_FASTOPEN)),
+        "sendmsg": when(_DENY, has_flag(2, _MSG_FASTOPEN)),
+        "sendmmsg": when(_DENY, has_flag(3, _MSG_FASTOPEN)),
+        "setsockopt": when(_DENY, equals(1, socket.IPPROTO_IP), equals(2, _IP_OPTIONS))
+        + when(_DENY, equals(1, socket.IPPROTO_IPV6), equals(2, _IPV6_RTHDR)),
+    }
+
+
+def _shared_files() -> dict[str, Code]:
+    """Landlock does not govern a file's metadata, and here no read-only mount does."""
+    return {
+        **_each("chmod fchmod fchmodat chown fchown lchown fchownat utimensat", ASK_KEEPER),
+        **_each("fchmodat2 setxattrat removexattrat file_setattr", _ABSENT),
+        **_each("utime utimes futimesat", _REFUSE),
+        **_each("setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr", fail(errno.ENOTSUP)),
+        "ioctl": _ioctls(_FILE_ATTRIBUTES),
+    }
+
+
+def _shared_processes(abi: int) -> dict[str, Code]:
+    found = {
+        **_each("shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl", _DENY),
+        **_each("mq_open mq_unlink migrate_pages move_pages", _REFUSE),
+        **{name: when(ALLOW, equals(0, 0)) + always(ASK_KEEPER) for name in SCHEDULING},
+        "setpriority": when(ALLOW, equals(0, _PRIO_PROCESS), equals(1, 0)) + always(_REFUSE),
+        "ioprio_set": when(ALLOW, equals(0, _IOPRIO_WHO_PROCESS), equals(1, 0)) + always(_REFUSE),
+    }
+    if abi < landlock.ABI_SCOPES:
+        found |= {name: always(ASK_KEEPER) for name in SIGNALLING}
+        found["pidfd_send_signal"] = always(_ABSENT)
+        found["fcntl"] = when(_REFUSE, equals(1, _F_SETOWN)) + when(_REFUSE, equals(1, _F_SETOWN_EX))
+        found["ioctl"] = _ioctls(_SIGNAL_OWNER)
+    return found

@@ -1,0 +1,115 @@
+"""The fork server. It makes a keeper for each channel that it is sent, and ends when its own closes."""
+
+import gc
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+
+from nyx_orch.backends.birdcage.helper import kernel, landlock, namespaces
+from nyx_orch.backends.birdcage.helper.keeper import Keeper, compile_filter, wake_on_child_exit
+from nyx_orch.backends.birdcage.helper.tree import Tree
+from nyx_orch.backends.birdcage.helper.wire import Channel, Setup, close_all
+
+
+def main() -> None:
+    """The channel arrives as standard input."""
+    control = Channel.adopt(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    _reset_inheritance()
+    kind, fields, _ = control.receive()
+    if kind != "setup":
+        return
+    setup = Setup(**fields)
+    try:
+        setup.abi = min(setup.abi, landlock.abi())
+    except OSError as error:
+        control.send("failed", f"Landlock is not available ({os.strerror(error.errno or 0)})")
+        return
+    control.send("ready", setup.abi)
+    Server(setup, control).serve()
+    os._exit(0)
+
+
+class Server:
+    def __init__(self, setup: Setup, control: Channel) -> None:
+        self._setup = setup
+        self._control = control
+        self._program = compile_filter(setup)
+        self._keepers: set[int] = set()
+        # Only this process holds the writing end, so keepers see it close if this process dies.
+        self._lifeline, self._alive = os.pipe()
+        self._child_ended = wake_on_child_exit()
+        kernel.become_subreaper()
+        if not setup.namespaces:
+            # Once here, and not in every keeper.
+            __import__("nyx_orch.backends.birdcage.helper.broker")
+
+    def serve(self) -> None:
+        while True:
+            ready, _, _ = select.select([self._control.fileno(), self._child_ended], [], [])
+            if self._child_ended in ready:
+                os.read(self._child_ended, 4096)
+                self._bury_keepers()
+                continue
+            kind, _, descriptors = self._control.receive()
+            if kind == "gone":
+                break
+            self._fork_keeper(descriptors[0])
+            close_all(descriptors)
+        os.close(self._alive)
+        while self._bury_keepers():
+            select.select([self._child_ended], [], [])
+            os.read(self._child_ended, 4096)
+
+    def _fork_keeper(self, descriptor: int) -> None:
+        if pid := os.fork():
+            self._keepers.add(pid)
+            return
+        channel = Channel.adopt(descriptor)
+        try:
+            self._control.close()
+            os.close(self._alive)
+            if self._setup.namespaces:
+                namespaces.enter()
+                if os.fork():
+                    return
+            keeper = Keeper(self._setup, self._program, channel, self._lifeline)
+            channel.send("hello", keeper.host_pid)
+            keeper.serve()
+        except Exception as error:
+            channel.send("failed", ("keeper", getattr(error, "strerror", None) or repr(error)))
+        finally:
+            os._exit(0)
+
+    def _bury_keepers(self) -> bool:
+        """True while keepers remain. Without a PID namespace, a killed one leaves its run to us."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            self._keepers.discard(pid)
+            if status and not self._setup.namespaces:
+                self._end_orphans()
+
+    def _end_orphans(self) -> None:
+        tree = Tree(own_namespace=False)
+        while tree.kill(spared=self._keepers):
+            time.sleep(0.001)
+            with suppress(ChildProcessError):
+                while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                    self._keepers.discard(pid)
+
+
+def _reset_inheritance() -> None:
+    """A child must not behave differently because the operator used nohup, say."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os.umask(0o022)
+    # A collection would touch every page that a fork shares.
+    gc.disable()

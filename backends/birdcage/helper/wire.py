@@ -1,0 +1,126 @@
+"""What the orchestrator and its helpers say to one another. No child ever holds a channel."""
+
+import marshal
+import os
+import socket
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+_HEADER = struct.Struct("I")
+_MAX_DESCRIPTORS = 253
+_ANCILLARY_SPACE = socket.CMSG_SPACE(4 * _MAX_DESCRIPTORS)
+_CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
+
+
+class Record:
+    """Named fields that travel as a dict. Importing dataclasses would slow every helper's start."""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+
+class Setup(Record):
+    """What all runs of a backend share."""
+
+    namespaces: bool
+    abi: int
+    readable: list[str]
+    devices: list[str]
+
+
+class Plan(Record):
+    """One run."""
+
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    cwd: str
+    timeout: float
+    max_output: int
+
+    view: str
+    scratch: str
+    # The host folder that holds the view and scratch. Empty if they are to live in memory.
+    stage: str
+    # The layers of an overlay, topmost first. Empty if the stage holds a copy already.
+    lower: list[str]
+    # Whether the stage is small enough to measure after every run.
+    small: bool
+    hide: tuple[str, ...]
+    files: dict[str, bytes]
+    inner_cwd: str
+
+    readable: tuple[str, ...]
+    writable: tuple[str, ...]
+    reach_ports: list[int]
+    listen_ports: tuple[int, ...]
+
+    memory: int
+    pids: int
+    open_files: int
+    disk: int
+
+
+class Failure(Exception):
+    """A run could not start. The arguments are the stage that failed, and a sentence."""
+
+
+class Channel:
+    """Messages of a kind, a body and descriptors. Nothing is buffered, so polling tells the truth."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+
+    @classmethod
+    def pair(cls) -> tuple["Channel", "Channel"]:
+        one, other = socket.socketpair()
+        return cls(one), cls(other)
+
+    @classmethod
+    def adopt(cls, descriptor: int) -> "Channel":
+        return cls(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor))
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, kind: str, body: Any = None, descriptors: Sequence[int] = ()) -> None:
+        payload = marshal.dumps((kind, body))
+        message = _HEADER.pack(len(payload)) + payload
+        rights = struct.pack(f"{len(descriptors)}i", *descriptors)
+        sent = self._socket.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+        if sent < len(message):
+            self._socket.sendall(memoryview(message)[sent:])
+
+    def receive(self) -> tuple[str, Any, list[int]]:
+        """The kind is "gone" once the other end has closed."""
+        descriptors: list[int] = []
+        try:
+            header, ancillary, _, _ = self._socket.recvmsg(_HEADER.size, _ANCILLARY_SPACE, _CLOSE_ON_EXEC)
+            for _, _, rights in ancillary:
+                descriptors += memoryview(rights).cast("i")
+            (size,) = _HEADER.unpack(header + self._read(_HEADER.size - len(header)))
+            kind, body = marshal.loads(self._read(size))
+        except (EOFError, ConnectionError):
+            close_all(descriptors)
+            return "gone", None, []
+        return kind, body, descriptors
+
+    def hang_up(self) -> None:
+        """Tell the other end that we are done. It closes its end when it has cleaned up."""
+        self._socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            if not (chunk := self._socket.recv(min(size - len(data), 1 << 20))):
+                raise EOFError
+            data += chunk
+        return data
+
+
+def close_all(descriptors: Sequence[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

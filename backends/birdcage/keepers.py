@@ -1,0 +1,122 @@
+"""The orchestrator's side of the fork server: start it, and lend out its keepers."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nyx_orch.backends.birdcage.helper.wire import Channel, Setup
+from nyx_orch.backends.errors import SpawnError, StateError
+
+# Without `site`, the server finds no installed package, so it is told where this one lies.
+_BOOT = """
+import sys
+for name, path in ("nyx_orch", []), ("nyx_orch.backends", sys.argv[1:]):
+    sys.modules[name] = type(sys)(name)
+    sys.modules[name].__path__ = path
+from nyx_orch.backends.birdcage.helper.server import main
+main()
+"""
+_MAX_IDLE = 16
+
+
+@dataclass(frozen=True)
+class Keeper:
+    channel: Channel
+    pid: int
+    server: subprocess.Popen[bytes]
+
+
+class Keepers:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._idle: deque[Keeper] = deque()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._lent = 0
+        self._start_server()
+
+    @property
+    def server_pid(self) -> int:
+        return self._server.pid
+
+    def take(self) -> Keeper:
+        with self._lock:
+            if self._closed:
+                raise StateError("the birdcage backend is closed")
+            if self._server.poll() is not None:
+                self._drop_server()
+                self._start_server()
+            self._lent += 1
+            # Past the first few runs, leave one keeper time to prepare while another is in use.
+            if len(self._idle) > (self._lent > 3):
+                return self._idle.popleft()
+            return self._fork()
+
+    def give_back(self, keeper: Keeper) -> None:
+        with self._lock:
+            if not self._closed and keeper.server is self._server and len(self._idle) < _MAX_IDLE:
+                self._idle.append(keeper)
+                return
+        keeper.channel.close()
+
+    def close(self) -> None:
+        """Returns when every keeper has ended its run and gone."""
+        with self._lock:
+            self._closed = True
+            self._drop_server()
+
+    def _start_server(self) -> None:
+        ours, theirs = socket.socketpair()
+        self._control = Channel(ours)
+        try:
+            with theirs:
+                self._server = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(Path(__file__).parents[1])],
+                    stdin=theirs,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    env=_loader_settings(),
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self._control.close()
+            raise SpawnError(f"cannot start the fork server: {error.strerror}") from error
+        with suppress(OSError):
+            self._control.send("setup", vars(self._setup))
+        kind, body, _ = self._control.receive()
+        if kind != "ready":
+            self._drop_server()
+            raise SpawnError(body or "the fork server died as it started")
+        self.abi: int = body
+
+    def _drop_server(self) -> None:
+        self._control.close()
+        while self._idle:
+            self._idle.pop().channel.close()
+        self._server.wait()
+
+    def _fork(self) -> Keeper:
+        ours, theirs = Channel.pair()
+        with suppress(OSError):
+            self._control.send("keeper", None, [theirs.fileno()])
+        theirs.close()
+        kind, body, _ = ours.receive()
+        if kind == "hello":
+            return Keeper(ours, body, self._server)
+        ours.close()
+        if kind == "failed":
+            raise SpawnError(body[1])
+        self._drop_server()
+        raise ConnectionResetError("the fork server died")
+
+
+def _loader_settings() -> dict[str, str]:
+    """Some builds of Python cannot start without this. The operator's other variables stay here."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}

@@ -1,0 +1,212 @@
+"""birdcage on Linux, in either tier."""
+
+import os
+import resource
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from nyx_orch.backends import host
+from nyx_orch.backends.birdcage import policy
+from nyx_orch.backends.birdcage.child import KeptChild
+from nyx_orch.backends.birdcage.copies import Copies
+from nyx_orch.backends.birdcage.helper.syscalls import ARCHITECTURES, MACHINE
+from nyx_orch.backends.birdcage.helper.wire import Plan, Setup
+from nyx_orch.backends.birdcage.isolation import describe
+from nyx_orch.backends.birdcage.keepers import Keeper, Keepers
+from nyx_orch.backends.birdcage.layers import Layers
+from nyx_orch.backends.birdcage.probe import prove_confinement
+from nyx_orch.backends.birdcage.surveys import Survey, Surveys
+from nyx_orch.backends.contract import Child, Layout, RunOptions, Strength
+from nyx_orch.backends.errors import BackendUnavailable, SpawnError, StateError, WorkspaceError
+from nyx_orch.backends.folders import remove_tree, temporary_folder
+
+
+class _NoOverlay(Exception):
+    """This workspace cannot be a lower layer: it holds a mount, say."""
+
+
+def open_tier(tier: str, highest_abi: int = sys.maxsize) -> "LinuxBackend":
+    """With `highest_abi`, it works as it would on a kernel with that older Landlock."""
+    if MACHINE not in ARCHITECTURES or sys.maxsize < 1 << 32:
+        raise BackendUnavailable(f"it needs a 64-bit Python on {' or '.join(ARCHITECTURES)}")
+    backend = LinuxBackend(tier == "namespaces", highest_abi)
+    try:
+        prove_confinement(backend)
+    except BaseException:
+        backend.close()
+        raise
+    return backend
+
+
+class LinuxBackend:
+    name = "birdcage"
+    strength = Strength.OS
+    host_programs = True
+
+    def __init__(self, namespaces: bool, highest_abi: int) -> None:
+        self.private_network = self._namespaces = namespaces
+        readable, devices = policy.system_paths(), list(policy.DEVICES)
+        self.keepers = Keepers(
+            Setup(namespaces=namespaces, abi=highest_abi, readable=readable, devices=devices)
+        )
+        self.isolation = describe(namespaces, self.keepers.abi)
+        self._home = Path(tempfile.mkdtemp(prefix="birdcage-", dir=temporary_folder()))
+        (self._home / "box").mkdir()
+        self._surveys = Surveys()
+        self._layers = Layers(self._home)
+        self._cannot_overlay: set[Path] = set()
+        self._upper_fits_in_memory = _tmpfs_has_user_attributes()
+        self._children: set[KeptChild] = set()
+        self._starting = 0
+        self._closed = False
+        self._changed = threading.Condition()
+
+    def new_layout(self) -> Layout:
+        if not self._namespaces:
+            return host.new_layout()
+        # Each run mounts its own on this one folder, so nothing need be made on the host.
+        return Layout(view=f"{self._home}/box/view", scratch=f"{self._home}/box/scratch")
+
+    def start(self, options: RunOptions, layout: Layout) -> Child:
+        with self._changed:
+            if self._closed:
+                raise StateError("the birdcage backend is closed")
+            self._starting += 1
+        try:
+            try:
+                return self._start(options, layout)
+            except _NoOverlay:
+                self._cannot_overlay.add(options.workspace)
+                return self._start(options, layout)
+        except OSError as error:
+            raise SpawnError(f"cannot make a sandbox: {error}") from error
+        finally:
+            with self._changed:
+                self._starting -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._starting)
+            children = list(self._children)
+        for child in children:
+            child.release(keeper_is_fit=False)
+        self.keepers.close()
+        remove_tree(self._home)
+
+    @cached_property
+    def _copies(self) -> Copies:
+        return Copies(self._home)
+
+    def _start(self, options: RunOptions, layout: Layout) -> Child:
+        launch = host.resolve(options, layout)
+        plan, refusals = _plan(options, layout, launch)
+        with ExitStack() as cleanup:
+            self._stage(plan, self._surveys.of(options.workspace), cleanup)
+            keeper, more_refusals, descriptors = self._hand_over(plan)
+            child = KeptChild(
+                keeper,
+                descriptors,
+                options,
+                layout,
+                (*launch.refusals, *refusals, *more_refusals),
+                self._namespaces,
+                partial(self._release, keeper, cleanup.pop_all()),
+            )
+        with self._changed:
+            self._children.add(child)
+        return child
+
+    def _stage(self, plan: Plan, survey: Survey, cleanup: ExitStack) -> None:
+        plan.stage, plan.lower, plan.small = "", [], survey.is_small
+        if self._namespaces and survey.workspace not in self._cannot_overlay:
+            try:
+                plan.lower, plan.small = cleanup.enter_context(self._layers.of(survey)), True
+            except OSError as error:
+                raise _NoOverlay from error
+            if self._upper_fits_in_memory:
+                return
+        stage = Path(host.new_layout().view if self._namespaces else plan.view).parent
+        stage.mkdir()
+        cleanup.callback(remove_tree, stage)
+        plan.stage = str(stage)
+        if not plan.lower:
+            cleanup.enter_context(self._copies.at(stage / "view", survey))
+
+    def _hand_over(self, plan: Plan) -> tuple[Keeper, list[str], list[int]]:
+        keeper = self._send(plan)
+        try:
+            kind, body, descriptors = keeper.channel.receive()
+        except BaseException:
+            keeper.channel.close()
+            raise
+        if kind == "started":
+            return keeper, body, descriptors
+        stage, message = body or ("keeper", "its keeper died")
+        if stage == "keeper":
+            keeper.channel.close()
+            raise SpawnError(f"cannot make a sandbox: {message}")
+        self.keepers.give_back(keeper)
+        raise {"overlay": _NoOverlay, "workspace": WorkspaceError, "spawn": SpawnError}[stage](message)
+
+    def _send(self, plan: Plan) -> Keeper:
+        """A keeper that died while idle is passed over. Nothing has run yet, so that is safe."""
+        for _ in range(32):
+            with suppress(ConnectionError), ExitStack() as on_failure:
+                keeper = self.keepers.take()
+                on_failure.callback(keeper.channel.close)
+                keeper.channel.send("run", vars(plan))
+                on_failure.pop_all()
+                return keeper
+        raise SpawnError("cannot make a sandbox: its keepers keep dying")
+
+    def _release(self, keeper: Keeper, cleanup: ExitStack, child: KeptChild, keeper_is_fit: bool) -> None:
+        with cleanup:
+            if keeper_is_fit:
+                with suppress(OSError):
+                    keeper.channel.send("release")
+                self.keepers.give_back(keeper)
+            else:
+                keeper.channel.close()
+        with self._changed:
+            self._children.discard(child)
+
+
+def _plan(options: RunOptions, layout: Layout, launch: host.Launch) -> tuple[Plan, list[str]]:
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    refusals = []
+    if options.open_files and options.open_files > most_files:
+        refusals.append(f"the limit on open_files is {most_files}, the most that this host allows")
+    # `marshal` takes exact types only, so subclasses of str become plain ones here.
+    plan = Plan(
+        argv=tuple(map(str.__str__, launch.argv)),
+        env={str.__str__(name): str.__str__(value) for name, value in launch.env.items()},
+        cwd=launch.cwd,
+        timeout=float(options.timeout),
+        max_output=options.max_output_bytes,
+        view=layout.view,
+        scratch=layout.scratch,
+        hide=tuple(options.hide),
+        files=dict(options.files),
+        inner_cwd=options.cwd,
+        readable=launch.readable,
+        writable=launch.writable,
+        reach_ports=policy.reachable_ports(options),
+        listen_ports=tuple(options.listen_ports),
+        memory=options.memory or policy.DEFAULT_MEMORY,
+        pids=options.pids or policy.DEFAULT_PIDS,
+        open_files=min(options.open_files or policy.DEFAULT_OPEN_FILES, most_files),
+        disk=options.disk or policy.DEFAULT_DISK,
+    )
+    return plan, refusals
+
+
+def _tmpfs_has_user_attributes() -> bool:
+    """An overlay's upper layer needs them."""
+    major, minor, *_ = os.uname().release.replace("-", ".").split(".")
+    return (int(major), int(minor.rstrip("+"))) >= (6, 6)
