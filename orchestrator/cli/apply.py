@@ -1,11 +1,14 @@
 """`nyx-orch apply`: take specs to verdicts."""
 
 import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import click
 
 from nyx_orch.orchestrator.cli import specs
+from nyx_orch.orchestrator.cli.clustering import Cluster, cluster_options
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.options import (
@@ -18,7 +21,7 @@ from nyx_orch.orchestrator.cli.options import (
     var_option,
 )
 from nyx_orch.orchestrator.cli.reporting import report_options
-from nyx_orch.orchestrator.cli.session import open_session, tell
+from nyx_orch.orchestrator.cli.session import Session, open_session, tell
 from nyx_orch.orchestrator.cli.sharding import Sharding, shard_options
 from nyx_orch.orchestrator.execute.lanes import Caps, run_jobs
 from nyx_orch.orchestrator.report.errors import ReportError
@@ -27,6 +30,7 @@ from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.results import Result
+from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
 
@@ -50,6 +54,7 @@ _cap_options = gathered(
 @backend_options
 @_cap_options
 @shard_options
+@cluster_options
 @permission_options
 @report_options
 def command(
@@ -62,6 +67,7 @@ def command(
     wishes: BackendWishes,
     caps: Caps,
     sharding: Sharding,
+    cluster: Cluster | None,
     permissions: Permissions,
     outputs: Outputs,
 ) -> None:
@@ -75,25 +81,35 @@ def command(
         selected = specs.select(loaded.cases, selection)
         try:
             cases = sharding.share(selected)
-            jobs = session.plan(cases)
-            with Reporter(
-                outputs,
-                subjects=[case.subject for case in cases],
-                secrets=session.secrets,
-                shard=sharding.shard,
-                suite=suite_digest(case.subject.label for case in selected),
-            ) as reporter:
+            with (
+                cluster.prepare(session, wishes, loaded.overrides, cases, caps)
+                if cluster
+                else _prepare_here(session, cases, caps) as run,
+                Reporter(
+                    outputs,
+                    subjects=[case.subject for case in cases],
+                    secrets=session.secrets,
+                    shard=sharding.shard,
+                    suite=suite_digest(case.subject.label for case in selected),
+                ) as reporter,
+            ):
                 session.interrupts.stop_unwinding()
                 session.send_notes_to(reporter.note)
                 for warning in (*map(specs.as_warning, loaded.warnings), *session.planner.warnings):
                     reporter.warn(warning)
                 gate = _Gate(reporter, session.interrupts, fail_fast)
-                run_jobs(jobs, caps, gate, session.interrupts.cancel, session.planner.selector.close)
+                run(gate)
                 session.send_notes_to(tell)
                 exit_code = reporter.close(gate.why_stopped)
         except ReportError as error:
             raise Refused(printable(str(error))) from None
     sys.exit(exit_code)
+
+
+@contextmanager
+def _prepare_here(session: Session, cases: Sequence[Case], caps: Caps) -> Iterator[Callable[["_Gate"], None]]:
+    jobs = session.plan(cases)
+    yield lambda gate: run_jobs(jobs, caps, gate, session.interrupts.cancel, session.planner.selector.close)
 
 
 @dataclass(frozen=True)
@@ -111,6 +127,12 @@ class _Gate:
         self.reporter.finished(index, result)
         if self.fail_fast and not result.ok:
             self.interrupts.cancel.set()
+
+    def warn(self, text: str) -> None:
+        self.reporter.warn(text)
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        self.reporter.add_secrets(secrets)
 
     @property
     def why_stopped(self) -> str | None:

@@ -1,8 +1,8 @@
 """What a command needs to run specs, opened in one place and closed however it ends."""
 
-import resource
+import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.options import BackendWishes
 from nyx_orch.orchestrator.cli.specs import refusal
+from nyx_orch.orchestrator.execute.descriptors import allow_many_descriptors
 from nyx_orch.orchestrator.execute.job import Facilities, Job
 from nyx_orch.orchestrator.execute.planner import Planner
 from nyx_orch.orchestrator.report.printable import printable
@@ -25,6 +26,18 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 def tell(text: str) -> None:
     """On stderr, which may be closed."""
     Stream(sys.stderr).show([[(line, "")] for line in text.split("\n")])
+
+
+def say(document: object, lines: Iterable[str], stdout_format: str) -> None:
+    """A command's answer on stdout: the document as JSON, or else the lines."""
+    stream = Stream(sys.stdout)
+    if stdout_format == "json":
+        with suppress(OSError):
+            stream.write_all([json.dumps(document, indent=2).encode(), b"\n"])
+    else:
+        stream.show([(line, "")] for line in lines)
+    if stream.error and not isinstance(stream.error, BrokenPipeError):
+        raise Refused(f"the answer could not be written: {stream.error.strerror}")
 
 
 @dataclass
@@ -50,20 +63,16 @@ class Session:
 
 @contextmanager
 def open_session(permissions: Permissions, wishes: BackendWishes) -> Iterator[Session]:
-    _allow_many_descriptors()
-    needs = Needs(
-        image=wishes.image, allow_install=permissions.install, allow_open_network=permissions.open_network
-    )
+    allow_many_descriptors()
     with Interrupts() as interrupts, ExitStack() as closing:
         facilities = Facilities(permissions, interrupts.cancel, tell)
         closing.callback(facilities.close)
-        selector = closing.enter_context(Selector(needs, wishes.minimum))
+        selector = closing.enter_context(Selector(needs_of(permissions, wishes), wishes.minimum))
         closing.callback(interrupts.stop_unwinding)
         yield Session(interrupts, Planner(selector, facilities, wishes.pinned))
 
 
-def _allow_many_descriptors() -> None:
-    """The usual soft limit, 256 on macOS, is less than a few busy relays need."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard) if hard > 0 else 8192), hard))
+def needs_of(permissions: Permissions, wishes: BackendWishes) -> Needs:
+    return Needs(
+        image=wishes.image, allow_install=permissions.install, allow_open_network=permissions.open_network
+    )

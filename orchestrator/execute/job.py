@@ -74,6 +74,8 @@ class Prepared:
     # ...what then stands in for each, and for the tops of their repositories.
     stand_ins: Mapping[Path, Path] = field(default_factory=dict)
     stand_in_tops: tuple[Path, ...] = ()
+    # A cluster's worker has no pins. It is sent the stand-ins, or told here why there are none.
+    history_failure: str | None = None
 
     def tree(self, path: Path) -> Path:
         """Where the content of this workspace or repo is read from."""

@@ -24,15 +24,16 @@ def run_pinned(prepared: Prepared, map_passes: MapPasses) -> list[Run]:
 
 def rewound(prepared: Prepared) -> Prepared:
     """With earlier trees standing in for the pinned ones. This is when they are first written."""
-    if not prepared.pins:
-        return prepared
-    tops = {pin: prepared.facilities.archive.write(pin, prepared.may_read) for pin in prepared.pins}
-    prepared = replace(
-        prepared,
-        stand_ins={pin.tree.path: top / pin.part for pin, top in tops.items()},
-        stand_in_tops=tuple(tops.values()),
-    )
-    return _with_stack_of_then(prepared) if any(pin.tree.is_composed for pin in tops) else prepared
+    if prepared.history_failure:
+        raise HistoryError(prepared.history_failure)
+    if tops := {pin: prepared.facilities.archive.write(pin, prepared.may_read) for pin in prepared.pins}:
+        prepared = replace(
+            prepared,
+            stand_ins={pin.tree.path: top / pin.part for pin, top in tops.items()},
+            stand_in_tops=tuple(tops.values()),
+        )
+    is_composed = any(each.repo.path in prepared.stand_ins for each in prepared.target.environment.repos)
+    return _with_stack_of_then(prepared) if is_composed else prepared
 
 
 def _with_stack_of_then(prepared: Prepared) -> Prepared:

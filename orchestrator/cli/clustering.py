@@ -1,0 +1,107 @@
+"""`--cluster` and its options. Dask is imported only when it is used."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.options import BackendWishes, gathered, option
+from nyx_orch.orchestrator.cli.session import Session, needs_of
+from nyx_orch.orchestrator.cli.specs import refusal
+from nyx_orch.orchestrator.execute.lanes import Caps
+from nyx_orch.orchestrator.report.printable import printable
+from nyx_orch.orchestrator.spec.cases import Overrides
+from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.units import parse_duration
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.cluster.dispatch import ClusterListener
+
+_ADDRESS = re.compile(r"(?:(tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})/?", re.ASCII)
+_LOOPBACK = re.compile(r"tcp://(localhost|127(\.[0-9]+){3}|\[::1\]):[0-9]+")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    # The authority, the certificate and its key.
+    tls_files: tuple[Path | None, ...]
+    patience: float
+
+    @contextmanager
+    def prepare(
+        self, session: Session, wishes: BackendWishes, overrides: Overrides, cases: Sequence[Case], caps: Caps
+    ) -> Iterator[Callable[["ClusterListener"], None]]:
+        """Gives the function that runs the cases."""
+        from nyx_orch.orchestrator.cluster import client
+        from nyx_orch.orchestrator.cluster.link import ClusterError, Endpoint
+        from nyx_orch.orchestrator.cluster.messages import Terms
+
+        permissions = session.planner.facilities.permissions
+        terms = Terms(
+            permissions=permissions,
+            overrides=overrides,
+            needs=needs_of(permissions, wishes),
+            minimum=wishes.minimum,
+            pinned=wishes.pinned,
+        )
+        if self.address.startswith("tcp://") and not _LOOPBACK.fullmatch(self.address):
+            warning = f"code and --env values go to {self.address} unencrypted; use a tls:// address"
+            session.planner.warnings[warning] = None
+        preparing = client.prepare(
+            Endpoint(self.address, *self.tls_files), terms, cases, session.interrupts.cancel
+        )
+        with ExitStack() as closing:
+            try:
+                prepared = closing.enter_context(preparing)
+            except InvalidSpecs as invalid:
+                raise refusal(invalid, session.secrets) from None
+            except (ClusterError, OSError) as error:
+                raise Refused(printable(str(error))) from None
+            yield partial(prepared.run, caps, self.patience)
+
+
+def _cluster(
+    cluster: str | None,
+    cluster_wait: float,
+    tls_ca_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+) -> Cluster | None:
+    if cluster is None:
+        return None
+    found = _ADDRESS.fullmatch(cluster)
+    if not found or not 0 < int(found[3]) < 65536:
+        raise click.BadParameter("write tls://HOST:PORT or tcp://HOST:PORT", param_hint="--cluster")
+    files = (tls_ca_file, tls_cert, tls_key)
+    scheme = found[1] or ("tls" if any(files) else "tcp")
+    if scheme == "tcp" and any(files):
+        raise click.BadParameter("with TLS files, the address must start with tls://", param_hint="--cluster")
+    return Cluster(f"{scheme}://{found[2]}:{found[3]}", files, cluster_wait)
+
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+cluster_options = gathered(
+    "cluster",
+    _cluster,
+    option("--cluster", metavar="ADDRESS", help="Run on the workers of the Dask scheduler at this address."),
+    option(
+        "--cluster-wait",
+        type=parse_duration,
+        default="15s",
+        show_default=True,
+        metavar="TIME",
+        help="How long a spec waits for a worker to come, or to come back.",
+    ),
+    option("--tls-ca-file", type=_FILE, metavar="FILE", help="The authority of the cluster's certificates."),
+    option("--tls-cert", type=_FILE, metavar="FILE", help="Your certificate for the cluster."),
+    option("--tls-key", type=_FILE, metavar="FILE", help="Its private key."),
+)

@@ -1,0 +1,42 @@
+"""The way into this package, for code that knows nothing of asyncio or Dask."""
+
+import asyncio
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from nyx_orch.orchestrator.cluster.dispatch import ClusterListener, Dispatcher
+from nyx_orch.orchestrator.cluster.history import History
+from nyx_orch.orchestrator.cluster.link import Endpoint, Link
+from nyx_orch.orchestrator.cluster.messages import Terms
+from nyx_orch.orchestrator.cluster.parcels import Packer
+from nyx_orch.orchestrator.execute.lanes import Caps
+from nyx_orch.orchestrator.spec.model import Case
+
+
+@dataclass(frozen=True)
+class ClusterRun:
+    loop: asyncio.Runner
+    link: Link
+    packer: Packer
+    cases: Sequence[Case]
+
+    def run(self, caps: Caps, patience: float, listener: ClusterListener) -> None:
+        self.loop.run(Dispatcher(self.link, self.packer, caps, patience, listener).run(self.cases))
+
+
+@contextmanager
+def prepare(
+    endpoint: Endpoint, terms: Terms, cases: Sequence[Case], cancel: threading.Event
+) -> Iterator[ClusterRun]:
+    """Nothing runs yet. Raises `InvalidSpecs` or `ClusterError`."""
+    history = History(terms.permissions, cancel)
+    history.check(cases)
+    with asyncio.Runner() as loop:
+        link = loop.run(Link.open(endpoint))
+        try:
+            loop.run(link.check_versions())
+            yield ClusterRun(loop, link, Packer(terms, history, cancel), cases)
+        finally:
+            loop.run(link.close())

@@ -1,0 +1,61 @@
+"""On a worker: what a spec may have of it.
+
+A path or a port means something else on each machine. So a spec gets what was sent for it, and beyond
+that only what both the operator and whoever started the worker have named.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nyx_orch.backends.contract import Strength
+from nyx_orch.orchestrator.cluster.messages import Parcel, Terms
+from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
+
+MEND = (
+    "A worker grants a path or port of its own only if the flag names it, and so does the flag's"
+    " NYX_ORCH_ALLOW_* variable where the worker was started."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CasePermissions(Permissions):
+    """The paths of a spec lead to their copies in `store`, and no folder is granted unasked."""
+
+    store: Path
+    parcel: Parcel
+
+    def locate(self, folder: Path, text: str, use: PathUse) -> Path:
+        return self.store / self.parcel.places[self.parcel.folders[folder.relative_to(self.store)], text, use]
+
+    def may_read(self, path: Path, spec_folder: Path) -> bool:
+        sent = (self.store / each for each in self.parcel.sent)
+        return any(map(path.is_relative_to, (*sent, *self.paths, *self.writable)))
+
+
+def narrowed(terms: Terms) -> Terms:
+    """To what this worker offers. Raises `ValueError` for a variable that cannot be understood."""
+    granted = terms.permissions
+    writable, ports = _offered_paths("NYX_ORCH_ALLOW_WRITE"), os.environ.get("NYX_ORCH_ALLOW_LOOPBACK", "")
+    readable = _offered_paths("NYX_ORCH_ALLOW_PATH") + writable
+    permissions = replace(
+        granted,
+        paths=tuple(_in_both((*granted.paths, *granted.writable), readable)),
+        writable=tuple(_in_both(granted.writable, writable)),
+        loopback_ports=tuple(port for port in granted.loopback_ports if str(port) in ports.split()),
+    )
+    least = os.environ.get("NYX_ORCH_MIN_ISOLATION") or "none"
+    if least.upper() not in Strength.__members__:
+        raise ValueError(f"its NYX_ORCH_MIN_ISOLATION is {least!r}, and must be os, container or vm")
+    return replace(terms, permissions=permissions, minimum=max(terms.minimum, Strength[least.upper()]))
+
+
+def _offered_paths(variable: str) -> list[Path]:
+    return [Path(os.path.realpath(text)) for text in os.environ.get(variable, "").split(os.pathsep) if text]
+
+
+def _in_both(granted: Sequence[Path], offered: Sequence[Path]) -> Iterator[Path]:
+    for one in (Path(os.path.realpath(path)) for path in granted):
+        yield from (one for other in offered if one.is_relative_to(other))
+        yield from (other for other in offered if other.is_relative_to(one))

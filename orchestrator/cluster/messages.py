@@ -1,0 +1,70 @@
+"""What a client asks of a worker, and what it is answered."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nyx_orch.backends.contract import Needs, Strength
+from nyx_orch.orchestrator.results import Result, Revision
+from nyx_orch.orchestrator.spec.cases import Overrides
+from nyx_orch.orchestrator.spec.document import Document
+from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
+
+# A path as a spec wrote it: the client's folder that it starts from, its text, and what it is for.
+Mention = tuple[Path, str, PathUse]
+
+
+# Dask logs the arguments of a call that fails, and these hold the operator's secrets. Hence no `repr`.
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Terms:
+    """The operator's word for the whole run. It is the first request."""
+
+    permissions: Permissions
+    overrides: Overrides
+    needs: Needs
+    minimum: Strength
+    pinned: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Piece:
+    """The next part of a tree's archive. An empty one ends it."""
+
+    tree: str
+    digest: str
+    data: bytes
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Parcel:
+    """One case. A relative path starts with the name of a tree; an absolute one is the worker's own."""
+
+    document: Document
+    matrix: Mapping[str, Any]
+    places: Mapping[Mention, Path]
+    # The client's name for each folder that holds a spec.
+    folders: Mapping[Path, Path]
+    # All that was sent for this case.
+    sent: tuple[Path, ...]
+    # The earlier trees of a git baseline, or why they could not be had.
+    stand_ins: Mapping[Path, Path]
+    history_failure: str | None
+    revisions: tuple[Revision, ...]
+
+
+@dataclass(frozen=True)
+class Renewal:
+    """The client is still there."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Answer:
+    result: Result | None = None
+    # Why this worker cannot do what was asked. Another may.
+    refusal: str | None = None
+    warnings: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
+Request = Terms | Piece | Parcel | Renewal
