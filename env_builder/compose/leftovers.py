@@ -6,7 +6,6 @@ folder with none never counts as dead.
 """
 
 import fcntl
-import json
 import os
 import stat
 import tempfile
@@ -18,7 +17,7 @@ from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import owner_is_alive, remove_tree
+from nyx_orch.backends.folders import owner_is_alive, remove_tree, temporary_folder
 from nyx_orch.env_builder.compose import chores
 
 _PREFIX = "nyx-orch-env-"
@@ -53,9 +52,8 @@ def mounts_of(folder: Path) -> Path:
 
 
 def image_labels() -> dict[str, str]:
-    labels = ownership.labels()
-    labels[_BUILDER] = labels.pop(ownership.OWNER)
-    return labels
+    """All in one, since the classic builder commits a layer for each label."""
+    return {_BUILDER: f"{_this_user()}{temporary_folder()}"}
 
 
 def remove_stack(engine: Engine, folder: Path) -> list[str]:
@@ -86,7 +84,8 @@ def folders(engine: Engine | None = None) -> Iterator[Path]:
     found = {folder.resolve() for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/")}
     if engine:
         owner = f'--format={{{{.Label "{ownership.OWNER}"}}}}'
-        listed = engine.run("listing networks", ["network", "ls", owner, *_mine()]).stdout
+        this_host = f"--filter=label={ownership.HOST}={ownership.labels()[ownership.HOST]}"
+        listed = engine.run("listing networks", ["network", "ls", owner, this_host]).stdout
         found |= {Path(os.fsdecode(line)) for line in listed.splitlines()}
     for folder in sorted(found):
         with suppress(OSError):
@@ -114,24 +113,19 @@ def sweep_if_any(engine: Engine) -> None:
 
 def sweep_images(engine: Engine) -> list[str]:
     def listed() -> list[str]:
-        arguments = [
-            "image",
-            "ls",
-            "--format={{.Repository}}:{{.Tag}}",
-            f"--filter=label={_BUILDER}",
-            *_mine(),
-        ]
+        arguments = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", f"--filter=label={_BUILDER}"]
         tags = engine.run("listing images", arguments).stdout.decode().split()
-        # An image that a user built from one of ours inherits the labels, but not the name.
+        # An image that a user built from one of ours inherits the label, but not the name.
         return [tag for tag in tags if tag.startswith("nyx-orch-build/")]
 
     dead = []
     for tag in listed():
         # Its own run may be removing it.
         with suppress(EngineError):
-            arguments = ["image", "inspect", "--format={{json .Config.Labels}}", tag]
-            if not owner_is_alive(
-                Path(json.loads(engine.run("inspecting an image", arguments).stdout)[_BUILDER])
+            arguments = ["image", "inspect", f'--format={{{{index .Config.Labels "{_BUILDER}"}}}}', tag]
+            builder = os.fsdecode(engine.run("inspecting an image", arguments).stdout.rstrip(b"\n"))
+            if builder.startswith(_this_user()) and not owner_is_alive(
+                Path(builder.removeprefix(_this_user()))
             ):
                 dead.append(tag)
     if not dead:
@@ -140,6 +134,6 @@ def sweep_images(engine: Engine) -> list[str]:
     return [f"image {tag}" for tag in sorted(set(dead) - set(listed()))]
 
 
-def _mine() -> list[str]:
+def _this_user() -> str:
     labels = ownership.labels()
-    return [f"--filter=label={name}={labels[name]}" for name in (ownership.HOST, ownership.USER)]
+    return f"{labels[ownership.HOST]}:{labels[ownership.USER]}:"

@@ -8,11 +8,12 @@ another, its copy is mounted into the other too, so both still see one folder.
 import os
 import posixpath
 import shutil
-import stat
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from nyx_orch.backends.contract import ALWAYS_HIDDEN
+from nyx_orch.backends import views
+from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.folders import remove_tree
 from nyx_orch.env_builder.compose.model import Json, may_read
 from nyx_orch.env_builder.compose.plan import StackPlan
@@ -37,10 +38,9 @@ def redirect_binds(plan: StackPlan, document: Json, folder: Path, files: Mapping
     for source in sorted(copies, reverse=True):
         try:
             _make_copy(source, copies, fixtures, skip=folder.parent)
-        except OSError as error:
+        except (OSError, WorkspaceError) as error:
             raise EnvironmentFailed(
-                f"{plan.members[users[source]]}: cannot copy {error.filename or source} for a bind mount: "
-                f"{error.strerror}"
+                f"{plan.members[users[source]]}: cannot copy a bind mount: {error}"
             ) from None
 
     taken = {name: _targets(document["services"][name]) for name in plan.members}
@@ -115,29 +115,20 @@ def _make_copy(source: Path, copies: Mapping[Path, Path], fixtures: Mapping[Path
 
 
 def _copy_tree(source: Path, copy: Path, skipped: Iterable[Path]) -> None:
-    """Links stay links. Sockets, devices and FIFOs are left out."""
-    left_out = set(map(str, skipped))
-    pending = [(str(source), str(copy))]
-    made = []
-    while pending:
-        origin, place = pending.pop()
-        info = os.lstat(origin)
-        if stat.S_ISDIR(info.st_mode):
-            os.mkdir(place)
-            names = (name for name in os.listdir(origin) if name not in ALWAYS_HIDDEN)
-            pending += [(f"{origin}/{n}", f"{place}/{n}") for n in names if f"{origin}/{n}" not in left_out]
-        elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
-            shutil.copyfile(origin, place, follow_symlinks=False)
-        else:
-            continue
-        made.append((place, info))
-    for place, info in reversed(made):
-        if os.geteuid() == 0:
-            os.lchown(place, info.st_uid, info.st_gid)
-        if not stat.S_ISLNK(info.st_mode):
-            # A folder stays open to its owner, who lays fixtures into it.
-            os.chmod(place, info.st_mode & 0o1777 | (0o700 if stat.S_ISDIR(info.st_mode) else 0))
-            os.utime(place, ns=(info.st_atime_ns, info.st_mtime_ns))
+    """A file or a folder, with the owners and modes that a container's user may count on."""
+    entries = [("", source.stat())]
+    if source.is_dir():
+        left_out = tuple(f"{path.relative_to(source)}/" for path in skipped if source in path.parents)
+        inside = [entry for entry in views.walk(source) if not f"{entry[0]}/".startswith(left_out)]
+        views.copy_entries(source, copy, inside)
+        entries += inside
+    else:
+        shutil.copy2(source, copy)
+    copy.chmod(views.copied_mode(entries[0][1].st_mode))
+    if os.geteuid() == 0:
+        for path, info in entries:
+            with suppress(FileNotFoundError):
+                os.lchown(copy / path, info.st_uid, info.st_gid)
 
 
 def _lay(copy: Path, relative: Path, data: bytes | None) -> None:
@@ -150,9 +141,11 @@ def _lay(copy: Path, relative: Path, data: bytes | None) -> None:
             place.mkdir()
             place.chmod(0o755)
     if data is not None:
-        remove_tree(copy / relative)
-        (copy / relative).write_bytes(data)
-        (copy / relative).chmod(0o644)
+        file = copy / relative
+        was_a_program = not file.is_symlink() and file.is_file() and os.access(file, os.X_OK)
+        remove_tree(file)
+        file.write_bytes(data)
+        file.chmod(0o755 if was_a_program else 0o644)
 
 
 def _targets(service: Json) -> set[PurePosixPath]:

@@ -86,6 +86,8 @@ class References:
         files = self._find(visit, "include", _paths(entry))
         if not files:
             return
+        # Some versions of Compose take the entry's other paths from their working folder.
+        visit = replace(visit, bases=visit.bases | {Path.cwd()})
         named = [node.text for node in entry.at("project_directory") if node.text]
         folders = {place for text in self._expanded(visit, named) for place in _places(text, visit.bases)}
         folders = folders or {file.parent for file in files}
@@ -94,7 +96,7 @@ class References:
         defaults = self._admit(f"{visit.file.name}: include reads", sorted(f / ".env" for f in folders))
         if len(self.objections) > objected:
             return
-        # Within an included file, Compose takes some paths from its own working folder.
+        # Within an included file, they may start from there as if it were the project's folder.
         astray = {Path(os.path.abspath(os.path.relpath(f, base))) for f in folders for base in visit.bases}
         # Several candidates for one file give different variables, so each is tried.
         choices = (

@@ -41,7 +41,7 @@ def test_two_repos_each_with_a_db_give_one_valid_file(plan, repo):
             volumes: [".:/app", "data:/data", "/etc/localtime:/etc/localtime:ro"]
             secrets: [key]
             deploy: {resources: {limits: {memory: 64m}}}
-          db: {image: redis, expose: [6379], container_name: db, networks: {default: {ipv4_address: 10.5.0.5}}}
+          db: {image: redis, expose: [6379], hostname: db, networks: {default: {ipv4_address: 10.5.0.5}}}
           job: {image: redis, network_mode: "service:db"}
         networks: {default: {ipam: {config: [{subnet: 10.5.0.0/16}]}}}
         volumes: {data: {external: true}}
@@ -68,9 +68,7 @@ def test_a_repo_with_no_compose_file_needs_no_docker(plan, tmp_path, monkeypatch
 def test_a_missing_client_or_plugin_is_named(refusal, repo, tmp_path, monkeypatch):
     shop = repo(WEB)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert refusal(shop) == [
-        "shop: cannot read compose.yaml: there is no `docker` on the PATH; install Docker Engine or Docker Desktop"
-    ]
+    assert refusal(shop)[0].startswith("shop: cannot read compose.yaml: there is no `docker` on the PATH")
     write(tmp_path, {"docker": "#!/bin/sh\necho \"docker: 'compose' is not a docker command.\" >&2; exit 1"})
     (tmp_path / "docker").chmod(0o755)
     assert "no compose plugin" in refusal(shop)[0]

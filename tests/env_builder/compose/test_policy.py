@@ -129,7 +129,7 @@ OUTSIDE = {
     ),
     "project_directory": (
         "include: [{path: b.yaml, project_directory: link}]",
-        {"b.yaml": SERVICE % "env_file: a.env"},
+        {"b.yaml": SERVICE % "env_file: a.env", "a.env": ""},
     ),
 }
 

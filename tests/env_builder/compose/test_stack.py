@@ -1,5 +1,6 @@
 """Stacks on the real engine."""
 
+import ipaddress
 import json
 import shutil
 import socket
@@ -19,7 +20,7 @@ from support.images import redis_image, shell_image
 
 
 def docker(*arguments):
-    return subprocess.run(["docker", *arguments], capture_output=True, text=True).stdout.strip()
+    return subprocess.run(["docker", *arguments], capture_output=True, text=True, timeout=60).stdout.strip()
 
 
 class Run:
@@ -108,7 +109,9 @@ def test_a_stack_reaches_its_own_ports_and_nothing_else_of_the_host(run, repo):
         services = run.up(repo(compose), reach_ports=[port])
         for name in ("shop-db", "shop-alone"):
             assert ask(services[name], b"PING\r\n") == b"+PONG\r\n"
-            run.inside(name, f"echo {name} | nc -w 1 127.0.0.1 {port}; nc -w 1 127.0.0.1 {other_port}")
+            run.inside(
+                name, f"for to in {other_port} {port}; do echo {name} | timeout 1 nc 127.0.0.1 $to; done"
+            )
             ours.settimeout(10)
             with ours.accept()[0] as connection:
                 assert connection.recv(100) == f"{name}\n".encode()
@@ -118,8 +121,11 @@ def test_a_stack_reaches_its_own_ports_and_nothing_else_of_the_host(run, repo):
     # A request is not local to the service, which might trust it for that.
     assert b" addr=127." not in ask(services["shop-db"], b"CLIENT INFO\r\n")
     [network] = json.loads(docker("network", "inspect", f"{run.project}_shop-default"))
-    assert network["Internal"] and network["Options"]["com.docker.network.bridge.inhibit_ipv4"] == "true"
-    assert "default" not in run.inside("shop-db", "ip route")
+    assert network["Internal"]
+    # The host has no address on it, so none of its listeners is there either.
+    gateway = ipaddress.ip_network(network["IPAM"]["Config"][0]["Subnet"])[1]
+    with socket.socket() as listener, pytest.raises(OSError, match="assign requested address"):
+        listener.bind((str(gateway), 0))
 
 
 def test_mounts_are_copies_with_fixtures_laid_in(run, repo):
