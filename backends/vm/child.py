@@ -17,7 +17,15 @@ from nyx_orch.backends.folders import remove_tree, temporary_folder
 from nyx_orch.backends.vm import conversation, job
 from nyx_orch.backends.vm.conversation import Conversation
 from nyx_orch.backends.vm.guest import BUILD, Guest
-from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Launcher, Machine, Vmm, memory_mib_for
+from nyx_orch.backends.vm.machine import (
+    DATA_DISK,
+    LAST_WORDS_SECONDS,
+    Launch,
+    Launcher,
+    Machine,
+    Vmm,
+    memory_mib_for,
+)
 
 if TYPE_CHECKING:
     from nyx_orch.backends.vm.agent.job import Job
@@ -133,14 +141,14 @@ class VmChild:
         talk = self._talk
         talk.wait(lambda: talk.ending or self._stopped_as, self._options.timeout)
         with self._lock:
-            if talk.ending or talk.lost:
+            if talk.ending:
                 return
             self._stopped_as = self._stopped_as or TimedOut()
         talk.kill()
         if not self.ended(conversation.PATIENCE):
             talk.hang_up("stopped answering")
         if talk.lost and self._vmm:
-            self._vmm.stop()
+            self._vmm.stop(LAST_WORDS_SECONDS)
 
     def _not_booted(self, what: str) -> SpawnError:
         if self._discarded or self._vmm is None:

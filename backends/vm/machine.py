@@ -16,6 +16,8 @@ from nyx_orch.backends.vm.agent import wire
 from nyx_orch.backends.vm.guest import INIT, Guest
 
 DATA_DISK = "data.img"
+# How long a VM that has failed gets to say why.
+LAST_WORDS_SECONDS = 0.5
 
 _CONSOLE_BYTES = 16 * 1024
 _CONSOLE_LINES = 15
@@ -80,6 +82,7 @@ class Vmm:
 
     def __init__(self, argv: tuple[str, ...], folder: Path) -> None:
         self._console = b""
+        self._ended_by_itself = False
         self._stopping = threading.Lock()
         self.gone = threading.Event()
         kept, self._leash = os.pipe()
@@ -97,9 +100,10 @@ class Vmm:
     def pid(self) -> int:
         return self._process.pid
 
-    def stop(self) -> None:
+    def stop(self, grace: float = 0) -> None:
         with self._stopping:
             if self._process.returncode is None:
+                self._ended_by_itself = self.gone.wait(grace)
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGKILL)
                 # The keeper goes first: until the VMM is reaped, its pid cannot be another's.
@@ -110,15 +114,14 @@ class Vmm:
 
     def last_words(self) -> str:
         """Stop it, and say how it ended and what the console showed last."""
-        by_itself = self.gone.wait(0.5)
-        self.stop()
+        self.stop(LAST_WORDS_SECONDS)
         self.gone.wait(2)
         code = self._process.returncode
         ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
         lines = self._console.decode(errors="replace").splitlines()
         shown = [f"  {printable(line)[:200]}" for line in lines if line.strip() and not _DUMP.match(line)]
         console = "The console's last lines:" if shown else "The console showed nothing."
-        heading = f"Its process {ending}. {console}" if by_itself and code else console
+        heading = f"Its process {ending}. {console}" if self._ended_by_itself and code else console
         return "\n".join([heading, *shown[-_CONSOLE_LINES:]])
 
     def _read_console(self) -> None:

@@ -15,6 +15,7 @@ from support.command import ROOT, nyx
 from support.host import lacking
 
 FOLDER = ROOT / "build" / "guest"
+_RECIPE = ("agent/*.py", "build/*.py", "ext4.py", "guest.py")
 
 
 def ensure_guest():
@@ -32,7 +33,7 @@ def ensure_guest():
 
 @functools.cache
 def _built():
-    sources = [file for part in ("agent", "build") for file in sorted(ROOT.glob(f"backends/vm/{part}/*.py"))]
+    sources = [file for part in _RECIPE for file in sorted(ROOT.glob(f"backends/vm/{part}"))]
     recipe = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     stamp = FOLDER / "recipe"
     FOLDER.mkdir(parents=True, exist_ok=True)

@@ -9,15 +9,25 @@ from nyx_orch.backends.vm.agent import wire
 from nyx_orch.backends.vm.guest import INIT, ROOT
 from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine
 
-RUNNER = Path(__file__).with_name("libkrun_runner.py")
+_RUNNER = Path(__file__).with_name("libkrun_runner.py")
 _REQUEST = "libkrun.json"
 _CHANNEL = "channel"
+
+# With no site-packages, so that it finds this very package however that was installed.
+_BOOT = """
+import sys
+for name, path in (("nyx_orch", []), ("nyx_orch.backends", [sys.argv[1]])):
+    sys.modules[name] = type(sys)(name)
+    sys.modules[name].__path__ = path
+from nyx_orch.backends.vm.launchers.libkrun_runner import main
+main(sys.argv[2])
+"""
 
 
 @dataclass(frozen=True)
 class Libkrun:
     library: Path | None
-    # The operator's own, in place of `RUNNER`.
+    # The operator's own, in place of ours.
     runner: Path | None
     label = "libkrun"
     emulated = False
@@ -29,7 +39,7 @@ class Libkrun:
 
     @property
     def programs(self) -> tuple[Path, ...]:
-        return tuple(filter(None, (self.runner or RUNNER, self.library)))
+        return tuple(filter(None, (self.runner or _RUNNER, self.library)))
 
     def prepare(self, machine: Machine) -> Launch:
         request = {
@@ -44,5 +54,6 @@ class Libkrun:
             "channel": _CHANNEL,
         }
         (machine.folder / _REQUEST).write_text(json.dumps(request))
-        runner = (str(self.runner),) if self.runner else (sys.executable, "-I", "-S", str(RUNNER))
+        own = (sys.executable, "-I", "-S", "-c", _BOOT, str(_RUNNER.parents[2]))
+        runner = (str(self.runner),) if self.runner else own
         return Launch((*runner, _REQUEST), machine.folder / _CHANNEL)

@@ -1,7 +1,6 @@
-"""`libkrun_runner.py REQUEST.json`: load libkrun, confine this process, and become the VM.
+"""libkrun's runner: load the library, confine this process, and become the VM.
 
-The library ends the process that starts a VM, and confines nothing itself. This script imports only
-the standard library.
+The library ends the process that starts a VM, and confines nothing itself.
 """
 
 import ctypes
@@ -9,43 +8,12 @@ import errno
 import json
 import os
 import socket
-import struct
 import sys
 from typing import Any
 
+from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, seccomp, syscalls
+
 _LOG_TO_STDERR, _LOG_WARNINGS, _LOG_PLAIN = -1, 2, 2
-
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_WRITE_FILE, _READ_FILE, _IOCTL_DEV = 1 << 1, 1 << 2, 1 << 15
-# How many file rights each version of Landlock knows. Later ones know at least the last.
-_FILE_RIGHTS = (13, 14, 15, 15, 16)
-
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
-# A header of version 3, for `capset`.
-_THIS_PROCESS = struct.pack("Ii", 0x20080522, 0)
-_AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
-# What Landlock leaves open and a VMM has no use for: sockets, programs, other processes, files' metadata.
-# The numbers on x86_64 and on aarch64.
-_FORBIDDEN = {
-    "socket": (41, 198),
-    "socketpair": (53, 199),
-    "connect": (42, 203),
-    "execve": (59, 221),
-    "execveat": (322, 281),
-    "ptrace": (101, 117),
-    "kill": (62, 129),
-    "unshare": (272, 97),
-    "truncate": (76, 45),
-    "chmod": (90, None),
-    "fchmod": (91, 52),
-    "fchmodat": (268, 53),
-    "setxattr": (188, 5),
-    "lsetxattr": (189, 6),
-    "io_uring_setup": (425, 425),
-    "pidfd_open": (434, 434),
-    "fchmodat2": (452, 452),
-    "setxattrat": (463, 463),
-}
 
 _MACOS_PROFILE = """
 (version 1)
@@ -56,8 +24,8 @@ _MACOS_PROFILE = """
 """
 
 
-def main() -> None:
-    with open(sys.argv[1], "rb") as file:
+def main(request_file: str) -> None:
+    with open(request_file, "rb") as file:
         request = json.load(file)
     try:
         krun = ctypes.CDLL(request["library"])
@@ -90,51 +58,34 @@ def configure(krun: ctypes.CDLL, request: dict[str, Any], channel: int) -> int:
 
 def confine(root_disk: str, data_disk: str) -> None:
     """Leave this process its two disks, the hypervisor, and what it has open."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    if sys.platform == "darwin":
-        root, data = (
-            json.dumps(os.path.realpath(disk), ensure_ascii=False) for disk in (root_disk, data_disk)
-        )
-        profile = _MACOS_PROFILE.format(root=root, data=data).encode()
-        _check(libc.sandbox_init(profile, ctypes.c_uint64(0), ctypes.byref(ctypes.c_char_p())), "Seatbelt")
-    else:
-        _check(libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))), "no_new_privs")
-        both = _READ_FILE | _WRITE_FILE
-        _landlock(libc, {root_disk: _READ_FILE, data_disk: both, "/dev/kvm": both | _IOCTL_DEV})
-        _check(libc.capset(_THIS_PROCESS, bytes(24)), "capset")
-        _seccomp(libc)
+    try:
+        (_confine_on_macos if sys.platform == "darwin" else _confine_on_linux)(root_disk, data_disk)
+    except OSError as error:
+        raise OSError(f"the runner cannot be confined: {error.strerror}") from error
 
 
-def _landlock(libc: ctypes.CDLL, allowed: dict[str, int]) -> None:
-    def call(*arguments: int | bytes) -> int:
-        words = [ctypes.c_long(word) if isinstance(word, int) else word for word in arguments]
-        return _check(libc.syscall(*words), "Landlock")
+def _confine_on_linux(root_disk: str, data_disk: str) -> None:
+    abi = landlock.abi()
+    ruleset = landlock.Ruleset(abi, deny_tcp=True)
+    ruleset.grant(root_disk, landlock.READ)
+    for path in filter(os.path.exists, (data_disk, "/dev/kvm")):
+        ruleset.grant(path, landlock.DEVICE)
+    kernel.drop_privileges()
+    ruleset.enforce()
+    # There is no keeper to ask, so the calls that birdcage would put to one fail.
+    rules = seccomp.rules(namespaces=False, abi=abi)
+    rules |= dict.fromkeys(("socket", "socketpair"), bpf.always(bpf.fail(errno.EACCES)))
+    # A VMM wakes its processors' threads with signals.
+    rules.pop("tgkill", None)
+    bpf.load(bpf.assemble(rules, syscalls.MACHINE), listen=False)
 
-    version = call(_CREATE_RULESET, 0, 0, 1)
-    known = (1 << _FILE_RIGHTS[min(version, len(_FILE_RIGHTS)) - 1]) - 1
-    ruleset = call(_CREATE_RULESET, struct.pack("Q", known), 8, 0)
-    for path, rights in allowed.items():
-        if os.path.exists(path):
-            file = os.open(path, os.O_PATH)
-            call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights & known, file), 0)
-            os.close(file)
-    call(_RESTRICT_SELF, ruleset, 0)
 
-
-def _seccomp(libc: ctypes.CDLL) -> None:
-    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
-    allow, deny = (answer, 0, 0, 0x7FFF0000), (answer, 0, 0, 0x50000 | errno.EPERM)
-    machine = os.uname().machine
-    column = list(_AUDIT_ARCH).index(machine)
-    # First deny the calls of another architecture, and of x32: their numbers mean other things.
-    steps = [(load, 0, 0, 4), (if_equal, 1, 0, _AUDIT_ARCH[machine]), deny]
-    steps += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), deny]
-    for number in filter(None, (numbers[column] for numbers in _FORBIDDEN.values())):
-        steps += [(if_equal, 0, 1, number), deny]
-    steps.append(allow)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    _check(libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(2), program), "seccomp")
+def _confine_on_macos(*disks: str) -> None:
+    root, data = (json.dumps(os.path.realpath(disk), ensure_ascii=False) for disk in disks)
+    profile = _MACOS_PROFILE.format(root=root, data=data).encode()
+    why = ctypes.c_char_p()
+    if ctypes.CDLL(None).sandbox_init(profile, ctypes.c_uint64(0), ctypes.byref(why)):
+        raise OSError(errno.EPERM, os.fsdecode(why.value or b""))
 
 
 def _call(krun: ctypes.CDLL, name: str, *arguments: object) -> int:
@@ -149,13 +100,3 @@ def _call(krun: ctypes.CDLL, name: str, *arguments: object) -> int:
 def _strings(words: list[str]) -> "ctypes.Array[ctypes.c_char_p]":
     # The library views any such array as one of 4,096 pointers.
     return (ctypes.c_char_p * 4096)(*map(os.fsencode, words))
-
-
-def _check(result: int, what: str) -> int:
-    if result < 0:
-        raise OSError(f"cannot confine the runner with {what}: {os.strerror(ctypes.get_errno())}")
-    return result
-
-
-if __name__ == "__main__":
-    main()

@@ -51,6 +51,12 @@ def test_a_library_that_cannot_turn_its_network_off_is_not_used(asked):
         libkrun_runner.configure(Recorder(fails="krun_disable_implicit_vsock"), asked, 7)
 
 
+def test_the_runner_starts_and_names_a_library_that_it_cannot_load(paper_guest, tmp_path):
+    launch = Libkrun(tmp_path / "absent.so", None).prepare(Machine(paper_guest, tmp_path, 256))
+    done = subprocess.run(launch.argv, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "absent.so" in done.stderr and "Traceback" not in done.stderr
+
+
 CONFINED = """
 import os, socket
 from nyx_orch.backends.vm.launchers.libkrun_runner import confine
@@ -63,13 +69,13 @@ for name, action in {
     "chmod canary": lambda: os.chmod("canary", 0o777),
     "make a file": lambda: open("new", "w"),
     "make a socket": socket.socket,
-    "signal": lambda: os.kill(os.getpid(), 0),
+    "signal": lambda: os.kill(os.getppid(), 0),
     "run a program": lambda: os.execv("/bin/true", ["true"]),
 }.items():
     try:
         action()
         print(name)
-    except PermissionError:
+    except OSError:
         pass
 print("done")
 """
