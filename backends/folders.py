@@ -12,7 +12,7 @@ from pathlib import Path
 from nyx_orch.backends.errors import WorkspaceError
 
 _PREFIX = "nyx-orch-run-"
-_OWNER_LOCK = "owner.lock"
+OWNER_LOCK = "owner.lock"
 
 _making = threading.Lock()
 _temporary: Path | None = None
@@ -28,7 +28,7 @@ def temporary_folder() -> Path:
             # It is locked before it gets its name, so that a sweep never finds it free.
             lock = os.open(folder / "new.lock", os.O_CREAT | os.O_RDWR, 0o600)
             fcntl.flock(lock, fcntl.LOCK_EX)
-            (folder / "new.lock").rename(folder / _OWNER_LOCK)
+            (folder / "new.lock").rename(folder / OWNER_LOCK)
             atexit.register(remove_tree, folder)
             _temporary = folder
         return _temporary
@@ -37,7 +37,7 @@ def temporary_folder() -> Path:
 def owner_is_alive(folder: Path) -> bool:
     """Whether the process that made this `temporary_folder` still runs. In doubt, it does."""
     try:
-        lock = os.open(folder / _OWNER_LOCK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        lock = os.open(folder / OWNER_LOCK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
         return os.path.lexists(folder)
     try:

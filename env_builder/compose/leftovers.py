@@ -17,12 +17,10 @@ from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import owner_is_alive, remove_tree, temporary_folder
+from nyx_orch.backends.folders import OWNER_LOCK, owner_is_alive, remove_tree, temporary_folder
 from nyx_orch.env_builder.compose import chores
 
 _PREFIX = "nyx-orch-env-"
-# The name that `owner_is_alive` looks for.
-_LOCK = "owner.lock"
 # Not `ownership.OWNER`: a kept stack goes on using the images of a run that has ended.
 _BUILDER = "nyx-orch.builder"
 
@@ -35,11 +33,11 @@ class Home:
         # It is locked before it gets its name, so that a sweep never finds it free.
         self._lock = open(self.folder / "new.lock", "w")  # noqa: SIM115 - until `release`
         fcntl.flock(self._lock, fcntl.LOCK_EX)
-        (self.folder / "new.lock").rename(self.folder / _LOCK)
+        (self.folder / "new.lock").rename(self.folder / OWNER_LOCK)
         mounts_of(self.folder).mkdir()
 
     def keep(self) -> None:
-        (self.folder / _LOCK).unlink()
+        (self.folder / OWNER_LOCK).unlink()
         self.release()
 
     def release(self) -> None:

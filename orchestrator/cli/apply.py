@@ -51,6 +51,7 @@ _cap_options = gathered(
 @selection_options
 @option("--against", metavar="REV", help="Take this git revision as every spec's baseline.")
 @option("--fail-fast", is_flag=True, help="Stop at the first verdict that was not expected.")
+@option("--keep-env", is_flag=True, help="Leave each chain's compose services running: see `env`.")
 @backend_options
 @_cap_options
 @shard_options
@@ -64,6 +65,7 @@ def command(
     selection: Selection,
     against: str | None,
     fail_fast: bool,
+    keep_env: bool,
     wishes: BackendWishes,
     caps: Caps,
     sharding: Sharding,
@@ -76,7 +78,10 @@ def command(
     Exits 0 if every verdict is the expected one, 1 if one is not, 2 if nothing ran, and 3 if
     something could not be decided.
     """
+    if keep_env and cluster:
+        raise Refused("--keep-env works only for a run on this machine")
     with open_session(permissions, wishes) as session:
+        session.planner.facilities.held_stacks = {} if keep_env else None
         loaded = specs.load(paths, permissions, variables, against)
         selected = specs.select(loaded.cases, selection)
         try:
@@ -103,6 +108,10 @@ def command(
                 exit_code = reporter.close(gate.why_stopped)
         except ReportError as error:
             raise Refused(printable(str(error))) from None
+        if keep_env and not session.interrupts.received:
+            from nyx_orch.orchestrator.cli.keeping import keep_held
+
+            keep_held(session, cases)
     sys.exit(exit_code)
 
 

@@ -1,13 +1,30 @@
 """Leave a chain's compose environment running, and say where it is."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, find_engine
+from nyx_orch.backends.errors import SandboxError
 from nyx_orch.env_builder.compose import kept
 from nyx_orch.env_builder.compose.containers import Container
 from nyx_orch.env_builder.compose.stack import Stack
+from nyx_orch.env_builder.contract import EnvironmentFailed
+from nyx_orch.orchestrator.cli.session import Session, tell
 from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.spec.model import Case
+
+
+def keep_held(session: Session, cases: Sequence[Case]) -> None:
+    """For `apply --keep-env`. The verdicts stand whether or not this works."""
+    held = session.planner.facilities.held_stacks or {}
+    if not held:
+        tell("warning: --keep-env has nothing to keep: no compose service was started")
+    for case in cases:
+        try:
+            if (stack := held.get(id(case.current))) and (description := keep(stack, case)):
+                tell(description)
+        except (EnvironmentFailed, SandboxError) as error:
+            tell(f"warning: {case.subject.label}: {error}")
 
 
 def keep(stack: Stack, case: Case) -> str | None:

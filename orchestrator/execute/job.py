@@ -17,6 +17,7 @@ from nyx_orch.orchestrator.spec.permissions import Permissions
 
 if TYPE_CHECKING:
     from nyx_orch.env_builder.compose.images import Images
+    from nyx_orch.env_builder.compose.stack import Stack
 
 
 class Facilities:
@@ -30,6 +31,8 @@ class Facilities:
         self.packages = PackageCache(permissions.install, cancel, self.note)
         self.archive = Archive(cancel)
         self.on_note = on_note
+        # With --keep-env, the latest stack of each target, by the target's `id`.
+        self.held_stacks: dict[int, Stack] | None = None
         # At most one, made when first needed, and shared with every copy.
         self._images: list[Images] = []
         self._lock = threading.Lock()
@@ -54,6 +57,8 @@ class Facilities:
             return self._images[0]
 
     def close(self) -> None:
+        for stack in (self.held_stacks or {}).values():
+            stack.down()
         for images in self._images:
             images.close()
 

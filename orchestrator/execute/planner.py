@@ -12,6 +12,7 @@ from nyx_orch.orchestrator.execute.history.git import HistoryError
 from nyx_orch.orchestrator.execute.history.trees import trees_under_test, wanted_revisions
 from nyx_orch.orchestrator.execute.job import Facilities, Job, Prepared
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
+from nyx_orch.orchestrator.execute.stacks import problems_of
 from nyx_orch.orchestrator.execute.stage import SERVICE_RUNTIME, stack_request
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.document import KeyPath
@@ -124,11 +125,7 @@ class Planner:
                 if plan.services:
                     self.facilities.images.check(plan)
         except EnvironmentRefused as refusal:
-            for each in refusal.objections:
-                path: KeyPath = (
-                    ("environment", "repos", each.repo) if each.repo else ("environment", "env_file")
-                )
-                self.problems.append(case.problem(path, each.message, each.mend))
+            self.problems += problems_of(case, refusal)
             return prepared
         except EnvironmentFailed as failure:
             self.problems.append(case.problem(("environment", "repos"), str(failure)))

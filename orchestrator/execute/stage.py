@@ -15,6 +15,8 @@ from nyx_orch.orchestrator.execute.callback import CallbackListener
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.options import sandbox_options
 from nyx_orch.orchestrator.execute.scripts import Command
+from nyx_orch.orchestrator.execute.stacks import request_for
+from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, found_in
 from nyx_orch.orchestrator.spec.field import Late
@@ -109,25 +111,9 @@ def open_stage(prepared: Prepared) -> Iterator[Stage]:
 
 def stack_request(prepared: Prepared, names: Names | None = None) -> StackRequest:
     """With no names of a pass, the made-up ones stand in."""
-    environment, permissions = prepared.target.environment, prepared.facilities.permissions
-    repos = (
-        replace(
-            each.repo,
-            path=prepared.tree(each.repo.path),
-            env=each.env.resolve(names) if names else each.env.sample,
-        )
-        for each in environment.repos
-    )
-    return StackRequest(
-        repos=tuple(repos),
-        env_file=environment.env_file,
-        pull=environment.pull,
-        allowed_credentials=environment.allowed_credentials,
-        may_read=prepared.may_read,
-        allow_host_access=permissions.host_access,
-        allow_install=permissions.install,
-        passed_env=permissions.env,
-    )
+    request = request_for(prepared.target, prepared.facilities.permissions, prepared.spec_folder, names)
+    repos = tuple(replace(repo, path=prepared.tree(repo.path)) for repo in request.repos)
+    return replace(request, repos=repos, may_read=prepared.may_read)
 
 
 def _start_stack(stage: Stage, closing: ExitStack) -> None:
@@ -146,7 +132,13 @@ def _start_stack(stage: Stage, closing: ExitStack) -> None:
         prepared.facilities.images,
         prepared.facilities.cancel,
     )
-    closing.callback(stack.down)
+    held = prepared.facilities.held_stacks
+    if held is None or prepared.variant is not Variant.CURRENT:
+        closing.callback(stack.down)
+    else:
+        if id(target) in held:
+            held[id(target)].down()
+        held[id(target)] = stack
     stage.environment.adopt(stack.up(reach, target.files.resolve(stage.names), _probed_files(stage)))
 
 
