@@ -61,7 +61,7 @@ def conclude(current: Sequence[Run], baseline: Sequence[Run] | None, *, is_chain
     if now.verdict is not Verdict.NOT_CONFIRMED:
         return now
     if then.verdict is Verdict.CONFIRMED:
-        message = f"{_fired(baseline)} fires on the baseline and no longer fires here ({now.message})"
+        message = f"no longer fires ({now.message}); on the baseline {_fired(baseline)} fired"
         return replace(now, verdict=Verdict.FIXED, message=message, advice="")
     message = f"nothing fired here, but the baseline is {then.verdict} too, not confirmed: {then.message}"
     return _decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, now.broke_at)
@@ -126,7 +126,7 @@ def _rows(runs: Sequence[Run], is_chain: bool, baseline_confirmed: bool) -> Iter
         yield Decision(
             Verdict.NOT_CONFIRMED, Reason.REJECTED, f"rejected: {run.problem}", broke_at=run.broke_at
         )
-    yield Decision(Verdict.NOT_CONFIRMED, Reason.ORACLE_SILENT, "the code ran, and the oracle did not fire")
+    yield Decision(Verdict.NOT_CONFIRMED, Reason.ORACLE_SILENT, "the code ran, and the oracle stayed silent")
 
 
 def _faults(runs: Sequence[Run], reasons: Sequence[Reason], verdict: Verdict) -> Iterator[Decision]:
@@ -160,7 +160,9 @@ def _fired(runs: Sequence[Run]) -> str:
     triggers = [run for run in runs if run.role is Role.TRIGGER]
     numbers = [str(run.index + 1) for run in triggers if run.fired]
     listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
-    return "the trigger" if len(triggers) == 1 else f"trigger {listed} of {len(triggers)}"
+    if len(triggers) == 1:
+        return "the trigger"
+    return f"trigger{'s' * (len(numbers) > 1)} {listed} of {len(triggers)}"
 
 
 def _evidence(run: Run) -> str:

@@ -26,7 +26,7 @@ def read(name: str) -> "bytes | None":
 
 def compiled(part: str, filename: "str | None" = None) -> "object":
     source, filename = read(part + ".code") or b"", filename or f"<{part}>"
-    SOURCES[filename] = source.decode("utf-8", "replace")
+    SOURCES[filename] = source.decode("utf-8", "replace").replace("_nyx_pay", "@PAYLOAD")
     return compile(source, filename, "exec", dont_inherit=True)
 
 
