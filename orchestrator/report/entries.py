@@ -74,7 +74,7 @@ def finished_entry(result: results.Result, redactor: Redactor) -> Entry:
         broke_at=result.broke_at and _unredacted(result.broke_at),
         replay_stable=result.replay_stable,
         backend=document.Backend(
-            name=backend.name, isolation=text(backend.isolation), reason=text(backend.reason)
+            name=_unredacted(backend.name), isolation=text(backend.isolation), reason=text(backend.reason)
         ),
         revisions=tuple(map(_revision, result.revisions)),
         duration=_seconds(result.duration),

@@ -22,7 +22,8 @@ def render(report: Report) -> Iterator[bytes]:
         time=f"{run.duration:.3f}",
     )
     more = _attributes(skipped=0, timestamp=run.started.removesuffix("Z"))
-    yield f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites{counts}>\n<testsuite{counts}{more}>\n'.encode()
+    yield b'<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield f"<testsuites{counts}>\n<testsuite{counts}{more}>\n".encode()
     for name, each in zip(_unique_names(report.briefs()), report.stored, strict=True):
         yield _case(name, each).encode()
     if gap:

@@ -1,7 +1,8 @@
 """Take secrets out of text. All that a run shows or stores passes through here first."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
 from nyx_orch.orchestrator.report.disguises import ESCAPINGS, base64_forms, plain_forms
 
@@ -14,9 +15,13 @@ _SHORTEST_WITHIN_WORDS = 6
 _SHORTEST_STUMP = 4
 # Escapes within escapes, such as JSON in a URL.
 _DEPTH = 2
+# With more forms than this, reading the text once beats searching it for each.
+_MANY_FORMS = 200
 
 _ELLIPSIS = re.compile(rb"\.\.\.|\xe2\x80\xa6")
-_HALF_ESCAPE = re.compile(rb"(?:%[0-9a-fA-F]?|(?:\\u[dD]\w{3})?\\(?:[ux][0-9a-fA-F]{0,3})?|&#?\w{0,6})\Z")
+_HALF_ESCAPE = re.compile(
+    rb"(?:%[0-9a-fA-F]?|&#?\w{0,6}|(?:\\u[dD][89abAB]\w\w)?(?:\\(?:u[0-9a-fA-F]{0,3}|x[0-9a-fA-F]?)?)?)\Z"
+)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _BASE64_END = re.compile(rb"[\w+/-]?={1,2}")
 
@@ -62,13 +67,29 @@ class Redactor:
         return joined
 
     def _search(self, data: bytes, truncated: bool, depth: int) -> list[Span]:
-        spans = [span for form in self._forms if form in data for span in self._places(form, data)]
-        spans += self._stumps(data, truncated)
+        forms = self._candidates(data)
+        spans = [span for form in forms if form in data for span in self._places(form, data)]
+        spans += _stumps(forms, data, truncated)
+        whole = data[: _before_half_escape(data, len(data))] if truncated else data
         for escaping in ESCAPINGS if depth else ():
-            if escaping.sign in data and (plain := escaping.undo(data)) != data:
+            if escaping.sign in whole and (plain := escaping.undo(whole)) != whole:
                 within = self._search(plain, truncated, depth - 1)
-                spans += escaping.trace(data, within) if within else ()
+                traced = escaping.trace(whole, within) if within else ()
+                spans += [(start, len(data) if end == len(whole) else end) for start, end in traced]
         return spans
+
+    def _candidates(self, data: bytes) -> Collection[bytes]:
+        if len(self._forms) <= _MANY_FORMS:
+            return self._forms
+        starts = (data[at : at + _SHORTEST_STUMP] for at in range(len(data)))
+        return [form for start in self._by_start.keys() & starts for form in self._by_start[start]]
+
+    @cached_property
+    def _by_start(self) -> dict[bytes, list[bytes]]:
+        index: dict[bytes, list[bytes]] = {}
+        for form in self._forms:
+            index.setdefault(form[:_SHORTEST_STUMP], []).append(form)
+        return index
 
     def _places(self, form: bytes, data: bytes) -> Iterator[Span]:
         start = data.find(form)
@@ -80,18 +101,21 @@ class Redactor:
                 yield start, end
             start = data.find(form, start + 1)
 
-    def _stumps(self, data: bytes, truncated: bool) -> Iterator[Span]:
-        """Secrets that lost their end: to the output limit, or to a message's ellipsis."""
-        cuts = [found.start() for found in _ELLIPSIS.finditer(data)]
-        if truncated:
-            cuts.append(len(data))
-        if not cuts:
-            return
-        begun = [form for form in self._forms if form[:_SHORTEST_STUMP] in data]
-        for cut in cuts if begun else ():
-            half = _HALF_ESCAPE.search(data, max(0, cut - 12), cut)
-            for end in {cut, half.start() if half else cut}:
-                yield from ((start, cut) for form in begun for start in _stump_starts(form, data, end))
+
+def _stumps(forms: Collection[bytes], data: bytes, truncated: bool) -> Iterator[Span]:
+    """Secrets that lost their end: to the output limit, or to a message's ellipsis."""
+    cuts = [found.start() for found in _ELLIPSIS.finditer(data)]
+    if truncated:
+        cuts.append(len(data))
+    begun = [form for form in forms if form[:_SHORTEST_STUMP] in data] if cuts else []
+    for cut in cuts if begun else ():
+        for end in {cut, _before_half_escape(data, cut)}:
+            yield from ((start, cut) for form in begun for start in _stump_starts(form, data, end))
+
+
+def _before_half_escape(data: bytes, cut: int) -> int:
+    half = _HALF_ESCAPE.search(data, max(0, cut - 12), cut)
+    return half.start() if half else cut
 
 
 def _stump_starts(form: bytes, data: bytes, end: int) -> Iterator[int]:
