@@ -32,7 +32,7 @@ def call(name: str, *arguments: int | bytes | None) -> int:
 
 def address_of(data: bytes) -> int:
     """Valid for as long as the caller keeps `data`."""
-    return ctypes.cast(data, ctypes.c_void_p).value or 0
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
 
 
 def become_subreaper() -> None:

@@ -49,7 +49,8 @@ class Call:
     def give(self, descriptor: int, close_on_exec: bool) -> int:
         """Put a copy of our descriptor into the child, and return its number there."""
         request = struct.pack("QIIII", self._id, 0, descriptor, 0, os.O_CLOEXEC if close_on_exec else 0)
-        return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
+        number: int = fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
+        return number
 
     def answer(self, value: int = 0, error: int = 0) -> None:
         self._send(value, -error, 0)

@@ -20,7 +20,7 @@ from nyx_orch.backends.birdcage.helper.tree import Tree
 from nyx_orch.backends.birdcage.helper.wire import Plan
 
 _MAX_COPIES = 256
-_ANY = ("0.0.0.0", "::")
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _MAPPED = "::ffff:"
 
 Address = tuple[str, int]
@@ -94,7 +94,7 @@ class Sockets:
 
     def _bind(self, call: Call, copy: socket.socket) -> None:
         host, port = _address(call, copy.family)
-        if not (host in _ANY or _is_loopback(host)):
+        if not (host in _LOOPBACK_FOR or _is_loopback(host)):
             raise refusal(errno.EADDRNOTAVAIL)
         if port not in self._bindable:
             raise refusal(errno.EACCES)
@@ -109,7 +109,7 @@ class Sockets:
         copy = self._copies[name]
         copy.listen(call.integer(1))
         host, port = copy.getsockname()[:2]
-        hosts = {"0.0.0.0": ("127.0.0.1",), "::": ("::1",)}.get(host, (host.removeprefix(_MAPPED),))
+        hosts: tuple[str, ...] = (_LOOPBACK_FOR.get(host, host).removeprefix(_MAPPED),)
         if host == "::" and not copy.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY):
             hosts += ("127.0.0.1",)
         self._listeners[name] = port, hosts, f"/proc/{call.pid}/fd/{call.integer(0)}"
@@ -119,7 +119,7 @@ class Sockets:
     def _connect(self, call: Call, name: str) -> None:
         copy = self._copies[name]
         host, port = _address(call, copy.family)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        host = _LOOPBACK_FOR.get(host, host)
         if not _is_loopback(host):
             raise refusal(errno.ENETUNREACH)
         if not self._is_ours((host.removeprefix(_MAPPED), port)):

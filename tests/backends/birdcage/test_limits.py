@@ -1,0 +1,81 @@
+"""Every flood here is bounded, so that it is harmless even where no limit stops it."""
+
+import secrets
+import shutil
+
+import pytest
+
+from nyx_orch.backends.contract import MIB, Exited, Limit, RunOptions
+from support.backends import TIERS, marked_processes, opened, python, run
+from support.host import lacking
+
+_LIMITS = {"memory": 64 * MIB, "pids": 20, "open_files": 64, "disk": 4 * MIB}
+_PRELUDE = "import contextlib, mmap, os, threading, time\n"
+# A limit must be reported even to a caller that swallows every error.
+FLOODS = {
+    "a-spike": (Limit.MEMORY, "b'x' * (100 << 20)"),
+    "workers-together": (Limit.MEMORY, "os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(0.6)"),
+    "shared-memory": (
+        Limit.MEMORY,
+        "m = mmap.mmap(-1, 100 << 20); m[::4096] = bytes(25600); time.sleep(0.6)",
+    ),
+    "forks": (Limit.PIDS, "[os.fork() for _ in range(6)]; time.sleep(0.6)"),
+    "forks-left-behind": (Limit.PIDS, "[os.fork() or (time.sleep(0.6), os._exit(0)) for _ in range(30)]"),
+    "threads": (Limit.PIDS, "[threading.Timer(0.6, int).start() for _ in range(40)]"),
+    "descriptors": (
+        Limit.OPEN_FILES,
+        "with contextlib.suppress(OSError): [os.dup(0) for _ in range(100)]\ntime.sleep(0.6)",
+    ),
+    "one-file": (Limit.DISK, "open('file', 'wb').write(bytes(8 << 20))"),
+    "many-files": (
+        Limit.DISK,
+        "[open(f'{os.environ[\"TMPDIR\"]}/{n}', 'w').write('x' * 99999) for n in range(80)]",
+    ),
+    "a-deleted-file": (
+        Limit.DISK,
+        "file = open('file', 'wb'); os.unlink('file'); file.write(bytes(8 << 20)); time.sleep(1)",
+    ),
+    "a-memfd": (Limit.DISK, "os.write(os.memfd_create('file'), bytes(8 << 20)); time.sleep(1)"),
+}
+
+
+@pytest.fixture(scope="module", params=TIERS)
+def cage(request):
+    with opened(request.param) as backend:
+        yield backend
+
+
+@pytest.mark.parametrize("name", FLOODS)
+def test_reaching_a_limit_is_reported(cage, tmp_path, name):
+    limit, flood = FLOODS[name]
+    mark = secrets.token_hex(8)
+    outcome = run(cage, python(_PRELUDE + flood, tmp_path, mark, **{limit.value: _LIMITS[limit.value]}))
+    assert outcome.limits_reached == (limit,), outcome
+    assert marked_processes(mark) == []
+
+
+@pytest.mark.parametrize("name", FLOODS)
+def test_each_flood_succeeds_without_a_sandbox_which_says_so(tmp_path, name):
+    with opened("process") as backend:
+        outcome = run(backend, python(_PRELUDE + FLOODS[name][1].replace("0.6", "0"), tmp_path, **_LIMITS))
+    assert (outcome.status, outcome.limits_reached, len(outcome.refusals)) == (Exited(0), (), 4)
+
+
+def test_a_run_within_its_limits_is_left_alone(cage, tmp_path):
+    (tmp_path / "large").write_bytes(bytes(8 * MIB))
+    # Forked workers share the 30 MiB, and the workspace's own files are not written.
+    script = "held = b'x' * (30 << 20); open('file', 'w').write('x'); os.fork(); os.fork(); time.sleep(0.4)"
+    outcome = run(cage, python(_PRELUDE + script, tmp_path, **_LIMITS))
+    assert (outcome.status, outcome.limits_reached, outcome.refusals) == (Exited(0), (), ())
+
+
+def test_there_is_a_limit_by_default(cage, tmp_path):
+    script = "threading.stack_size(65536); [threading.Timer(9, int).start() for _ in range(600)]"
+    assert run(cage, python(_PRELUDE + script, tmp_path)).limits_reached == (Limit.PIDS,)
+
+
+def test_node_starts_under_a_small_memory_limit(cage, tmp_path):
+    if not shutil.which("node"):
+        lacking("node")
+    outcome = run(cage, RunOptions(argv=("node", "-p", "6 * 7"), workspace=tmp_path, memory=128 * MIB))
+    assert (outcome.stdout.data, outcome.limits_reached) == (b"42\n", ())

@@ -1,0 +1,115 @@
+"""Backends by name, for the suites that hold them all to the same promises.
+
+`namespaces` and `landlock` are birdcage's tiers. `landlock-abi3` is that tier as it works on a
+kernel whose Landlock is that old.
+"""
+
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from nyx_orch.backends.contract import Needs, RunOptions
+from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.backends.selection import Selector
+from support.host import lacking
+
+TIERS = ("namespaces", "landlock")
+ON_THE_HOST = ("process", *TIERS)
+EVERY = (*ON_THE_HOST, "docker", "qemu")
+
+
+@contextmanager
+def opened(name):
+    tier, _, abi = name.partition("-abi")
+    backend = _open_tier(tier, int(abi or sys.maxsize)) if tier in TIERS else _open_other(name)
+    try:
+        yield backend
+    finally:
+        backend.close()
+
+
+def _open_tier(tier, abi):
+    if sys.platform != "linux":
+        lacking("Linux")
+    from nyx_orch.backends.birdcage.linux import open_tier
+
+    try:
+        return open_tier(tier, abi)
+    except SandboxError as error:
+        return lacking(f"birdcage's {tier} tier: {error}")
+
+
+def _open_other(name):
+    needs = Needs()
+    if name == "docker":
+        from support.images import python_image
+
+        needs = Needs(image=python_image())
+    elif name == "qemu":
+        from support.guest import ensure_guest
+
+        ensure_guest()
+    found = Selector(needs).probe(name)
+    return lacking(f"{name}: {found}") if isinstance(found, SandboxError) else found
+
+
+def sh(script, workspace, *arguments, **options):
+    argv = ("sh", "-c", script, "sh", *map(str, arguments))
+    return RunOptions(argv=argv, workspace=workspace, **{"timeout": 120, **options})
+
+
+def python(script, workspace, *arguments, **options):
+    argv = ("python3", "-uc", script, *map(str, arguments))
+    return RunOptions(argv=argv, workspace=workspace, **{"timeout": 120, **options})
+
+
+def run(backend, options):
+    with Sandbox(backend) as sandbox:
+        sandbox.run(options)
+        return sandbox.wait()
+
+
+def eventually(condition, within=60):
+    deadline = time.monotonic() + within
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never came to pass"
+        time.sleep(0.01)
+    return found
+
+
+def marked_processes(mark):
+    """The live processes of this host whose command line holds a test's own random mark."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if mark.encode() in Path("/proc", name, "cmdline").read_bytes():
+                found.append(int(name))
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def greeter(greeting):
+    """A port of the host's loopback that says this to each caller."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def serve():
+            with suppress(OSError):
+                while True:
+                    with listener.accept()[0] as caller:
+                        caller.sendall(greeting)
+
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
+        yield listener.getsockname()[1]
+        listener.shutdown(socket.SHUT_RDWR)
+        thread.join()
