@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,14 @@ class Entry:
     object: str
     # From the top of the repository.
     path: str
+
+
+@dataclass(frozen=True)
+class Commit:
+    commit: str
+    date: str
+    author: str
+    subject: str
 
 
 class Repository:
@@ -48,6 +56,18 @@ class Repository:
                 raise HistoryError(message, self._how_to_get(revision))
             self._commits[revision] = commit
         return self._commits[revision]
+
+    def describe(self, commits: Sequence[str]) -> list[Commit]:
+        if not commits:
+            return []
+        flags = (
+            "--no-walk=unsorted",
+            "--stdin",
+            "--encoding=UTF-8",
+            "--format=%x00%H%x00%aI%x00%an%x00%s%x00",
+        )
+        fields = git(self.root, "rev-list", *flags, given="\n".join([*commits, ""]).encode()).split("\0")
+        return [Commit(*fields[start : start + 4]) for start in range(1, len(fields), 5)]
 
     def has_folder(self, commit: str, part: str) -> bool:
         """A link to a folder is none."""

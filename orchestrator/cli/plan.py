@@ -1,0 +1,201 @@
+"""`nyx-orch plan`: what would run, where, and with which permissions."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from nyx_orch.backends.errors import SandboxError
+from nyx_orch.orchestrator.cli import specs
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.options import (
+    BackendWishes,
+    backend_options,
+    option,
+    permission_options,
+    selection_options,
+    var_option,
+)
+from nyx_orch.orchestrator.cli.reporting import format_option
+from nyx_orch.orchestrator.cli.session import open_session, say, tell
+from nyx_orch.orchestrator.execute.history.git import HistoryError
+from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.passes import plan_passes
+from nyx_orch.orchestrator.execute.preview import Need, Previewer, Reader, largest
+from nyx_orch.orchestrator.report.printable import one_line, printable
+from nyx_orch.orchestrator.report.redaction import Redactor
+from nyx_orch.orchestrator.results import Role
+from nyx_orch.orchestrator.spec.cases import Overrides
+from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.selection import Selection
+from nyx_orch.orchestrator.spec.yaml_parser import typed
+
+Json = dict[str, Any]
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@var_option
+@selection_options
+@option("--against", metavar="REV", help="Take this git revision as every spec's baseline.")
+@backend_options
+@permission_options
+@format_option
+def command(
+    *,
+    paths: tuple[str, ...],
+    variables: dict[str, str],
+    selection: Selection,
+    against: str | None,
+    wishes: BackendWishes,
+    permissions: Permissions,
+    stdout_format: str,
+) -> None:
+    """Show what `apply` would run for PATHS, on which backend, and the permissions that it needs.
+
+    No harness, step or service is started, and nothing is installed. A missing permission is listed,
+    and is no error. Exits 2 if a spec is invalid.
+    """
+    with open_session(replace(permissions, install=False), wishes) as session:
+        reader = Reader(
+            permissions, Overrides({name: typed(text) for name, text in variables.items()}, against)
+        )
+        planner = session.planner
+        session.planner = previewer = Previewer(planner.selector, planner.facilities, planner.pinned)
+        try:
+            cases = reader.read(paths)
+            if not reader.unread:
+                specs.select(cases, selection)
+            cases = [case for case in cases if selection.takes(case.subject)]
+            jobs = [previewer.preview(case, permissions, reader.needs) for case in cases]
+            if previewer.problems:
+                raise InvalidSpecs(previewer.problems)
+        except InvalidSpecs as invalid:
+            raise specs.refusal(invalid, session.secrets) from None
+        except (SandboxError, OSError) as error:
+            raise Refused(printable(f"the run could not be planned: {error}")) from None
+        redactor = Redactor(session.secrets)
+        for warning in (*map(specs.as_warning, reader.warnings), *previewer.warnings):
+            tell(redactor.text(f"warning: {warning}"))
+        document = _redacted(_document(cases, jobs, reader), redactor)
+    say(document, _lines(document), stdout_format)
+
+
+def _document(cases: Sequence[Case], jobs: Sequence[Job | None], reader: Reader) -> Json:
+    grouped: dict[tuple[str, str | None], list[Need]] = {}
+    for need in largest(reader.needs):
+        grouped.setdefault((need.flag, need.value), []).append(need)
+    permissions = [
+        {
+            "flag": flag,
+            "value": value,
+            "granted": all(need.granted for need in needs),
+            "needed_by": [{"path": need.spec, "why": need.why} for need in needs],
+        }
+        for (flag, value), needs in grouped.items()
+    ]
+    return {
+        "schema_version": 1,
+        "ready": all(each["granted"] for each in permissions),
+        "specs": [_entry(case, job) for case, job in zip(cases, jobs, strict=True)],
+        "unread": reader.unread,
+        "permissions": permissions,
+    }
+
+
+def _entry(case: Case, job: Job | None) -> Json:
+    subject, target = case.subject, case.current
+    roles = [plan.role for plan in plan_passes(target)]
+    backend = job and job.choice.backend
+    return {
+        "name": subject.name,
+        "label": subject.label,
+        "kind": subject.kind,
+        "path": subject.path,
+        "matrix": subject.matrix,
+        "expected": subject.expected.value,
+        "lane": case.lane.value,
+        "backend": job
+        and backend
+        and {"name": backend.name, "isolation": backend.isolation, "reason": job.choice.reason},
+        "workspace": str(target.workspace),
+        "repos": [each.repo.name for each in target.environment.repos],
+        "steps": list(subject.step_ids),
+        "services": [
+            *(job.current.compose_services if job else ()),
+            *(each.name for each in target.environment.services),
+        ],
+        "controls": roles.count(Role.CONTROL),
+        "triggers": roles.count(Role.TRIGGER),
+        "replay": case.replay,
+        "baseline": _baseline(case, job),
+    }
+
+
+def _baseline(case: Case, job: Job | None) -> Json | None:
+    if not case.baseline:
+        return None
+    revisions = []
+    for pin in job.baseline.pins if job and job.baseline else ():
+        problem = None
+        try:
+            pin.check_exists()
+        except HistoryError as error:
+            problem = str(error)
+        revisions.append({"repo": pin.tree.name, "commit": pin.commit, "problem": problem})
+    changed = case.document.data["baseline"]["vars"] if case.baseline.target is not case.current else ()
+    return {"vars": list(changed), "git": case.baseline.git, "revisions": revisions}
+
+
+def _redacted(value: Any, redactor: Redactor) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _redacted(each, redactor) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_redacted(each, redactor) for each in value]
+    return redactor.text(value) if isinstance(value, str) else value
+
+
+def _lines(document: Json) -> Iterator[str]:
+    for entry in document["specs"]:
+        yield one_line(f"{entry['label']}  ({entry['kind']}, {entry['path']})")
+        yield from (f"  {name:<10}{one_line(text)}" for name, text in _facts(entry) if text)
+        yield ""
+    for path in document["unread"]:
+        yield from (one_line(f"{path} cannot be read to its end without a permission, and may need more"), "")
+    yield "Permissions:" if document["permissions"] else "No permission is needed."
+    for each in document["permissions"]:
+        yield f"  {'granted' if each['granted'] else 'missing'}  {_as_typed(each)}"
+        yield from (f"           {one_line(by['path'])}: {one_line(by['why'])}" for by in each["needed_by"])
+    if missing := [each for each in document["permissions"] if not each["granted"]]:
+        yield from ("", f"If you trust these specs with that, add: {' '.join(map(_as_typed, missing))}")
+
+
+def _facts(entry: Json) -> Iterator[tuple[str, str]]:
+    backend, baseline = entry["backend"], entry["baseline"]
+    yield "expects", entry["expected"]
+    yield (
+        "backend",
+        f"{backend['name']}: {backend['isolation']}" if backend else "not known without a permission",
+    )
+    yield "workspace", entry["workspace"]
+    yield "repos", ", ".join(entry["repos"])
+    yield "services", ", ".join(entry["services"])
+    yield "steps", ", ".join(entry["steps"])
+    passes = [f"{entry[role]} {role if entry[role] != 1 else role[:-1]}" for role in ("controls", "triggers")]
+    yield "passes", ", ".join(passes) + (f", {entry['replay'] + 1} times over" if entry["replay"] else "")
+    if baseline:
+        yield "baseline", ", ".join(f"vars.{name}" for name in baseline["vars"])
+        for each in baseline["revisions"]:
+            where = "" if each["repo"] == "." else f"{each['repo']} at "
+            yield (
+                "baseline",
+                f"cannot run: {each['problem']}" if each["problem"] else where + each["commit"][:12],
+            )
+
+
+def _as_typed(permission: Json) -> str:
+    return one_line(shlex.join(filter(None, (permission["flag"], permission["value"]))), 5000)

@@ -1,0 +1,132 @@
+"""The specs that `nyx-orch init` writes. Each brings a small target of its own, so it runs anywhere."""
+
+from string import Template
+
+_HEAD = """\
+# yaml-language-server: $$schema=$schema
+#
+# This spec runs as it is, against the example under `files`. To make it yours, delete the
+# example, and point $pointer at your own code.
+apiVersion: nyx-orch/v1
+kind: $kind
+name: $name
+
+# Carried into every report. `location: "app/files.py:31"` places it in the code.
+finding: {id: APP-1, title: $title, severity: high, cwe: $cwe}
+
+# Your code, from this file. Each run gets a throwaway view of it, and it is never written.
+workspace: $workspace
+
+# Once the bug is fixed, name a revision that has it. The verdict is then `fixed` only if the
+# payload fires there and no longer fires here.
+# baseline: {git: v1.4.0}
+"""
+
+_HARNESS = """
+# Laid into each view. The canary is random and new for each run, so only the bug can print it.
+files:
+  reports/march.txt: March figures
+  private.txt: {template: "{{ canary }}"}
+  example_reports.py: |
+    from pathlib import Path
+
+    def read(name):
+        path = Path("reports", name)
+        # Delete these two lines to see the verdict `confirmed`.
+        if ".." in path.parts:
+            raise ValueError("not a report")
+        return path.read_text()
+
+# It runs once with the control and once with the payload. @PAYLOAD stands for that value.
+harness:
+  lang: python # or sh, bash, node
+  setup: import example_reports
+  invoke: print(example_reports.read(@PAYLOAD))
+
+# The input that triggers the bug, and what shows that it did.
+payload: ../private.txt
+oracle: {output_contains: "{{ canary }}"}
+
+# A harmless input, and what shows that the code really ran.
+control: march.txt
+control_shows: {output_contains: March}
+
+# How mended code refuses the payload. Any other failure is `inconclusive`, never a pass.
+rejected_when: {raised: ValueError}
+"""
+
+_CHAIN = """
+# Laid into each view.
+files:
+  example_service.py: |
+    import json, os
+    from http.server import BaseHTTPRequestHandler
+    from socketserver import TCPServer
+
+    NOTES = {"ann": "Buy two lamps", "bob": os.environ["BOBS_NOTE"]}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.answer(200, {"token": "token-of-ann"})
+
+        def do_GET(self):
+            owner = self.path.rpartition("/")[2]
+            # Delete these two lines to see the verdict `confirmed`.
+            if self.headers["Authorization"] != "Bearer token-of-" + owner:
+                return self.answer(403, {})
+            self.answer(200, {"note": NOTES[owner]})
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    TCPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+
+# Started afresh for each pass. For a compose project, write `repos: {shop: .}` instead.
+environment:
+  services:
+    notes:
+      command: [python3, example_service.py] # It listens on 127.0.0.1:$$PORT.
+      # The canary is random and new for each pass, so only the bug can show it.
+      env: {BOBS_NOTE: "{{ canary }}"}
+
+# Walked once with the control and once with the payload.
+steps:
+  - id: login
+    http: {service: notes, method: POST, path: /login}
+    outputs: {token: {json: token}}
+  - id: read
+    http:
+      service: notes
+      path: "/notes/{{ payload }}"
+      headers: {Authorization: "Bearer {{ steps.login.outputs.token }}"}
+    payload: bob
+    control: ann
+    # How mended code refuses the payload. Any other failure is `inconclusive`, never a pass.
+    rejected_when: {http_status: 403}
+
+# What the last step shows if the bug is there, and what shows that the control really worked.
+oracle: {output_contains: "{{ canary }}"}
+control_shows: {output_contains: two lamps}
+"""
+
+_KINDS = {
+    "harness": (_HARNESS, "`harness`", "A report's name reaches other files", 22),
+    "chain": (_CHAIN, "`environment` and `steps`", "One user reads another's note", 639),
+}
+KINDS = tuple(_KINDS)
+
+
+def starter(kind: str, *, name: str, workspace: str, schema: str) -> str:
+    """`name` and `workspace` are YAML already."""
+    body, pointer, title, cwe = _KINDS[kind]
+    return Template(_HEAD + body).substitute(
+        kind=kind.title(),
+        name=name,
+        workspace=workspace,
+        schema=schema,
+        pointer=pointer,
+        title=title,
+        cwe=cwe,
+    )
