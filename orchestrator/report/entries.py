@@ -176,7 +176,7 @@ class _Copier:
         return Content.of(self.redactor.data(output.data, truncated=output.truncated), output.truncated)
 
     def contents(self, outputs: Mapping[str, Output]) -> dict[str, Content]:
-        return {self.redactor.text(name): self.content(output) for name, output in outputs.items()}
+        return {self.redactor.text(name): self.content(outputs[name]) for name in sorted(outputs)}
 
     def texts(self, values: Mapping[str, str]) -> dict[str, str]:
         return {self.redactor.text(name): self.redactor.text(value) for name, value in values.items()}

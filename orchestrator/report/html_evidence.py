@@ -25,6 +25,7 @@ def evidence(entry: Entry) -> str:
     shown = wording.most_telling(passes, _MOST_PASSES)
     # The passes that the verdict rests on come first; those that only back them up are folded away.
     main = [each for each in shown if not _is_backing(each)]
+    main.sort(key=lambda each: (each.run.role, each.run.index, each.run.variant == "baseline"))
     backing = [each for each in shown if _is_backing(each)]
     page = _picture(entry, [each for each in shown if not each.run.repeat or each.tone == "trouble"])
     page += _columns(main, entry)

@@ -89,7 +89,7 @@ def _result(entry: Entry, *, opened: bool) -> str:
     chips += "".join(f'<span class="chip">CWE-{number}</span>' for number in finding.cwe[:3])
     if severity := escaped(finding.severity or ""):
         chips += f'<span class="chip" data-severity="{severity}">{severity}</span>'
-    why = wording.surprise(entry)
+    why = wording.surprise(entry) or ("known, and still open" if entry.verdict == Verdict.CONFIRMED else "")
     advice = f'<div class="advice"><h3>What to do</h3><pre>{escaped(entry.advice)}</pre></div>'
     return (
         f'<details class="result {entry.standing}" id="r-{escaped(entry.id)}" data-verdict="{verdict}"'

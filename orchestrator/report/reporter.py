@@ -65,6 +65,11 @@ class Reporter:
     ) -> None:
         self.close("interrupted" if kind is KeyboardInterrupt else "it ended in an error" if kind else None)
 
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        """For secrets that come to light during the run. Call it before any text that holds them."""
+        with self._lock:
+            self._redactor = self._redactor.including(secrets)
+
     def started(self, index: int) -> None:
         with self._lock:
             self._terminal.started(index)

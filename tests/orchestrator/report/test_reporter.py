@@ -97,6 +97,13 @@ def test_json_is_alone_on_stdout_and_notes_are_redacted(capfd):
     assert err.startswith("\\::error::building with [redacted]\nwarning: [redacted]\\x1b[2J\n")
 
 
+def test_a_secret_that_comes_to_light_during_the_run():
+    with reporter_for([results.confirmed()]) as reporter:
+        reporter.add_secrets([results.CANARY])
+        reporter.finished(0, results.confirmed())
+    assert record.load(RECORDS).stored[0].load().runs[1].steps[0].output.text == "private note: [redacted]\n"
+
+
 def test_an_interrupted_run_keeps_what_it_finished():
     every = [results.fixed(), results.passing()]
     with suppress(KeyboardInterrupt), reporter_for(every, to_file("r.json")) as reporter:
