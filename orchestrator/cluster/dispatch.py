@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.backends.errors import SandboxError
 from nyx_orch.orchestrator.cluster.backlog import Backlog, Ticket
 from nyx_orch.orchestrator.cluster.link import Link, Lost
 from nyx_orch.orchestrator.cluster.member import Member
@@ -23,7 +22,6 @@ from nyx_orch.orchestrator.execute.attempt import TICK
 from nyx_orch.orchestrator.execute.lanes import Caps, Listener
 from nyx_orch.orchestrator.results import BackendUsed, Reason, Result, Verdict
 from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 _MOST_TRIES = 3
 _MOST_REFUSALS_SHOWN = 3
@@ -104,8 +102,16 @@ class Dispatcher:
         try:
             parcel, trees = await asyncio.wrap_future(self._packing.submit(self._packer.parcel, ticket.case))
             return await member.run(ticket.case.lane, parcel, trees)
-        except (InvalidSpecs, SandboxError, OSError) as error:
-            return Answer(result=_errored(ticket, f"its files could not be sent: {error}", "Run it again."))
+        except Lost:
+            raise
+        except Exception as error:  # What is wrong with one case must cost no other its result.
+            return Answer(
+                result=_errored(
+                    ticket,
+                    f"its files could not be sent: {error}",
+                    "Check that they can be read, and that TMPDIR has room.",
+                )
+            )
 
     def _collect(self) -> None:
         # One loss takes back all the tasks of its worker, so the list is never kept.

@@ -5,6 +5,7 @@ that only what both the operator and whoever started the worker have named.
 """
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +14,9 @@ from nyx_orch.backends.contract import Strength
 from nyx_orch.orchestrator.cluster.messages import Parcel, Terms
 from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
 
-MEND = (
-    "A worker grants a path or port of its own only if the flag names it, and so does the flag's"
-    " NYX_ORCH_ALLOW_* variable where the worker was started."
+_HOST_FLAG = re.compile("--allow-(?!install)")
+_MEND = (
+    "On a cluster such a flag counts only on workers that were started with its NYX_ORCH_ALLOW_* variable."
 )
 
 
@@ -34,6 +35,11 @@ class CasePermissions(Permissions):
         return any(map(path.is_relative_to, (*sent, *self.paths, *self.writable)))
 
 
+def explained(refusal: str) -> str:
+    """A refusal names the flag that would permit it, which the operator may well have passed."""
+    return f"{refusal}. {_MEND}" if _HOST_FLAG.search(refusal) else refusal
+
+
 def narrowed(terms: Terms) -> Terms:
     """To what this worker offers. Raises `ValueError` for a variable that cannot be understood."""
     granted = terms.permissions
@@ -44,11 +50,22 @@ def narrowed(terms: Terms) -> Terms:
         paths=tuple(_in_both((*granted.paths, *granted.writable), readable)),
         writable=tuple(_in_both(granted.writable, writable)),
         loopback_ports=tuple(port for port in granted.loopback_ports if str(port) in ports.split()),
+        host_access=granted.host_access and _is_offered("NYX_ORCH_ALLOW_HOST_ACCESS"),
+        open_network=granted.open_network and _is_offered("NYX_ORCH_ALLOW_OPEN_NETWORK"),
     )
     least = os.environ.get("NYX_ORCH_MIN_ISOLATION") or "none"
     if least.upper() not in Strength.__members__:
         raise ValueError(f"its NYX_ORCH_MIN_ISOLATION is {least!r}, and must be os, container or vm")
-    return replace(terms, permissions=permissions, minimum=max(terms.minimum, Strength[least.upper()]))
+    return replace(
+        terms,
+        permissions=permissions,
+        needs=replace(terms.needs, allow_open_network=permissions.open_network),
+        minimum=max(terms.minimum, Strength[least.upper()]),
+    )
+
+
+def _is_offered(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
 def _offered_paths(variable: str) -> list[Path]:

@@ -16,7 +16,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import remove_tree, sweep_dead_folders, temporary_folder
+from nyx_orch.backends.folders import sweep_dead_folders, temporary_folder
 from nyx_orch.backends.selection import Selector
 from nyx_orch.orchestrator.cluster import archive, grants
 from nyx_orch.orchestrator.cluster.messages import Answer, Parcel, Piece, Request, Terms
@@ -61,12 +61,14 @@ class Runner:
                 return self._run(request)
             if isinstance(request, Piece):
                 self._receive(request)
-        except InvalidSpecs as invalid:
-            return Answer(refusal=_in_a_line(invalid.problems))
         except archive.BadArchive as error:
             return Answer(refusal=f"a workspace could not be unpacked: {error}")
         except (SandboxError, OSError) as error:
             return Answer(refusal=f"the run could not be prepared: {error}")
+        except Cancelled:
+            raise
+        except Exception as error:  # Without an answer, the client would give up all that runs here.
+            return Answer(refusal=f"nyx-orch itself failed: {type(error).__name__}: {error}")
         return Answer()
 
     def _receive(self, piece: Piece) -> None:
@@ -80,7 +82,7 @@ class Runner:
                 raise archive.BadArchive("it does not match its hash")
             archive.unpack(received, self._store / piece.tree)
         finally:
-            remove_tree(received)
+            received.unlink()
 
     def _run(self, parcel: Parcel) -> Answer:
         terms, store = self._terms, self._store
@@ -91,8 +93,7 @@ class Runner:
             replace(parcel.document, source=source), permissions, terms.overrides, problems, parcel.matrix
         )
         if not cases:
-            # The client found it valid, so it is this worker's paths and ports that stand in the way.
-            return Answer(refusal=f"{_in_a_line(problems)}. {grants.MEND}")
+            return Answer(refusal=_in_a_line(problems))
         planner = Planner(self._selector, self._facilities.under(permissions), terms.pinned)
         try:
             [job] = planner.plan([_without_git(case) for case in cases])
@@ -114,10 +115,9 @@ def _without_git(case: Case) -> Case:
 
 
 def _in_a_line(problems: list[Problem]) -> str:
-    errors = (problem for problem in problems if not problem.is_warning)
-    return "; ".join(
-        f"{each.place}: {each.message}" + (f" ({each.mend})" if each.mend else "") for each in errors
-    )
+    errors = (each for each in problems if not each.is_warning)
+    lines = (f"{each.place}: {each.message}" + (f" ({each.mend})" if each.mend else "") for each in errors)
+    return grants.explained("; ".join(lines))
 
 
 def _channels(lease: float) -> Iterator[Connection]:

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -15,6 +16,8 @@ from nyx_orch.orchestrator.cluster.messages import Answer, Parcel, Request, Term
 
 # By the client's token: the socket to each runner, and the thread that waits for its end.
 _runners: dict[str, tuple[socket.socket, threading.Thread]] = {}
+# Plenty, so that a renewal never waits behind workspaces that are being unpacked.
+_waiting = ThreadPoolExecutor(256, "nyx-orch")
 
 
 async def begin(token: str, terms: Terms, lease: float) -> Answer | None:
@@ -39,7 +42,7 @@ async def begin(token: str, terms: Terms, lease: float) -> Answer | None:
 
 
 async def ask(token: str, request: Request) -> Answer | None:
-    return await asyncio.to_thread(_ask, token, request)
+    return await asyncio.wrap_future(_waiting.submit(_ask, token, request))
 
 
 def run(token: str, parcel: Parcel) -> Answer | None:
@@ -55,7 +58,7 @@ async def end(token: str) -> None:
     with suppress(KeyError, OSError):
         control, reaper = _runners[token]
         control.shutdown(socket.SHUT_WR)
-        await asyncio.to_thread(reaper.join)
+        await asyncio.wrap_future(_waiting.submit(reaper.join))
 
 
 def _ask(token: str, request: Request) -> Answer | None:

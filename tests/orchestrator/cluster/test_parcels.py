@@ -1,0 +1,54 @@
+import tarfile
+import threading
+
+import pytest
+
+from nyx_orch.orchestrator.cluster.history import History
+from nyx_orch.orchestrator.cluster.parcels import Packer
+from support.command import write
+from support.specs import chain, harness, load
+
+
+@pytest.fixture
+def parcel(tmp_path, terms):
+    cancel = threading.Event()
+    packer = Packer(terms(), History(terms().permissions, cancel), cancel)
+    return lambda spec: packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0])
+
+
+def contents(trees):
+    found = []
+    for tree in trees:
+        with tarfile.open(tree.archive) as tar:
+            found.append(tar.getnames())
+    return sorted(found)
+
+
+def test_only_what_a_spec_names_is_sent(tmp_path, parcel):
+    write(
+        tmp_path,
+        {"app/code.py": "", "app/inner": "", "data/payload": "x", "data/private": "", "read/file": ""},
+    )
+    spec = harness(
+        workspace="../app",
+        payload={"file": "../data/payload"},
+        control={"file": "../app/inner"},
+        sandbox={"allow_read": ["../read"]},
+    )
+    sent, trees = parcel(spec)
+    assert contents(trees) == [["code.py", "inner"], ["payload"]]
+    assert sent.places[tmp_path / "specs", "../read", "grant"] == tmp_path / "read"
+
+
+def test_a_tree_is_packed_once_in_a_run(tmp_path, parcel):
+    write(tmp_path, {"app/code.py": ""})
+    _, first = parcel(harness(workspace="../app"))
+    write(tmp_path, {"app/later.py": ""})
+    assert parcel(harness(workspace="../app", name="two"))[1] == first
+
+
+def test_two_trees_that_are_alike_stay_two(tmp_path, parcel):
+    write(tmp_path, {"a/app.py": "", "b/app.py": ""})
+    services = {name: {"command": "true", "workspace": f"../{name}"} for name in "ab"}
+    sent, _ = parcel(chain({"run": "true"}, environment={"services": services}))
+    assert len(set(sent.places.values())) == 2

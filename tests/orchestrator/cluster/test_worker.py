@@ -1,0 +1,56 @@
+"""The runner process, driven as Dask would drive it."""
+
+import asyncio
+import threading
+import uuid
+
+import pytest
+
+from nyx_orch.orchestrator.cluster import worker
+from nyx_orch.orchestrator.cluster.history import History
+from nyx_orch.orchestrator.cluster.messages import Piece, Renewal
+from nyx_orch.orchestrator.cluster.parcels import Packer
+from support.processes import carrying, eventually
+from support.specs import harness, load
+
+
+@pytest.fixture
+def begin(tmp_path, terms, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    token = uuid.uuid4().hex
+
+    def begin(lease):
+        with monkeypatch.context() as patch:
+            patch.setenv("TMPDIR", str(tmp_path / "tmp"))
+            assert asyncio.run(worker.begin(token, terms(), lease)).refusal is None
+        return lambda request: asyncio.run(worker.ask(token, request))
+
+    yield begin
+    asyncio.run(worker.end(token))
+
+
+def test_when_the_client_goes_silent_its_work_stops_and_nothing_is_left(tmp_path, terms, begin):
+    marker, cancel = uuid.uuid4().hex, threading.Event()
+    spec = harness(f"sh -c 'sleep 200; :' {marker} @PAYLOAD", "sh", sandbox={"timeout": "5m"})
+    packer = Packer(terms(), History(terms().permissions, cancel), cancel)
+    parcel, (tree,) = packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0])
+    ask = begin(lease=3)
+    for data in (tree.archive.read_bytes(), b""):
+        assert ask(Piece(tree.name, tree.digest, data)).refusal is None
+
+    answers = []
+    (running := threading.Thread(target=lambda: answers.append(ask(parcel)))).start()
+    assert eventually(lambda: ask(Renewal()) and carrying(marker))
+    running.join()
+    assert answers == [None]
+    assert eventually(lambda: not carrying(marker) and not any((tmp_path / "tmp").iterdir()))
+    assert ask(Renewal()) is None
+
+
+def test_a_tree_that_does_not_match_its_hash_is_refused(tmp_path, terms, begin):
+    cancel = threading.Event()
+    packer = Packer(terms(), History(terms().permissions, cancel), cancel)
+    _, (tree,) = packer.parcel(load(tmp_path, harness(), "specs/spec.yaml").cases[0])
+    ask = begin(lease=60)
+    ask(Piece(tree.name, "0" * 64, tree.archive.read_bytes()))
+    assert "does not match its hash" in ask(Piece(tree.name, "0" * 64, b"")).refusal
