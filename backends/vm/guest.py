@@ -81,6 +81,11 @@ def find_guest(folder: Path | None = None) -> Guest:
     return guest
 
 
+def childs_identity() -> tuple[int, int]:
+    """The uid and gid that own the data disk's files. Never root, who could speak for the agent."""
+    return (os.getuid(), os.getgid()) if os.getuid() else (1000, 1000)
+
+
 def architecture() -> str:
     machine = platform.machine().lower()
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)

@@ -11,7 +11,7 @@ from nyx_orch.backends import views
 from nyx_orch.backends.contract import MIB, Layout, Limit, RunOptions
 from nyx_orch.backends.folders import remove_tree, temporary_folder
 from nyx_orch.backends.vm import ext4
-from nyx_orch.backends.vm.guest import Guest
+from nyx_orch.backends.vm.guest import Guest, childs_identity
 
 if TYPE_CHECKING:
     from nyx_orch.backends.vm.agent.job import Job
@@ -23,8 +23,6 @@ DEFAULT_PIDS = 512
 DEFAULT_OPEN_FILES = 4096
 DEFAULT_DISK = 1024 * MIB
 
-# The child owns the data disk's files, and must not be root: root could speak for the agent.
-_INSTEAD_OF_ROOT = 1000
 _MAX_GRANT = 2048 * MIB
 _THE_GUESTS_OWN = ("/dev", "/proc", "/sys", "/nyx")
 
@@ -32,7 +30,7 @@ _THE_GUESTS_OWN = ("/dev", "/proc", "/sys", "/nyx")
 def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[str]]:
     """Write the data disk. Return the job, and a sentence for each grant that cannot be given."""
     tree = disk.with_name("tree")
-    uid, gid = (os.getuid(), os.getgid()) if os.getuid() else (_INSTEAD_OF_ROOT, _INSTEAD_OF_ROOT)
+    uid, gid = childs_identity()
     for folder in ("", "tmp", "shm", "grants"):
         (tree / folder).mkdir()
     views.make_view(options, LAYOUT, Path(f"{tree}{LAYOUT.view}"), Path(f"{tree}{LAYOUT.scratch}")).close()

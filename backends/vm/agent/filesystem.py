@@ -34,21 +34,26 @@ def mount_system() -> None:
 
 def assemble(job: Job) -> list[str]:
     """Make `ROOT`, and return a sentence for each grant that has no place in it."""
-    for folder in (ROOT, _DATA, "/run/upper", "/run/work"):
+    for folder in (ROOT, _DATA):
         os.mkdir(folder)
     linux.mount(_DATA_DISK, _DATA, "ext4", _SAFE | linux.NO_ATIME, "nobarrier,noinit_itable")
     for path in job["locked"]:
         os.chmod(f"{_DATA}/{os.fsdecode(path)}", 0)
-    linux.mount("overlay", ROOT, "overlay", _SAFE, "lowerdir=/,upperdir=/run/upper,workdir=/run/work")
+    if job["grants"]:
+        # They need mount points, which the read-only root cannot take.
+        for folder in ("/run/upper", "/run/work"):
+            os.mkdir(folder)
+        linux.mount("overlay", ROOT, "overlay", _SAFE, "lowerdir=/,upperdir=/run/upper,workdir=/run/work")
+    else:
+        linux.bind("/", ROOT)
     linux.bind(f"{_DATA}/nyx", f"{ROOT}/nyx")
     linux.bind(f"{_DATA}/tmp", f"{ROOT}/tmp")
     linux.mount("proc", f"{ROOT}/proc", "proc", _SAFE, "hidepid=2")
     _make_devices(f"{ROOT}/dev")
-    linux.write(f"{ROOT}/etc/passwd", f"sandbox:x:{job['uid']}:{job['gid']}::/tmp:/bin/sh\n")
-    linux.write(f"{ROOT}/etc/group", f"sandbox:x:{job['gid']}:\n")
     refusals = [_grant(f"{_DATA}/grants/{n}", os.fsdecode(path)) for n, path in enumerate(job["grants"])]
     linux.seal(ROOT)
-    _leave_free(job["disk"])
+    if "disk" in job["asked"]:
+        _leave_free(job["disk"])
     return [refusal for refusal in refusals if refusal]
 
 

@@ -6,7 +6,6 @@ import _socket
 import _thread
 import marshal
 import os
-import resource
 import select
 import sys
 import time
@@ -34,7 +33,6 @@ def main() -> None:
     linux.adopt_orphans()
     # Stay responsive beside a child that takes all it can get.
     os.setpriority(os.PRIO_PROCESS, 0, -20)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
     channel = _dial_vsock() if os.environ[wire.CHANNEL_VARIABLE] == "vsock" else _open_serial_port()
     link = wire.Link(lambda size: os.read(channel, size), lambda data: os.write(channel, data), _MAX_JOB)
     link.send(wire.READY)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import resource
 
 from . import filesystem, linux
 
@@ -94,8 +93,7 @@ def _become_child(job: Job, stdout: int, stderr: int) -> None:
     for pipe in (stdout, stderr):
         # So that it can open them again as /dev/stdout and /dev/stderr.
         os.fchown(pipe, job["uid"], job["gid"])
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (job["open_files"], job["open_files"]))
+    linux.limit_open_files(job["open_files"])
     os.setgroups([])
     os.setgid(job["gid"])
     os.setuid(job["uid"])

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import _socket
 import _thread
-from _queue import Empty, SimpleQueue
 
 from . import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from _queue import SimpleQueue
     from collections.abc import Callable, Collection
+    from typing import Any
 
 KINDS = (wire.OPEN, wire.DATA, wire.CREDIT, wire.END, wire.STOP)
 WINDOW = 8
@@ -28,8 +29,8 @@ class Tunnel:
         self._number = number
         self._forget = forget
         # An empty chunk ends the inbox, and a false credit ends the sending.
-        self._inbox: SimpleQueue[bytes] = SimpleQueue()
-        self._credits: SimpleQueue[bool] = SimpleQueue()
+        self._inbox: SimpleQueue[bytes] = _new_queue()
+        self._credits: SimpleQueue[bool] = _new_queue()
         self._near: _socket.socket | None = None
         self.sending = True
 
@@ -46,6 +47,8 @@ class Tunnel:
 
     def accepted(self, within: float) -> bool:
         """Whether the other side made the connection. Ask before `carry`."""
+        from _queue import Empty
+
         try:
             credit = self._credits.get(timeout=within)
         except Empty:
@@ -56,7 +59,7 @@ class Tunnel:
     def carry(self, near: _socket.socket) -> None:
         """Copy both ways until both have ended, then close `near`."""
         self._near = near
-        sent: SimpleQueue[None] = SimpleQueue()
+        sent: SimpleQueue[None] = _new_queue()
         _thread.start_new_thread(self._send_all, (near, sent))
         self._deliver_all(near)
         sent.get()
@@ -167,6 +170,13 @@ def _connect(tunnel: Tunnel, port: int) -> None:
         tunnel.refuse()
     else:
         tunnel.carry(near)
+
+
+def _new_queue() -> SimpleQueue[Any]:
+    # Most runs make no connection, and should not wait for this library to load.
+    from _queue import SimpleQueue
+
+    return SimpleQueue()
 
 
 def _shut(near: _socket.socket, how: int) -> None:

@@ -7,7 +7,7 @@ and reads only fixed-size numbers and capped bytes.
 from __future__ import annotations
 
 import _thread
-import struct
+from _struct import Struct as Struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,10 +43,10 @@ END = 15  # no more data will be sent
 STOP = 16  # no more data will be accepted
 
 # Exit code or minus the signal, then whether the limits on memory, pids and disk were reached.
-ENDING = struct.Struct("!h???")
-FILE_TIME = struct.Struct("!q")
-PORT = struct.Struct("!H")
-_HEADER = struct.Struct("!BQI")
+ENDING = Struct("!h???")
+FILE_TIME = Struct("!q")
+PORT = Struct("!H")
+_HEADER = Struct("!BQI")
 
 
 class ProtocolError(Exception):
@@ -85,7 +85,7 @@ class Link:
         return b"".join(parts)
 
 
-def unpack(layout: struct.Struct, body: bytes) -> tuple[int, ...]:
+def unpack(layout: Struct, body: bytes) -> tuple[int, ...]:
     if len(body) != layout.size:
         raise ProtocolError(f"{len(body)} bytes where {layout.size} belong")
     return layout.unpack(body)

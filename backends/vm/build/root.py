@@ -11,7 +11,7 @@ from nyx_orch.backends.vm.build import tools
 from nyx_orch.backends.vm.build.apt import Apt
 from nyx_orch.backends.vm.build.tools import BuildError
 from nyx_orch.backends.vm.build.unpack import make_folder, resolve, unpack
-from nyx_orch.backends.vm.guest import AGENT_HOME, AGENT_SOURCE, INIT, architecture
+from nyx_orch.backends.vm.guest import AGENT_HOME, AGENT_SOURCE, INIT, architecture, childs_identity
 
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -100,9 +100,11 @@ def make_bootable(root: Path, search_path: str) -> None:
         remove_tree(root / mount_point)
         make_folder(root, mount_point)
     _write(root, "/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n")
-    for name, line in (("passwd", "root:x:0:0::/:/bin/sh\n"), ("group", "root:x:0:\n")):
-        known = resolve(root, f"/etc/{name}")
-        _write(root, f"/etc/{name}", known.read_text("latin-1") if known.is_file() else line)
+    uid, gid = childs_identity()
+    for path, line in (("/etc/passwd", f"{uid}:{gid}::/tmp:/bin/sh"), ("/etc/group", f"{gid}:")):
+        known = resolve(root, path)
+        lines = known.read_text("latin-1").splitlines() if known.is_file() else []
+        _write(root, path, "\n".join([*lines, f"sandbox:x:{line}\n"]))
 
 
 def _copy_agent(root: Path) -> None:
