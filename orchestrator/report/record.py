@@ -115,7 +115,9 @@ def _from_journal(data: bytes | mmap.mmap, path: Path) -> Report:
     head = msgspec.json.decode(first, type=_JournalHead)
     stored = {entry.id: Stored.of(entry) for entry in head.pending}
     stored |= {each.brief.id: each for each in map(_stored, lines)}
-    invocation = msgspec.structs.replace(head.run, stopped="it was killed, or is still going")
+    invocation = msgspec.structs.replace(
+        head.run, stopped="it is still going, was killed, or ran out of disk"
+    )
     return Report(invocation, list(stored.values()))
 
 
