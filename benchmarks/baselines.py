@@ -1,0 +1,98 @@
+"""What a git baseline costs: its tree beside git's own ways to write one, and many specs beside one."""
+
+import itertools
+import json
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
+from nyx_orch.orchestrator.execute.history.archive import Archive
+from nyx_orch.orchestrator.execute.history.trees import Tree
+
+FILES, SPECS = 5000, 20
+
+
+def measure() -> Iterator[Ratio]:
+    if not shutil.which("git"):
+        raise Unmeasurable("there is no git")
+    with tempfile.TemporaryDirectory() as folder:
+        root = _repository(Path(folder, "repo").resolve())
+        yield _writing(root)
+        yield from _sharing(root)
+
+
+def _writing(root: Path) -> Ratio:
+    archives, numbers = [], itertools.count()
+
+    def ours() -> None:
+        archives.append(archive := Archive(threading.Event()))
+        archive.write(archive.pins([(Tree(".", root), "v1")], bool)[0], bool)
+
+    def worktree() -> None:
+        _git(root, "worktree", "add", "--detach", f"../tree-{next(numbers)}", "v1")
+
+    written, added = medians(ours, worktree, rounds=7)
+    for archive in archives:
+        archive.discard()
+    return Ratio(f"Writing a baseline of {FILES:,} files", "`git worktree add`", written, added, limit=2)
+
+
+def _sharing(root: Path) -> Iterator[Ratio]:
+    """A baseline by `vars` runs the same passes with no tree to write, so the difference is the tree's."""
+    for kind, baseline in (("git", {"git": "v1"}), ("vars", {"vars": {"force": "open"}})):
+        (root / kind).mkdir()
+        for number in range(SPECS):
+            (root / kind / f"{number}.json").write_text(json.dumps(_spec(f"s{number}", baseline)))
+    one_git, one_vars, all_git, all_vars = medians(
+        *(
+            command([NYX_ORCH, "apply", "--keep=0", path], root)
+            for path in ("git/0.json", "vars/0.json", "git", "vars")
+        ),
+        rounds=7,
+    )
+    yield Ratio(
+        f"What a git baseline adds to {SPECS} specs",
+        "what it adds to one",
+        all_git - all_vars,
+        one_git - one_vars,
+        limit=2,
+    )
+
+
+def _spec(name: str, baseline: object) -> dict[str, object]:
+    return {
+        "apiVersion": "nyx-orch/v1",
+        "kind": "Harness",
+        "name": name,
+        "workspace": "..",
+        "vars": {"force": "none"},
+        "baseline": baseline,
+        "sandbox": {"env": {"FORCE": "{{ vars.force }}"}},
+        "harness": {"lang": "sh", "invoke": 'read -r door < door; echo @PAYLOAD-"$door" @PAYLOAD-"$FORCE"'},
+        "payload": "push",
+        "control": "knock",
+        "oracle": {"output_contains": "push-open"},
+    }
+
+
+def _repository(root: Path) -> Path:
+    for number in range(FILES):
+        (folder := root / "src" / str(number // 20)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.py").write_text(f"value = {number}\n" * 200)
+    _git(root, "init")
+    for door, tag in (("open", "v1"), ("shut", "v2")):
+        (root / "door").write_text(f"{door}\n")
+        _git(root, "add", "--all")
+        _git(root, "commit", "-m", door)
+        _git(root, "tag", tag)
+    _git(root, "repack", "-ad")
+    return root
+
+
+def _git(root: Path, *arguments: str) -> None:
+    settings = ("-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid", "-c", "gc.auto=0")
+    subprocess.run(["git", *settings, *arguments], cwd=root, check=True, capture_output=True)
