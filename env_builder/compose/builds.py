@@ -14,7 +14,7 @@ from pathlib import Path
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, EngineTimeout
 from nyx_orch.backends.folders import temporary_folder
-from nyx_orch.env_builder.compose.model import Json, as_yaml, build_contexts, full_tag
+from nyx_orch.env_builder.compose.model import Json, as_yaml, build_contexts, clipped, full_tag
 from nyx_orch.env_builder.compose.mounts import redirect_files
 from nyx_orch.env_builder.compose.plan import StackPlan
 from nyx_orch.env_builder.compose.policy import is_local
@@ -105,7 +105,7 @@ class Build:
                     if started := _STEP_CONTAINER.fullmatch(line):
                         step_container = started[1]
                     elif line and "level=warning" not in line:
-                        said.append(line[:500])
+                        said.append(clipped(line))
                         on_line(line)
         except EngineError as error:
             if step_container:

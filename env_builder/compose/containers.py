@@ -21,7 +21,7 @@ from nyx_orch.backends.docker.engine import (
     kill_client,
     last_words,
 )
-from nyx_orch.env_builder.compose.model import Json
+from nyx_orch.env_builder.compose.model import Json, clipped
 
 MAX_LOG_BYTES = 16 * MIB
 MAX_FILE_BYTES = MIB
@@ -101,10 +101,10 @@ def last_lines(engine: Engine, container: str, count: int) -> list[str]:
     """Both streams, in the order in which they were written. Empty if they cannot be read."""
     with suppress(EngineError):
         arguments = ["logs", "--timestamps", f"--tail={count}", container]
-        stdout, stderr, code = _head(engine, "reading a log", arguments, MIB)
+        stdout, stderr, code = _head(engine, "reading a log", arguments, MAX_LOG_BYTES)
         lines = [line.partition(b" ") for line in (*stdout.split(b"\n"), *stderr.split(b"\n")) if line]
         ordered = [] if code else sorted(lines, key=lambda line: line[0])
-        return [text.decode(errors="replace").rstrip()[:500] for _, _, text in ordered]
+        return [text.decode(errors="replace").rstrip() for _, _, text in ordered]
     return []
 
 
@@ -145,7 +145,7 @@ def _container(entry: Json) -> Container:
         restarts=entry["RestartCount"],
         started=datetime.fromisoformat(state["StartedAt"]).timestamp(),
         health=health.get("Status"),
-        health_output=(health.get("Log") or [{}])[-1].get("Output", "").strip()[:500],
+        health_output=clipped((health.get("Log") or [{}])[-1].get("Output", "").strip()),
         addresses={name: how["IPAddress"] for name, how in networks.items() if how["IPAddress"]},
         in_memory=("/dev", *in_memory, *(entry["HostConfig"].get("Tmpfs") or ())),
     )

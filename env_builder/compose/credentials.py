@@ -43,8 +43,13 @@ def masked(text: str) -> str:
 
 
 def without(text: str, secrets: Iterable[str]) -> str:
-    longest_first = sorted(secrets, key=len, reverse=True)
-    return re.sub("|".join(map(re.escape, longest_first)), MASK, text) if longest_first else text
+    """A value such as `1` is no secret, and one such as `test` only as a whole word."""
+    patterns = [
+        re.escape(secret) if len(secret) >= 6 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        for secret in sorted(secrets, key=len, reverse=True)
+        if len(secret) >= 4
+    ]
+    return re.sub("|".join(patterns), MASK, text) if patterns else text
 
 
 def faulty_patterns(allowed: Sequence[str]) -> Iterator[Objection]:

@@ -16,6 +16,7 @@ from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
 from nyx_orch.env_builder.compose import leftovers
 from nyx_orch.env_builder.compose.builds import BUILD_DEADLINE, Build
+from nyx_orch.env_builder.compose.model import clipped
 from nyx_orch.env_builder.compose.plan import StackPlan, first_tcp_port
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, Objection
 
@@ -197,7 +198,7 @@ class Images:
                 self.progress(f"still {doing}, {time.monotonic() - began:.0f} s{latest[0]}")
 
         def on_line(line: str) -> None:
-            latest[0] = f": {line.strip()[:100]}"
+            latest[0] = f": {clipped(line.strip(), 100)}"
 
         self.progress(doing)
         threading.Thread(target=beat, name="heartbeat", daemon=True).start()

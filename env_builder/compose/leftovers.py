@@ -92,14 +92,13 @@ def folders(engine: Engine | None = None) -> Iterator[Path]:
                 yield folder
 
 
-def sweep(engine: Engine) -> list[str]:
+def sweep(engine: Engine | None) -> list[str]:
     """Remove all that this user's dead runs left on the engine, and their stacks' folders."""
     dead = [folder for folder in folders(engine) if not owner_is_alive(folder)]
-    removed = ownership.sweep_dead(engine)
+    removed = ownership.sweep_dead(engine) + sweep_images(engine) if engine else []
     for folder in dead:
         remove_folder(engine, folder)
-        removed.append(f"folder {folder}")
-    return removed + sweep_images(engine)
+    return removed + [f"folder {folder}" for folder in dead if not folder.exists()]
 
 
 def sweep_if_any(engine: Engine) -> None:

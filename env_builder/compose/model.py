@@ -87,6 +87,11 @@ def unescaped(document: Json) -> Json:
     return result
 
 
+def clipped(line: str, limit: int = 500) -> str:
+    """By the dots, redaction knows the stump of a secret."""
+    return line if len(line) <= limit else f"{line[:limit]}..."
+
+
 def build_contexts(build: Json) -> list[str]:
     return [build.get("context", "."), *(build.get("additional_contexts") or {}).values()]
 

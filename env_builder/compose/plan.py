@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nyx_orch.backends.errors import BackendUnavailable
@@ -13,8 +13,6 @@ from nyx_orch.env_builder.compose.model import Json, Project, as_yaml, map_text,
 from nyx_orch.env_builder.compose.variables import read_env_file, unusable
 from nyx_orch.env_builder.contract import EnvironmentRefused, Objection, Ready, Repo, StackRequest
 
-# Hiding a shorter value, such as `1` or `yes`, would garble the text and protect nothing.
-_SHORTEST_SECRET = 4
 _MAX_SCANNED_BYTES = 1024 * 1024
 _HEADER = """\
 # The merged environment. At the start, bind mounts are pointed at throwaway copies,
@@ -60,11 +58,7 @@ class StackPlan:
 
     def render(self) -> str:
         """The super-compose, for people to read."""
-        hidden = [
-            value
-            for value in (*self.secrets, *self.request.passed_env.values())
-            if len(value) >= _SHORTEST_SECRET
-        ]
+        hidden = [*self.secrets, *self.request.passed_env.values()]
         document = {"name": "nyx-orch", "services": {}} | _redacted(self.document, hidden)
         return _HEADER + as_yaml(document)
 
@@ -89,7 +83,9 @@ def plan_stack(request: StackRequest) -> StackPlan:
         objections += _unknown_services(project)
         notes += project.notes
     if objections:
-        raise EnvironmentRefused(objections)
+        raise EnvironmentRefused(
+            [replace(each, message=credentials.without(each.message, values.values())) for each in objections]
+        )
 
     merged = merge(projects, host_access=request.allow_host_access)
     return StackPlan(

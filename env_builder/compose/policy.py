@@ -21,7 +21,7 @@ Rule = Callable[[Any], bool] | Mapping[str, "Rule"]
 # Mounted by habit, for the host's time zone. A service does as well on UTC, so they are left out.
 TIME_ZONE_FILES = ("/etc/localtime", "/etc/timezone")
 
-_REMOTE_CONTEXT = re.compile(r"\w[\w+.-]*://|git@|github\.com/")
+_MAX_REPLICAS = 32
 
 
 def _any_value(names: str) -> dict[str, Rule]:
@@ -57,7 +57,8 @@ _MOUNT = {
     "bind": {**_any_value("create_host_path selinux"), "propagation": _one_of("private", "rprivate")},
 }
 _DEPLOY = {
-    **_any_value("mode endpoint_mode replicas labels rollback_config update_config restart_policy placement"),
+    **_any_value("mode endpoint_mode labels rollback_config update_config restart_policy placement"),
+    "replicas": lambda count: int(count) <= _MAX_REPLICAS,
     "resources": {"limits": _any_value("cpus memory pids"), "reservations": _any_value("cpus memory")},
 }
 _SERVICE = {
@@ -66,7 +67,7 @@ _SERVICE = {
         cpu_shares cpus cpuset depends_on develop dns dns_opt dns_search domainname entrypoint env_file
         environment expose extra_hosts group_add healthcheck hostname image init label_file labels links
         mac_address mem_limit mem_reservation mem_swappiness memswap_limit networks pids_limit platform
-        ports profiles pull_policy pull_refresh_after read_only restart scale secrets shm_size stdin_open
+        ports profiles pull_policy pull_refresh_after read_only restart secrets shm_size stdin_open
         stop_grace_period stop_signal tmpfs tty ulimits user working_dir"""
     ),
     "build": _BUILD,
@@ -81,6 +82,7 @@ _SERVICE = {
     "post_start": _HOOK,
     "pre_stop": _HOOK,
     "runtime": _one_of("runc"),
+    "scale": lambda count: int(count) <= _MAX_REPLICAS,
     "security_opt": _each(r"no-new-privileges([:=]true)?"),
     # These belong to the container's own network namespace.
     "sysctls": _each(r"net\.[\w.-]+"),
@@ -120,7 +122,8 @@ def can_be_copied(source: Path, request: StackRequest) -> bool:
 
 
 def is_local(context: str) -> bool:
-    return not context.startswith("service:") and not _REMOTE_CONTEXT.match(context)
+    """Compose has made each folder absolute. The rest are services, images and URLs."""
+    return os.path.isabs(context)
 
 
 def _is_special(path: Path) -> bool:
@@ -180,7 +183,7 @@ def _builds(project: Project, request: StackRequest) -> Iterator[tuple[str, str]
                 yield outside(f"services.{name}.build reads", path)
         for context in build_contexts(build):
             # The client fetches these, as the operator and with the operator's keys.
-            fetched = _REMOTE_CONTEXT.match(context) and not context.startswith("docker-image://")
+            fetched = not is_local(context) and not context.startswith(("service:", "docker-image://"))
             if fetched and not request.allow_host_access:
                 yield (
                     f"services.{name}.build fetches a context from outside the repos",
@@ -189,15 +192,18 @@ def _builds(project: Project, request: StackRequest) -> Iterator[tuple[str, str]
 
 
 def _build_paths(build: Json) -> list[Path]:
-    paths = [Path(context) for context in build_contexts(build) if is_local(context)]
+    paths = [path for context in build_contexts(build) if is_local(context) for path in _readings(context)]
     if dockerfile := build.get("dockerfile"):
         context = build.get("context", ".")
         if is_local(context) or os.path.isabs(dockerfile):
-            joined = os.path.join(context, dockerfile)
-            # Builders differ on whether `..` is taken before or after a link.
-            readings = {Path(joined), Path(os.path.normpath(joined))}
-            paths += sorted(path for path in readings if not _lies_in(path, Path(context)))
+            readings = _readings(os.path.join(context, dockerfile))
+            paths += (path for path in readings if not _lies_in(path, Path(context)))
     return paths
+
+
+def _readings(path: str) -> list[Path]:
+    """Builders differ on whether `..` is taken before or after a link."""
+    return sorted({Path(path), Path(os.path.normpath(path))})
 
 
 def _lies_in(path: Path, folder: Path) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from nyx_orch.backends.docker.engine import EngineTimeout
 from nyx_orch.env_builder.compose import containers
 from nyx_orch.env_builder.compose.containers import Container
-from nyx_orch.env_builder.compose.model import Json
+from nyx_orch.env_builder.compose.model import Json, clipped
 from nyx_orch.env_builder.compose.service import ComposeService, Site
 from nyx_orch.env_builder.contract import EnvironmentFailed
 from nyx_orch.env_builder.readiness import await_ready
@@ -119,7 +119,7 @@ class _Candidate:
 
     @property
     def started(self) -> bool:
-        return self._began is not None
+        return any(container.status != "created" for container in self._group)
 
     @property
     def booting(self) -> bool:
@@ -131,13 +131,14 @@ class _Candidate:
 
     def update(self, group: list[Container]) -> None:
         self._group = group
-        if self._began is None and any(container.status != "created" for container in group):
+        if self._began is None and (self.started or self._site.complete):
             self._began = time.monotonic()
         for container in group:
             self._first_seen.setdefault(container.life, time.monotonic())
             self._site.wiring.attend(self.service.name, container)
-        if self.started:
-            self._waiting_for = next(filter(None, map(self._lack, group)), "" if group else "to be started")
+        self._waiting_for = (
+            next(filter(None, map(self._lack, group)), "") if self.started else "to be started"
+        )
         self.ready = not self._waiting_for
 
     def trouble(self, *, forgive_restarts: bool) -> str | None:
@@ -162,7 +163,7 @@ class _Candidate:
         message = f"{self.service.member}: {trouble}"
         if self._group:
             culprit = min(self._group, key=lambda container: container.running or container.finished)
-            lines = containers.last_lines(self._site.engine, culprit.id, _LOG_LINES)
+            lines = list(map(clipped, containers.last_lines(self._site.engine, culprit.id, _LOG_LINES)))
             message += ". Its last lines:\n  " + "\n  ".join(lines) if lines else ". It logged nothing."
         return EnvironmentFailed(message)
 

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from nyx_orch.backends.docker.engine import find_engine
+from nyx_orch.backends.docker.engine import Engine, find_engine
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.folders import sweep_dead_folders
 from nyx_orch.env_builder.compose import leftovers
@@ -23,11 +23,7 @@ def command() -> None:
     failure = None
     with Interrupts():
         try:
-            engine = find_engine()
-            engine.require_server()
-            removed += leftovers.sweep(engine)
-        except BackendUnavailable as unavailable:
-            click.echo(printable(f"Docker is left out: {unavailable.reason}"), err=True)
+            removed += leftovers.sweep(_engine_if_any())
         except SandboxError as error:
             failure = error
         removed += (f"folder {folder}" for folder in sweep_dead_folders())
@@ -38,3 +34,13 @@ def command() -> None:
         sys.exit(3)
     if not removed:
         click.echo("nothing to remove")
+
+
+def _engine_if_any() -> Engine | None:
+    try:
+        engine = find_engine()
+        engine.require_server()
+    except BackendUnavailable as unavailable:
+        click.echo(printable(f"Docker is left out: {unavailable.reason}"), err=True)
+        return None
+    return engine

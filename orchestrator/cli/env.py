@@ -18,7 +18,8 @@ from nyx_orch.orchestrator.cli import specs
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.keeping import describe, keep
-from nyx_orch.orchestrator.cli.options import option, permission_options, var_option
+from nyx_orch.orchestrator.cli.one_spec import load_one, name_option
+from nyx_orch.orchestrator.cli.options import permission_options, var_option
 from nyx_orch.orchestrator.cli.session import tell
 from nyx_orch.orchestrator.execute.stacks import problems_of, request_for
 from nyx_orch.orchestrator.execute.stage import new_canary
@@ -30,7 +31,6 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs, SpecError, suggest
 from nyx_orch.orchestrator.spec.templates import Names
 
 _spec_argument = click.argument("spec", type=click.Path(readable=False, allow_dash=True))
-_name_option = option("--name", metavar="NAME", help="Which chain, if SPEC holds several.")
 
 
 class _Failed(click.ClickException):
@@ -44,20 +44,20 @@ def command() -> None:
 
 @command.command()
 @_spec_argument
-@_name_option
+@name_option
 @var_option
 @permission_options
 def render(*, spec: str, name: str | None, variables: dict[str, str], permissions: Permissions) -> None:
     """Print the merged compose file. It needs Compose, but no running engine."""
     with Interrupts():
-        plan = _plan(_chain(spec, name, variables, permissions), permissions)
+        plan = _plan(load_one(spec, name, permissions, variables), permissions)
     _warn(plan)
     click.echo(plan.render(), nl=False)
 
 
 @command.command()
 @_spec_argument
-@_name_option
+@name_option
 @var_option
 @permission_options
 def up(*, spec: str, name: str | None, variables: dict[str, str], permissions: Permissions) -> None:
@@ -66,7 +66,7 @@ def up(*, spec: str, name: str | None, variables: dict[str, str], permissions: P
     It replaces the chain's earlier environment, so it also serves as a reset.
     """
     with Interrupts() as interrupts, ExitStack() as closing:
-        case = _chain(spec, name, variables, permissions)
+        case = load_one(spec, name, permissions, variables)
         plan = _plan(case, permissions)
         _warn(plan)
         if local := [service.name for service in case.current.environment.services]:
@@ -138,26 +138,11 @@ def down(which: str | None, everything: bool) -> None:
             click.echo(printable(f"removed {each.project} ({each.chain})"))
 
 
-def _chain(spec: str, name: str | None, variables: dict[str, str], permissions: Permissions) -> Case:
-    cases = [
-        case for case in specs.load([spec], permissions, variables).cases if case.current.environment.repos
-    ]
-    known = list(dict.fromkeys(case.subject.name for case in cases))
-    if not known:
-        raise Refused(printable(f"{spec} has no chain with `environment.repos`"))
-    if name not in known and (name or len(known) > 1):
-        raise Refused(printable(f"choose a chain with --name: {', '.join(known)}"))
-    first, *others = (case for case in cases if name in (None, case.subject.name))
-    if others:
-        tell(f"warning: of the matrix, this is {first.subject.label}")
-    return first
-
-
 def _plan(case: Case, permissions: Permissions, names: Names | None = None) -> StackPlan:
     with _refusals(case, permissions):
         plan = plan_stack(request_for(case.current, permissions, case.document.source.folder, names))
     if not plan.services:
-        raise Refused(printable(f"no repo of {case.subject.name} has a compose file"))
+        raise Refused(printable(f"{case.subject.name} has no `environment.repos` with a compose file"))
     return plan
 
 

@@ -114,6 +114,40 @@ def test_the_example_is_fixed_with_scripts_on_docker_and_on_birdcage_both_at_onc
     assert desk.content() == before
 
 
+def test_a_git_baseline_is_built_from_its_own_tree(desk):
+    def commit(page):
+        desk.write({"shop/www/private.txt": page})
+        for arguments in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=t", "-c", "user.email=t@t", "commit", "-m."],
+        ):
+            subprocess.run(["git", *arguments], cwd=desk.folder / "shop", check=True, capture_output=True)
+
+    desk.write({
+        "shop/compose.yaml": "services: {web: {build: ., expose: [80], command: httpd -f -h /www}}",
+        "shop/Dockerfile": f"FROM {shell_image()}\nCOPY www /www",
+        "shop/www/public.txt": "hello",
+        "chain.yaml": """
+            apiVersion: nyx-orch/v1
+            kind: Chain
+            name: chain
+            baseline: {git: {shop: HEAD~1}}
+            environment: {repos: {shop: shop}, reuse: true}
+            steps:
+              - id: get
+                http: {service: shop-web, path: "/{{ payload }}"}
+                payload: private.txt
+                control: public.txt
+            oracle: {output_contains: a secret}
+        """,
+    })  # fmt: skip
+    commit("a secret")
+    commit("nothing")
+    code, results = desk.apply("chain.yaml", "--allow-install")
+    assert (code, results["chain"]["verdict"]) == (0, "fixed"), results["chain"]["message"]
+
+
 def test_effects_in_a_container_and_a_local_service_beside_it(desk):
     desk.write({
         "site/compose.yaml": """
@@ -220,7 +254,7 @@ def test_with_no_engine_a_chain_is_errored_but_render_and_clean_work(desk):
     )
     assert listed == b"shop-db\n"
 
-    desk.write({"../tmp/nyx-orch-run-dead/owner.lock": ""})
+    desk.write({f"../tmp/nyx-orch-{kind}-dead/owner.lock": "" for kind in ("run", "env")})
     cleaned = desk.nyx("clean", PATH=str(desk.folder))
     assert cleaned.returncode == 0 and "nyx-orch-run-dead" in cleaned.stdout
 
@@ -247,8 +281,11 @@ STATEFUL = """
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
-def test_a_signal_leaves_nothing_that_clean_does_not_get(desk, how):
+@pytest.mark.parametrize(
+    ("how", "then"), [("SIGTERM", ()), ("SIGKILL", ("clean",)), ("SIGKILL", ("apply", "quick.yaml"))]
+)
+def test_a_signal_leaves_nothing_that_clean_or_the_next_run_does_not_get(desk, how, then):
+    desk.write({"quick.yaml": chain("shop")})
     desk.write({"shop/compose.yaml": STATEFUL, "chain.yaml": chain("shop", script="sleep 20; echo @PAYLOAD")})
     before = desk.content()
     with desk.running("apply", "chain.yaml") as run:
@@ -257,12 +294,14 @@ def test_a_signal_leaves_nothing_that_clean_does_not_get(desk, how):
         volumes = docker("inspect", "--format={{range .Mounts}}{{.Name}} {{end}}", db).split()
         assert desk.nyx("clean").returncode == 0
         assert db in desk.on_the_engine() or run.poll() is not None
-        run.send_signal(how)
-        assert run.wait(60) == (128 + how if how == signal.SIGTERM else -how)
-    if how == signal.SIGKILL:
-        assert desk.nyx("clean").returncode == 0
+        run.send_signal(signal.Signals[how])
+        assert run.wait(60) == {"SIGTERM": 143, "SIGKILL": -9}[how]
+    if then:
+        assert desk.nyx(*then, *desk.images if "apply" in then else ()).returncode == 0
     assert len(volumes) == 2 and not set(volumes) & set(docker("volume", "ls", "--quiet").split())
-    assert desk.left_behind() == [] and desk.content() == before
+    assert desk.on_the_engine() == [] and desk.content() == before
+    if "apply" in then:
+        desk.nyx("clean")
 
 
 def test_a_kept_environment_outlives_clean_and_goes_with_down(desk):

@@ -197,6 +197,12 @@ def test_a_bad_line_of_the_env_file_is_placed_but_not_quoted(refusal, repo):
     assert "test.env:3" in objection and "hunter2" not in objection
 
 
+def test_a_refusal_does_not_quote_the_env_file(refusal, repo):
+    shop = repo("services: {web: {image: app, ports: [$PASSWORD]}}", {"test.env": "PASSWORD=hunter2"})
+    [objection] = refusal(shop, env_file=shop.path / "test.env")
+    assert "[redacted]" in objection and "hunter2" not in objection
+
+
 def test_credentials_are_found_wherever_they_come_from(plan, refusal, repo):
     compose = """
         services: {web: {image: app, env_file: web.env, command: [run, "${A}"], secrets: [file, variable]}}

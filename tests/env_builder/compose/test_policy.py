@@ -25,6 +25,7 @@ HOST_FEATURES = {
     "volumes_from": ["container:other"],
     "external_links": ["other"],
     "sysctls": {"kernel.msgmax": 1},
+    "scale": 1000,
     "oom_score_adj": -1000,
     "logging": {"driver": "syslog"},
     "deploy": {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}},
@@ -43,6 +44,7 @@ def test_all_host_features_are_reported_in_one_go_and_one_flag_permits_them(plan
     services = {key: {"image": "app", key: value} for key, value in HOST_FEATURES.items()}
     services |= {f"b-{key}": {"build": {"context": ".", key: value}} for key, value in BUILD_FEATURES.items()}
     services["remote"] = {"build": "https://git.invalid/app.git"}
+    services["unresolved"] = {"build": "./a://../.."}
     services["user"] = {"image": "app", "volumes": ["disk:/disk"], "networks": ["lan"]}
     document = {
         "services": services,

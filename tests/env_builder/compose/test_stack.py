@@ -184,6 +184,14 @@ def test_logs_grow_and_deaths_are_seen(run, repo):
     assert services["shop-crashes"].log()[0].data == b"out\nmore\n"
 
 
+def test_replicas_are_one_service(run, repo):
+    db = run.up(repo("services: {db: {image: $REDIS, deploy: {replicas: 2}}}"))["shop-db"]
+    assert ask(db, b"PING\r\n") == b"+PONG\r\n"
+    assert sum(b"Ready to accept" in stream.data for stream in db.log()) == 2
+    docker("rm", "--force", "--volumes", f"{run.project}-shop-db-2")
+    assert eventually(db.death) == "was removed from the engine"
+
+
 def test_a_service_may_crash_until_its_database_is_up(run, repo):
     compose = """
         services:
