@@ -67,7 +67,7 @@ class ProcessBackend:
             with self._lock:
                 if self._closed:
                     raise StateError(f"the {self.name} backend is closed")
-                process = _spawn(launch)
+                process = self._spawn(launch)
                 refusals = launch.refusals + host.unenforced_limits(options, self.name)
                 child = ProcessChild(self.name, process, options, refusals, roots.read, cleanup.pop_all())
                 child.on_release(lambda: self._forget(child))
@@ -90,6 +90,20 @@ class ProcessBackend:
 
     def _resolve(self, options: RunOptions, layout: Layout) -> host.Launch:
         return host.resolve(options, layout)
+
+    def _spawn(self, launch: host.Launch) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                launch.argv,
+                cwd=launch.cwd,
+                env=launch.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise SpawnError(f"cannot start {launch.argv[0]}: {error.strerror}") from error
 
     def _forget(self, child: "ProcessChild") -> None:
         with self._lock:
@@ -213,18 +227,3 @@ class ProcessChild:
     def _end_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-
-
-def _spawn(launch: host.Launch) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            launch.argv,
-            cwd=launch.cwd,
-            env=launch.env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise SpawnError(f"cannot start {launch.argv[0]}: {error.strerror}") from error

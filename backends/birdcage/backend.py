@@ -14,7 +14,7 @@ def open_backend(needs: Needs) -> Backend:
     if sys.platform == "darwin":
         from nyx_orch.backends.birdcage.seatbelt import open_seatbelt
 
-        return open_seatbelt()
+        return open_seatbelt(needs)
     if sys.platform != "linux":
         raise BackendUnavailable("it runs on Linux and macOS only", "use the docker backend")
     return _open_on_linux()

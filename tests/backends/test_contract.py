@@ -13,7 +13,8 @@ import pytest
 from nyx_orch.backends.contract import Exited, Killed, Lane, Output, RunOptions, Signaled, TimedOut
 from nyx_orch.backends.errors import ConfigError, SandboxError, SpawnError, StateError
 from nyx_orch.backends.sandbox import Sandbox
-from support.backends import EVERY, eventually, free_port, greeter, marked_processes, opened, python, run, sh
+from support.backends import EVERY, free_port, greeter, opened, python, run, sh
+from support.processes import carrying, eventually
 
 _TOUR = """
 import json, os, shutil, sys
@@ -188,11 +189,11 @@ def test_the_timeout_ends_the_whole_tree_while_nobody_waits(backend, tmp_path):
         sandbox.run(
             sh("trap '' TERM; echo began; sh -c 'sleep 99; :' $1 & wait", tmp_path, mark, timeout=1.5)
         )
-        eventually(lambda: sandbox.ended(0))
+        assert eventually(lambda: sandbox.ended(0))
         outcome = sandbox.wait()
     assert (outcome.status, outcome.stdout.data) == (TimedOut(), b"began\n")
     assert 1.4 < outcome.duration < 30
-    eventually(lambda: not marked_processes(mark), within=5)
+    assert eventually(lambda: not carrying(mark), within=5)
 
 
 def test_a_grandchild_that_keeps_a_pipe_open_does_not_hold_up_the_end(backend, tmp_path):
@@ -207,7 +208,7 @@ def test_a_live_child_can_be_read_dialled_and_killed(backend, tmp_path):
         ports = {"listen_ports": (port,), "reach_ports": (service,), "allow_loopback": (operator,)}
         options = python(_SERVER, tmp_path, port, service, operator, lane=Lane.CHAIN, **ports)
         sandbox.run(options)
-        eventually(lambda: sandbox.logs().stdout.data or sandbox.ended())
+        assert eventually(lambda: sandbox.logs().stdout.data or sandbox.ended())
         assert not sandbox.ended(0.05), sandbox.logs().stderr.data
         assert sandbox.peek("heard").content.data == b"service operator own"
         assert sandbox.peek("absent") is None
@@ -278,7 +279,7 @@ def test_closing_ends_every_child(name, tmp_path):
     with opened(name) as backend, Sandbox(backend) as sandbox:
         sandbox.run(sh("sleep 99; :", tmp_path, mark))
         backend.close()
-        eventually(lambda: not marked_processes(mark), within=5)
+        assert eventually(lambda: not carrying(mark), within=5)
         assert not os.path.lexists(sandbox.layout.view)
         with pytest.raises(SandboxError):
             run(backend, sh(":", tmp_path))

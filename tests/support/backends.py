@@ -4,13 +4,10 @@
 kernel whose Landlock is that old.
 """
 
-import os
 import socket
 import sys
 import threading
-import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from nyx_orch.backends.contract import Needs, RunOptions
 from nyx_orch.backends.errors import SandboxError
@@ -72,24 +69,6 @@ def run(backend, options):
     with Sandbox(backend) as sandbox:
         sandbox.run(options)
         return sandbox.wait()
-
-
-def eventually(condition, within=60):
-    deadline = time.monotonic() + within
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never came to pass"
-        time.sleep(0.01)
-    return found
-
-
-def marked_processes(mark):
-    """The live processes of this host whose command line holds a test's own random mark."""
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
-            if mark.encode() in Path("/proc", name, "cmdline").read_bytes():
-                found.append(int(name))
-    return found
 
 
 def free_port():

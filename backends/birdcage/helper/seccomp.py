@@ -78,11 +78,16 @@ def _everywhere(abi: int) -> dict[str, Code]:
             + always(_DENY)
         )
     if abi < landlock.ABI_TRUNCATE:
-        truncating_read = os.O_TRUNC | os.O_WRONLY | os.O_RDWR
-        for name, flags in (("open", 1), ("openat", 2)):
-            found[name] = when(_DENY, (flags, truncating_read, os.O_TRUNC))
-            found[name] += when(_DENY, has_flag(flags, truncating_read))
-        found |= {"truncate": always(_DENY), "openat2": always(_ABSENT)}
+        found |= {**_no_truncating_reads(), "truncate": always(_DENY)}
+    return found
+
+
+def _no_truncating_reads() -> dict[str, Code]:
+    """O_TRUNC without write access. On overlayfs it takes effect before Landlock is asked."""
+    mask = os.O_TRUNC | os.O_WRONLY | os.O_RDWR
+    found = {"openat2": always(_ABSENT)}
+    for name, flags in (("open", 1), ("openat", 2)):
+        found[name] = when(_DENY, (flags, mask, os.O_TRUNC)) + when(_DENY, has_flag(flags, mask))
     return found
 
 
@@ -118,6 +123,7 @@ def _shared_files() -> dict[str, Code]:
         **_each("fchmodat2 setxattrat removexattrat file_setattr", _ABSENT),
         **_each("utime utimes futimesat", _REFUSE),
         **_each("setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr", fail(errno.ENOTSUP)),
+        **_no_truncating_reads(),
         "ioctl": _ioctls(_FILE_ATTRIBUTES),
     }
 

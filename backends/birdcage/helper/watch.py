@@ -73,7 +73,7 @@ class Watch:
         return taken > self._headroom or self._space.f_ffree - now.f_ffree > MAX_NEW_FILES
 
     def _audit_disk(self, members: list[int]) -> None:
-        began = time.monotonic()
+        began = time.process_time()
         space = os.statvfs(self._box)
         if self._plan.stage:
             size, files = _written(
@@ -87,7 +87,7 @@ class Watch:
             files = self._space.f_ffree - space.f_ffree
         if size > self._plan.disk or files > MAX_NEW_FILES:
             self.reached.add("disk")
-        self._next_audit = began + max(0.25, 20 * (time.monotonic() - began))
+        self._next_audit = time.monotonic() + max(0.25, 20 * (time.process_time() - began))
 
 
 def _status(pid: int) -> bytes:

@@ -3,6 +3,8 @@
 Each attempt is first shown to succeed on `process`, so a pass means that the sandbox stopped it.
 """
 
+import ast
+import ctypes
 import errno
 import os
 import secrets
@@ -18,23 +20,26 @@ import pytest
 
 from nyx_orch.backends.contract import Exited, Lane
 from nyx_orch.backends.errors import ConfigError
-from support.backends import TIERS, eventually, greeter, marked_processes, opened, python, run, sh
+from support.backends import TIERS, greeter, opened, python, run, sh
+from support.processes import carrying, eventually
 
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
 
-_PRELUDE = """
-import ctypes, fcntl, os, resource, signal, socket, sys, termios
+_ATTEMPTER = """
+import ctypes, os, resource, signal, socket, sys
 globals().update(eval(sys.argv[1]))
 def checked(result):
     if result < 0:
         raise OSError(ctypes.get_errno(), "refused")
 libc = ctypes.CDLL(None, use_errno=True)
-try:
-{attempt}
-except OSError as error:
-    print(error.errno)
-else:
-    print("done")
+answers = {}
+for name, attempt in eval(sys.argv[2]).items():
+    try:
+        exec(attempt)
+        answers[name] = "done"
+    except OSError as error:
+        answers[name] = error.errno
+print(answers)
 """
 
 FILES = {
@@ -129,16 +134,17 @@ class Canaries:
         self._bind(socket.AF_UNIX, str(self.outside / "stream"))
         self._bind(socket.AF_UNIX, str(self.outside / "datagram"), socket.SOCK_DGRAM)
 
-    def attempt(self, backend, code):
-        script = _PRELUDE.format(attempt=textwrap.indent(textwrap.dedent(code), "    "))
+    def attempt(self, backend, attempts):
+        """For each, "done" or the errno."""
+        code = {name: textwrap.dedent(attempt) for name, attempt in attempts.items()}
         grants = {
             "allow_read": (self.outside / "readable",),
             "listen_ports": (self.names["shared"],),
             "reach_ports": (self.names["granted"],),
         }
-        outcome = run(backend, python(script, self.workspace, repr(self.names), **grants))
+        outcome = run(backend, python(_ATTEMPTER, self.workspace, self.names, code, **grants))
         assert outcome.status == Exited(0), outcome.stderr.data
-        return outcome.stdout.data.decode().strip()
+        return ast.literal_eval(outcome.stdout.data.decode())
 
     def state(self):
         return {path.name: path.stat().st_ctime_ns for path in self.outside.iterdir()}
@@ -157,8 +163,6 @@ class Canaries:
         return os.ttyname(ends[1])
 
     def _shared_memory(self):
-        import ctypes
-
         libc, key, create_new, remove = ctypes.CDLL(None), secrets.randbits(30) + 1, 0o3600, 0
         self._cleanup.callback(libc.shmctl, libc.shmget(key, 4096, create_new), remove, None)
         return key
@@ -178,19 +182,19 @@ def canaries(tmp_path_factory):
 
 @pytest.mark.parametrize("name", FILES | OTHERS)
 def test_each_attempt_succeeds_without_a_sandbox(unconfined, canaries, name):
-    assert canaries.attempt(unconfined, (FILES | OTHERS)[name]) == "done"
+    assert canaries.attempt(unconfined, {name: (FILES | OTHERS)[name]}) == {name: "done"}
 
 
 def test_files_outside_are_refused_and_never_reported_missing(cage, canaries):
     before = canaries.state()
-    answers = {name: canaries.attempt(cage, code) for name, code in FILES.items()}
-    assert {name: answer for name, answer in answers.items() if answer not in map(str, _DENIED)} == {}
+    answers = canaries.attempt(cage, FILES)
+    assert {name: answer for name, answer in answers.items() if answer not in _DENIED} == {}
     assert canaries.state() == before
 
 
 def test_sockets_processes_and_terminals_outside_are_out_of_reach(cage, canaries):
     before = canaries.state()
-    assert [name for name, code in OTHERS.items() if canaries.attempt(cage, code) == "done"] == []
+    assert [name for name, answer in canaries.attempt(cage, OTHERS).items() if answer == "done"] == []
     assert canaries.state() == before
 
 
@@ -257,13 +261,13 @@ os.read(started, 1)
 """
     mark = secrets.token_hex(8)
     run(unconfined, python(script, tmp_path, mark))
-    survivors = eventually(lambda: marked_processes(mark))
+    survivors = eventually(lambda: carrying(mark))
     for pid in survivors:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     mark = secrets.token_hex(8)
     assert run(cage, python(script, tmp_path, mark)).status == Exited(0)
-    assert marked_processes(mark) == []
+    assert carrying(mark) == []
 
 
 def test_a_port_that_the_child_gave_up_is_no_longer_its_own(cage, tmp_path):
@@ -277,7 +281,7 @@ while not os.path.exists(sys.argv[1]):
 sys.exit(socket.socket().connect_ex(address))
 """
     child = cage.start(python(script, tmp_path, tmp_path / "go"), cage.new_layout())
-    eventually(lambda: child.logs().stdout.data.endswith(b"\n"))
+    assert eventually(lambda: child.logs().stdout.data.endswith(b"\n"))
     with socket.create_server(("127.0.0.1", int(child.logs().stdout.data))):
         (tmp_path / "go").touch()
         assert child.reap().status == Exited(errno.ECONNREFUSED)
@@ -309,7 +313,7 @@ os._exit(0)
 def test_one_run_cannot_read_another(cage, tmp_path):
     other = cage.new_layout()
     child = cage.start(sh("echo secret > note; echo ready; sleep 99", tmp_path), other)
-    eventually(lambda: child.logs().stdout.data)
+    assert eventually(lambda: child.logs().stdout.data)
     outcome = run(cage, sh("cat $1/note", tmp_path, other.view))
     child.kill()
     child.reap()
@@ -329,6 +333,7 @@ def test_nothing_outlives_a_killed_orchestrator(name, tmp_path):
 import sys, time
 from pathlib import Path
 from support.backends import opened, sh
+from support.processes import carrying, eventually
 with opened({name!r}) as backend:
     backend.start(sh("sh -c 'sleep 99; :' $1 & wait", Path.cwd(), input()), backend.new_layout())
     time.sleep(99)
@@ -339,7 +344,7 @@ with opened({name!r}) as backend:
     with subprocess.Popen(command, cwd=tmp_path / "in", env=env, stdin=subprocess.PIPE) as orchestrator:
         orchestrator.stdin.write(f"{mark}\n".encode())
         orchestrator.stdin.flush()
-        eventually(lambda: len(marked_processes(mark)) >= 2)
+        assert eventually(lambda: len(carrying(mark)) >= 2)
         orchestrator.kill()
-    eventually(lambda: not marked_processes(mark), within=10)
+    assert eventually(lambda: not carrying(mark), within=10)
     assert str(tmp_path) not in Path("/proc/self/mountinfo").read_text()

@@ -6,25 +6,26 @@ import shutil
 import pytest
 
 from nyx_orch.backends.contract import MIB, Exited, Limit, RunOptions
-from support.backends import TIERS, marked_processes, opened, python, run
+from support.backends import TIERS, opened, python, run
 from support.host import lacking
+from support.processes import carrying
 
 _LIMITS = {"memory": 64 * MIB, "pids": 20, "open_files": 64, "disk": 4 * MIB}
 _PRELUDE = "import contextlib, mmap, os, threading, time\n"
 # A limit must be reported even to a caller that swallows every error.
 FLOODS = {
     "a-spike": (Limit.MEMORY, "b'x' * (100 << 20)"),
-    "workers-together": (Limit.MEMORY, "os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(0.6)"),
+    "workers-together": (Limit.MEMORY, "os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(HOLD)"),
     "shared-memory": (
         Limit.MEMORY,
-        "m = mmap.mmap(-1, 100 << 20); m[::4096] = bytes(25600); time.sleep(0.6)",
+        "m = mmap.mmap(-1, 100 << 20); m[::4096] = bytes(25600); time.sleep(HOLD)",
     ),
-    "forks": (Limit.PIDS, "[os.fork() for _ in range(6)]; time.sleep(0.6)"),
-    "forks-left-behind": (Limit.PIDS, "[os.fork() or (time.sleep(0.6), os._exit(0)) for _ in range(30)]"),
-    "threads": (Limit.PIDS, "[threading.Timer(0.6, int).start() for _ in range(40)]"),
+    "forks": (Limit.PIDS, "[os.fork() for _ in range(6)]; time.sleep(HOLD)"),
+    "forks-left-behind": (Limit.PIDS, "[os.fork() or (time.sleep(HOLD), os._exit(0)) for _ in range(30)]"),
+    "threads": (Limit.PIDS, "[threading.Timer(HOLD, int).start() for _ in range(40)]"),
     "descriptors": (
         Limit.OPEN_FILES,
-        "with contextlib.suppress(OSError): [os.dup(0) for _ in range(100)]\ntime.sleep(0.6)",
+        "with contextlib.suppress(OSError): [os.dup(0) for _ in range(100)]\ntime.sleep(HOLD)",
     ),
     "one-file": (Limit.DISK, "open('file', 'wb').write(bytes(8 << 20))"),
     "many-files": (
@@ -33,9 +34,9 @@ FLOODS = {
     ),
     "a-deleted-file": (
         Limit.DISK,
-        "file = open('file', 'wb'); os.unlink('file'); file.write(bytes(8 << 20)); time.sleep(1)",
+        "file = open('file', 'wb'); os.unlink('file'); file.write(bytes(8 << 20)); time.sleep(HOLD)",
     ),
-    "a-memfd": (Limit.DISK, "os.write(os.memfd_create('file'), bytes(8 << 20)); time.sleep(1)"),
+    "a-memfd": (Limit.DISK, "os.write(os.memfd_create('file'), bytes(8 << 20)); time.sleep(HOLD)"),
 }
 
 
@@ -49,15 +50,17 @@ def cage(request):
 def test_reaching_a_limit_is_reported(cage, tmp_path, name):
     limit, flood = FLOODS[name]
     mark = secrets.token_hex(8)
-    outcome = run(cage, python(_PRELUDE + flood, tmp_path, mark, **{limit.value: _LIMITS[limit.value]}))
+    outcome = run(
+        cage, python(f"{_PRELUDE}HOLD = 20\n{flood}", tmp_path, mark, **{limit.value: _LIMITS[limit.value]})
+    )
     assert outcome.limits_reached == (limit,), outcome
-    assert marked_processes(mark) == []
+    assert carrying(mark) == []
 
 
 @pytest.mark.parametrize("name", FLOODS)
 def test_each_flood_succeeds_without_a_sandbox_which_says_so(tmp_path, name):
     with opened("process") as backend:
-        outcome = run(backend, python(_PRELUDE + FLOODS[name][1].replace("0.6", "0"), tmp_path, **_LIMITS))
+        outcome = run(backend, python(f"{_PRELUDE}HOLD = 0\n{FLOODS[name][1]}", tmp_path, **_LIMITS))
     assert (outcome.status, outcome.limits_reached, len(outcome.refusals)) == (Exited(0), (), 4)
 
 

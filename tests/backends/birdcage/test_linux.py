@@ -12,9 +12,16 @@ import pytest
 from nyx_orch.backends.birdcage.backend import TIER_VARIABLE, open_backend
 from nyx_orch.backends.birdcage.probe import prove_confinement
 from nyx_orch.backends.contract import Exited, Needs
-from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxIOError, WorkspaceError
+from nyx_orch.backends.errors import (
+    BackendUnavailable,
+    ConfigError,
+    SandboxError,
+    SandboxIOError,
+    WorkspaceError,
+)
 from nyx_orch.backends.sandbox import Sandbox
-from support.backends import TIERS, eventually, marked_processes, opened, python, run, sh
+from support.backends import TIERS, opened, python, run, sh
+from support.processes import carrying, eventually
 
 PROGRAMS = {
     "asyncio": """
@@ -127,7 +134,7 @@ os.rename("d4/f4", "d4/f9"); os.mkdir(".git"); os.mkfifo("fifo"); os.chmod(".", 
     assert run(cage, python(vandalise, tmp_path, files={"d3/f8": b"laid"})).status == Exited(0)
     assert run(cage, python(describe, tmp_path)).stdout.data == first
     (tmp_path / "d0/f0").write_text("edited")
-    eventually(lambda: run(cage, sh("cat d0/f0", tmp_path)).stdout.data == b"edited")
+    assert eventually(lambda: run(cage, sh("cat d0/f0", tmp_path)).stdout.data == b"edited")
 
 
 def test_a_repository_made_between_runs_is_hidden(cage, tmp_path):
@@ -160,11 +167,11 @@ def test_a_helpers_death_ends_the_run_and_is_recovered_from(tier, victim, tmp_pa
     mark = secrets.token_hex(8)
     with opened(tier) as backend, Sandbox(backend) as sandbox:
         sandbox.run(sh("setsid sh -c 'sleep 99; :' $1 & wait", tmp_path, mark))
-        eventually(lambda: len(marked_processes(mark)) >= 2)
+        assert eventually(lambda: len(carrying(mark)) >= 2)
         os.kill(backend.keepers.server_pid if victim == "server" else sandbox.pid, signal.SIGKILL)
         with pytest.raises(SandboxIOError):
             sandbox.wait()
-        eventually(lambda: not marked_processes(mark), within=10)
+        assert eventually(lambda: not carrying(mark), within=10)
         assert run(backend, sh(":", tmp_path)).status == Exited(0)
 
 
@@ -198,3 +205,16 @@ def test_a_misspelt_tier_is_an_error(monkeypatch):
     monkeypatch.setenv(TIER_VARIABLE, "namespace")
     with pytest.raises(ConfigError, match="namespaces or landlock"):
         open_backend(Needs())
+
+
+def test_the_first_tier_that_works_is_chosen(monkeypatch):
+    from nyx_orch.backends.birdcage.linux import open_tier
+
+    monkeypatch.delenv(TIER_VARIABLE, raising=False)
+    try:
+        open_tier("namespaces").close()
+        expected = "namespaces"
+    except SandboxError:
+        expected = "landlock"
+    with opened("birdcage") as backend:
+        assert backend.isolation.startswith(expected)
