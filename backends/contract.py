@@ -119,6 +119,11 @@ class Output:
     data: bytes = b""
     truncated: bool = False
 
+    def last_lines(self, count: int) -> list[str]:
+        """For messages. Only whole lines, since half of a secret could no longer be found and redacted."""
+        lines = self.data.decode(errors="replace").rstrip().splitlines()[-count:]
+        return [line if len(line) <= 2000 else "(a very long line)" for line in lines]
+
 
 @dataclass(frozen=True)
 class Logs:

@@ -31,8 +31,7 @@ def await_ready(services: Sequence[tuple[Service, Ready]], cancel: threading.Eve
 
 def last_lines(service: Service) -> str:
     """The end of its log, to append to a message."""
-    streams = (stream.data[-4000:].decode(errors="replace").splitlines() for stream in service.log())
-    lines = [line for stream in streams for line in stream[-_LAST_LINES:]]
+    lines = [line for stream in service.log() for line in stream.last_lines(_LAST_LINES)]
     return (
         ". Its last log lines:\n" + "\n".join(f"  {line}" for line in lines)
         if lines

@@ -16,6 +16,7 @@ import click
 
 from nyx_orch.backends.contract import Strength
 from nyx_orch.backends.selection import BACKENDS
+from nyx_orch.orchestrator.report.redaction import SHORTEST_SECRET
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
@@ -63,7 +64,10 @@ def _passed_variable(text: str) -> tuple[str, str]:
         raise click.BadParameter("give the name of a variable", param_hint="--env")
     if not has_value and name not in os.environ:
         raise click.BadParameter(f"{name} is not set in your environment", param_hint="--env")
-    return name, value if has_value else os.environ[name]
+    value = value if has_value else os.environ[name]
+    if 0 < len(value) < SHORTEST_SECRET:
+        click.echo(f"warning: the value of {name} is too short to be redacted", err=True)
+    return name, value
 
 
 def _permissions(

@@ -117,10 +117,10 @@ def _setup_failure(seen: Observation, outcome: Outcome) -> str:
 
 
 def _last_words(seen: Observation) -> str:
-    lines = seen.stderr.data.decode(errors="replace").splitlines()
+    lines = seen.stderr.last_lines(100)
     # Node prints its stack after the message, and Python before it.
     telling = [
-        line for line in lines[-100:] if line[:1].strip() and line != "}" and not line.startswith("Node.js v")
+        line for line in lines if line[:1].strip() and line != "}" and not line.startswith("Node.js v")
     ]
     errors = [line for line in telling if re.match(r"[\w.]*(Error|Exception)\b", line)]
     return f": {(errors or telling)[-1]}" if telling else ""

@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.contract import Backend, RunOptions
+from nyx_orch.backends.contract import Backend, Output, RunOptions
 from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.execute.attempt import TICK, stop_if_cancelled
@@ -128,7 +128,7 @@ class PackageCache:
             stop_if_cancelled(self._cancel)
             if pip.returncode:
                 log.seek(0)
-                said = re.sub(r"//[^/@\s]+@", "//", log.read().decode(errors="replace"))[-1500:].strip()
+                said = re.sub(r"//[^/@\s]+@", "//", "\n".join(Output(log.read()).last_lines(10)))
                 raise InstallFailed(f"{', '.join(requirements)} could not be installed from wheels:\n{said}")
 
 
@@ -150,7 +150,7 @@ def _ask_in_sandbox(backend: Backend, runtime: Runtime) -> Interpreter:
         )
         outcome = sandbox.wait()
     if not (answer := _ANSWER.fullmatch(outcome.stdout.data.decode(errors="replace").strip())):
-        said = outcome.stderr.data[-500:].decode(errors="replace").strip()
+        said = "\n".join(outcome.stderr.last_lines(5))
         raise InstallFailed(f"{runtime.program} did not tell its version: {said or 'it said nothing'}")
     return Interpreter(*answer.groups())
 
