@@ -14,7 +14,7 @@ from functools import partial
 from nyx_orch.backends import inner
 from nyx_orch.backends.docker.agent.connections import LOOPBACK, Connections
 from nyx_orch.backends.docker.agent.files import CannotFurnish, Unpacker, read_file
-from nyx_orch.backends.docker.agent.limits import reached, unenforced
+from nyx_orch.backends.docker.agent.limits import Watch, unenforced
 from nyx_orch.backends.docker.agent.tree import CannotStart, Tree, become_untouchable
 from nyx_orch.backends.docker.agent.wire import (
     CHUNK,
@@ -35,7 +35,6 @@ TMPDIR = "/.nyx-orch/run/tmp"
 
 # How long what a child sent just before its end may take to leave.
 _LAST_WORDS_DEADLINE = 1.0
-_LONGEST_WAIT = 3600.0
 
 
 class _Stream:
@@ -129,11 +128,11 @@ class _Step:
             )
             return
         self._wire.say(event="started", unenforced=unenforced(limits))
-        self._supervise = partial(self._see_out, tree, time.monotonic(), timeout, max_output, writable)
+        self._supervise = partial(
+            self._see_out, tree, time.monotonic(), timeout, max_output, Watch(writable, open_files)
+        )
 
-    def _see_out(
-        self, tree: Tree, began: float, timeout: float, max_output: int, writable: list[str]
-    ) -> None:
+    def _see_out(self, tree: Tree, began: float, timeout: float, max_output: int, watch: Watch) -> None:
         streams = [
             _Stream(self._wire, STDOUT, tree.stdout, max_output),
             _Stream(self._wire, STDERR, tree.stderr, max_output),
@@ -144,7 +143,7 @@ class _Step:
                 break
             for stream in streams:
                 stream.watch()
-            self._wire.loop.turn(min(left, _LONGEST_WAIT))
+            self._wire.loop.turn(min(left, watch.look_if_due()))
         tree.collect()
         cut_short = None if tree.exit_code is not None else "killed" if self._killed else "timed out"
         duration = time.monotonic() - began
@@ -160,7 +159,7 @@ class _Step:
             exit_code=tree.exit_code,
             cut_short=cut_short,
             duration=duration,
-            reached=reached(writable),
+            reached=watch.reached(),
         )
 
     def _collect_on_death(self, tree: Tree) -> None:
