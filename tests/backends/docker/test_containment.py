@@ -12,8 +12,7 @@ ESCAPES, LIMITS = (
     runpy.run_path(Path(__file__).parents[1] / "birdcage" / name)
     for name in ("test_containment.py", "test_limits.py")
 )
-# The folder above a granted file is the container's own, and holds nothing else.
-HARMLESS = {"list", "create"}
+READS = {name: code for name, code in ESCAPES["FILES"].items() if name.startswith("read")}
 # The first fails and frees its space between two looks. The second counts as memory.
 UNREPORTED = {"a-deleted-file", "a-memfd"}
 
@@ -28,8 +27,10 @@ def test_files_sockets_processes_and_terminals_outside_are_out_of_reach(cage, tm
     with ExitStack() as cleanup:
         canaries = ESCAPES["Canaries"](tmp_path_factory.mktemp("c"), cleanup)
         before = canaries.state()
-        answers = canaries.attempt(cage, ESCAPES["FILES"] | ESCAPES["OTHERS"])
-        assert {name for name, answer in answers.items() if answer == "done"} <= HARMLESS
+        answers = canaries.attempt(cage, READS | ESCAPES["OTHERS"])
+        assert [name for name, answer in answers.items() if answer == "done"] == []
+        # A write may land in the container's own /tmp, so only the host's files can tell.
+        canaries.attempt(cage, ESCAPES["FILES"])
         assert canaries.state() == before
 
 
