@@ -102,7 +102,8 @@ class KeptChild:
     def reap(self) -> Outcome:
         kind = "gone"
         try:
-            while not self.ended(_LONGEST_POLL):
+            # In turns, since `close` may take the descriptor away just as the wait begins.
+            while not self.ended(1.0):
                 pass
             with self._lock:
                 if self._released:

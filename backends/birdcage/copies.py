@@ -45,6 +45,9 @@ class Copies:
         """The caller removes whatever is at `view` afterwards."""
         if survey.is_small or not self._can_reuse:
             copy_tree(survey.workspace, view)
+            if not survey.is_small:
+                # Or the last files copied would count as written by the child.
+                time.sleep(_CLOCK_TICK)
             yield
             return
         copy = self._take(survey.workspace)
