@@ -103,7 +103,7 @@ class Reader:
         return loaded.cases
 
     def _note_needs(self, source: Source) -> Permissions | None:
-        """What to suppose granted so that it can be read. None if that would take a file that is not."""
+        """What to suppose granted so that it can be read. None if that takes a file or a variable's value."""
         supposed = replace(self.permissions, loopback_ports=_ALL_PORTS)
         while True:
             try:
@@ -115,7 +115,8 @@ class Reader:
                 if (wider := _supposing(supposed, needs)) != supposed:
                     supposed = wider
                     continue
-                if len(needs) == len(errors):
+                # What stands in for a variable may itself be at fault.
+                if len(needs) == len(errors) or supposed.env != self.permissions.env:
                     self.unread.append(source.name)
                     return None
             return supposed
@@ -174,9 +175,10 @@ class Previewer(Planner):
 
 
 def need_named_by(problem: Problem, spec: str) -> Need | None:
-    # A backend's refusal is all message. What stands in backticks is the spec's own text.
-    found = _NAMED_FLAG.search(text := problem.mend or problem.message)
-    if not found or text[: found.start()].count("`") % 2 or (found[2] and not problem.mend):
+    # A backend's refusal is all message.
+    found = _NAMED_FLAG.search(problem.mend or problem.message)
+    # After a backtick or a colon, a mend quotes the spec's own words.
+    if not found or re.search("[`:]", problem.mend[: found.start()]) or (found[2] and not problem.mend):
         return None
     return Need(found[1] or found[2], found[3], False, spec, problem.message)
 

@@ -124,7 +124,7 @@ def test_a_baseline_without_the_bug_proves_nothing(repo):
 
 
 def test_the_harness_file_and_values_stay_todays(tmp_path):
-    repo = mended(tmp_path, **{"payload": "stale", "march": "stale"})
+    repo = mended(tmp_path, payload="stale", march="stale")
     spec = """
         apiVersion: nyx-orch/v1
         kind: Harness

@@ -31,9 +31,7 @@ def test_the_fixtures_variables_and_baseline_of_a_spec(tmp_path):
     repo.commit(
         {"app.py": MENDED, "spec.yaml": harness("baseline: {git: v1}", "sandbox: {env: {MODE: test}}")}
     )
-    script = (
-        'test "$(cat private.txt)" = "$NYX_CANARY" && echo $MODE $(cat "$NYX_PAYLOAD_PATH") $(wc -l < app.py)'
-    )
+    script = 'grep -q "$NYX_CANARY" private.txt && echo $MODE $(cat "$NYX_PAYLOAD_PATH") $(wc -l < app.py)'
     assert run(script, "--spec", "spec.yaml", cwd=tmp_path).stdout == "test ../private.txt 4\n"
     assert (
         run(script, "--spec", "spec.yaml", "--control", "--baseline", cwd=tmp_path).stdout

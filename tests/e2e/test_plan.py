@@ -122,6 +122,12 @@ def test_what_is_not_granted_is_not_read(here):
     assert nyx("plan", "a.yaml", "--allow-path", outside, cwd=here).returncode == 2
 
 
+def test_a_variable_that_names_a_path(here):
+    write(here, {"a.yaml": harness('workspace: "{{ env.CODE }}"')})
+    document = plan(".", cwd=here)
+    assert (document["unread"], needs(document)) == (["a.yaml"], {("--env", "CODE"): False})
+
+
 def test_what_a_compose_project_needs(here):
     engine()
     chain = """
@@ -140,7 +146,10 @@ def test_what_a_compose_project_needs(here):
         ({"a.yaml": harness("workspace: ../outside", "replai: 1")}, "did you mean `replay`?"),
         ({"a.yaml": harness(), "b.yaml": harness()}, "is called `traversal` too"),
         ({"a.yaml": harness("baseline: {git: v1}")}, "not in a git repository"),
-        ({"a.yaml": harness("sandbox: {timeout: pass --allow-install}")}, "a.yaml:10"),
+        (
+            {"a.yaml": harness("vars: {pass --max-memory x: 1}", 'tags: ["{{ vars.n }}{{ matrix.n }}"]')},
+            "a.yaml:11",
+        ),
         ({}, "no spec was found"),
     ],
     ids=["typo", "clash", "no repository", "text like a flag", "none"],

@@ -104,7 +104,9 @@ class Search:
         did, first = "brought the bug" if self.introduced else "fixed the bug", change.first[:12]
         if change.is_open:
             shown = "the bug shows" if self.introduced else "the spec no longer fires"
-            message = f"{first} is the earliest commit at which {shown}, but none before it could be judged"
+            message = (
+                f"{first} is the earliest commit at which {shown}, but no earlier one tried could be judged"
+            )
             why = f"; {self.repository.how_to_deepen()}" if self.repository.is_shallow else ""
             return Answer("range", message + why, change)
         if len(change.suspects) > 1:
