@@ -72,7 +72,7 @@ def _stage_grants(paths: tuple[Path, ...], folder: Path) -> tuple[list[Path], li
     granted: list[Path] = []
     refusals = []
     for path in sorted({Path(os.path.abspath(path)) for path in paths}):
-        if any(path.is_relative_to(wider) for wider in granted) and path.exists() and path.resolve() == path:
+        if any(_is_part_of(path, wider) for wider in granted):
             continue
         copy = folder / str(len(granted))
         if why := _copy_grant(path, copy):
@@ -81,6 +81,13 @@ def _stage_grants(paths: tuple[Path, ...], folder: Path) -> tuple[list[Path], li
         else:
             granted.append(path)
     return granted, refusals
+
+
+def _is_part_of(path: Path, wider: Path) -> bool:
+    """Whether a copy of `wider` holds it. The copy keeps links, but not what they lead to."""
+    if not (path.is_relative_to(wider) and os.path.exists(path)):
+        return False
+    return path.resolve() == wider.resolve() / path.relative_to(wider)
 
 
 def _copy_grant(path: Path, copy: Path) -> str:
