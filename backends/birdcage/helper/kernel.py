@@ -18,12 +18,13 @@ _CAPABILITY_VERSION_3 = 0x20080522
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
+# Every argument is a whole register, which this type fills from an int or from bytes alike.
+_syscall.argtypes = [ctypes.c_void_p] * 7
+_ZEROS = (0,) * 6
 
 
 def call(name: str, *arguments: int | bytes | None) -> int:
-    # Every argument is a whole register, and those not given must be zero.
-    words = [ctypes.c_long(one) if isinstance(one, int) else one for one in (NUMBERS[name], *arguments)]
-    result: int = _syscall(*words, *[None] * (7 - len(words)))
+    result: int = _syscall(NUMBERS[name], *arguments, *_ZEROS[len(arguments) :])
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")

@@ -5,7 +5,6 @@ It is forked before its run is known, so that a start waits only for what depend
 
 import os
 import resource
-import signal
 from contextlib import suppress
 
 from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock
@@ -55,8 +54,6 @@ class Launcher:
 
 def _become_child(channel: Channel, ruleset: landlock.Ruleset, program: bytes, listen: bool) -> None:
     os.setsid()
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
     kernel.drop_privileges()
     listener = bpf.load(program, listen)
     channel.send("ready", None, [listener] if listen else [])

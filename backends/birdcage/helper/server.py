@@ -107,8 +107,11 @@ class Server:
 
 def _reset_inheritance() -> None:
     """A child must not behave differently because the operator used nohup, say."""
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
+    # We must survive these. A handler does that and, unlike SIG_IGN, ends with exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.umask(0o022)
     # A collection would touch every page that a fork shares.

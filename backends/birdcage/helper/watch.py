@@ -141,12 +141,10 @@ def _unnamed(members: list[int], elsewhere_than: str | None) -> int:
     for pid in members:
         for number in list_folder(f"/proc/{pid}/fd"):
             try:
-                info = os.stat(f"/proc/{pid}/fd/{number}")
-                if not stat.S_ISREG(info.st_mode) or info.st_nlink:
-                    continue
-                if not (
-                    elsewhere_than and os.readlink(f"/proc/{pid}/fd/{number}").startswith(elsewhere_than)
-                ):
+                # By name, since overlayfs goes on counting a link to a deleted file.
+                name = os.readlink(place := f"/proc/{pid}/fd/{number}")
+                if name.endswith(" (deleted)") and not (elsewhere_than and name.startswith(elsewhere_than)):
+                    info = os.stat(place)
                     sizes[info.st_dev, info.st_ino] = info.st_blocks * _BLOCK
             except OSError:
                 continue
