@@ -297,12 +297,12 @@ def flip():
     while True:
         ctypes.memmove(address, bad, 16); ctypes.memmove(address, good, 16)
 threading.Thread(target=flip, daemon=True).start()
-heard = set()
-for _ in range(100):
+heard = []
+while len(heard) < 50:
     with socket.socket() as caller:
         if libc.connect(caller.fileno(), address, 16) == 0:
-            heard.add(caller.recv(9).decode())
-print(*heard)
+            heard.append(caller.recv(9).decode())
+print(*set(heard))
 os._exit(0)
 """
     with greeter(b"granted") as granted, greeter(b"secret") as secret:
