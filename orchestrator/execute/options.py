@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import MIB, Layout, RunOptions
 from nyx_orch.orchestrator.execute.job import Prepared
-from nyx_orch.orchestrator.execute.scripts import Command, driver
+from nyx_orch.orchestrator.execute.scripts import Command, python_module
 
 # Enough for a driver's notes, which are captured under the same cap as the output.
 _LEAST_OUTPUT = 8192
@@ -37,7 +37,7 @@ def sandbox_options(
         timeout=settings.timeout,
         max_output_bytes=max(settings.max_output, _LEAST_OUTPUT),
         lane=prepared.lane,
-        files={**fixtures, **command.files, f"{layout.scratch}/sitecustomize.py": driver("python_site.py")},
+        files={**fixtures, **command.files, **python_module(layout, "sitecustomize", "python_site.py")},
         allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
         allow_write=settings.allow_write,
         allow_loopback=settings.allow_loopback,

@@ -5,7 +5,10 @@ apart from the code's own output: `version` and `package` (what ran), `began` an
 (around `invoke`), then `raised`, `errno`, `message` and `code` (how `invoke` ended).
 """
 
+import importlib.util
+import marshal
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,6 +20,10 @@ from nyx_orch.orchestrator.spec.model import Script, Value, to_bytes
 
 _ES_MODULE = re.compile(
     r"""^[ \t]*(import\s*[\w{*"']|export\s+(default|const|function|class|async|\{))""", re.M
+)
+# It is imported, since only a module can come compiled.
+_START_PYTHON_DRIVER = (
+    "import sys; sys.path[0] = sys.argv.pop(1); import _nyx_driver; sys.exit(_nyx_driver.main(*sys.argv[1:]))"
 )
 
 
@@ -40,6 +47,22 @@ class Notes:
 @cache
 def driver(name: str) -> bytes:
     return (Path(__file__).parent / "drivers" / name).read_bytes()
+
+
+def python_module(layout: Layout, module: str, name: str) -> dict[str, bytes]:
+    """A driver as a module in scratch. A Python of our own version is spared compiling it in every run."""
+    return {
+        f"{layout.scratch}/{module}.py": driver(name),
+        f"{layout.scratch}/__pycache__/{module}.{sys.implementation.cache_tag}.pyc": _bytecode(name),
+    }
+
+
+@cache
+def _bytecode(name: str) -> bytes:
+    """In the form of PEP 552 that is used without a look at the source."""
+    source, unchecked = driver(name), b"\1\0\0\0"
+    code = compile(source, name, "exec", dont_inherit=True, optimize=0)
+    return importlib.util.MAGIC_NUMBER + unchecked + importlib.util.source_hash(source) + marshal.dumps(code)
 
 
 def notes_path(layout: Layout) -> str:
@@ -100,10 +123,12 @@ def _in_scratch(layout: Layout, **parts: str) -> dict[str, bytes]:
 
 
 def _python(script: Script, layout: Layout, kind: str, file: str | None) -> Command:
-    path = f"{layout.scratch}/nyx-driver.py"
     files = _in_scratch(layout, setup=script.setup, invoke=script.invoke, teardown=script.teardown)
-    argv = (script.runtime.program, path, kind, *([f"{layout.view}/{file}"] if file else []))
-    return Command(argv, files | {path: driver("python_driver.py")})
+    argv = (script.runtime.program, "-c", _START_PYTHON_DRIVER, layout.scratch, kind)
+    return Command(
+        (*argv, f"{layout.view}/{file}") if file else argv,
+        files | python_module(layout, "_nyx_driver", "python_driver.py"),
+    )
 
 
 def _shell(script: Script, layout: Layout) -> Command:

@@ -8,6 +8,7 @@ OWN_PID = os.getpid()
 # Opened now: later the code may have used up its descriptors.
 NOTES = os.open(SCRATCH + "/notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 SOURCES: "dict[str, str]" = {}
+PRELOADED = set(sys.modules)
 
 
 def note(key: str, text: object) -> None:
@@ -141,10 +142,3 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
     except BaseException as error:
         return report(error) or code
     return code
-
-
-if __name__ == "__main__":
-    PRELOADED = set(sys.modules)
-    # Its globals would go with it, once the harness takes its name.
-    sys.modules["_nyx_driver"] = sys.modules["__main__"]
-    sys.exit(main(*sys.argv[1:]))
