@@ -131,11 +131,13 @@ class _Candidate:
 
     def update(self, group: list[Container]) -> None:
         self._group = group
-        if self._began is None and (self.started or self._site.complete):
-            self._began = time.monotonic()
         for container in group:
             self._first_seen.setdefault(container.life, time.monotonic())
             self._site.wiring.attend(self.service.name, container)
+        # The time that our own tunnels take is not the service's.
+        is_due = (self.started or self._site.complete) and all(map(self._site.wiring.is_settled, group))
+        if self._began is None and is_due:
+            self._began = time.monotonic()
         self._waiting_for = (
             next(filter(None, map(self._lack, group)), "") if self.started else "to be started"
         )
