@@ -14,6 +14,7 @@ from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
 from nyx_orch.backends.birdcage.linux import LinuxBackend, open_tier
 from nyx_orch.backends.contract import Backend, Exited, RunOptions
 from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.folders import temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
 
 _SPEC = """
@@ -100,10 +101,11 @@ def _holdings(backend: LinuxBackend) -> dict[str, int]:
     for pid in pids:
         pids += (child for child, parent in parents.items() if parent == pid)
     folders = [Path("/proc", str(pid)) for pid in (os.getpid(), *pids)]
+    ours = temporary_folder().name
     return {
         "processes": len(folders),
         "descriptors": sum(len(os.listdir(folder / "fd")) for folder in folders),
-        "mounts": sum((folder / "mountinfo").read_text().count("\n") for folder in folders),
+        "mounts": sum((folder / "mountinfo").read_text().count(ours) for folder in folders),
         "KiB": sum(int((one / "status").read_text().partition("RssAnon:")[2].split()[0]) for one in folders),
     }
 
