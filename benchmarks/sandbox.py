@@ -84,7 +84,7 @@ def big_workspace(empty: Path) -> Iterator[Ratio]:
 def leaks(workspace: Path) -> Iterator[Ratio]:
     for tier in ("namespaces", "landlock"):
         with closing(_tier(tier)) as backend:
-            _repeated(_true(backend, workspace), 200)()
+            _repeated(_true(backend, workspace), 2000)()
             before = _holdings(backend)
             _repeated(_true(backend, workspace), 10_000)()
             for unit, after in _holdings(backend).items():

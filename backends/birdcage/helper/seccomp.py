@@ -83,7 +83,7 @@ def _everywhere(abi: int) -> dict[str, Code]:
 
 
 def _no_truncating_reads() -> dict[str, Code]:
-    """O_TRUNC without write access. On overlayfs it takes effect before Landlock is asked."""
+    """O_TRUNC without write access. On overlayfs it touches the file even though Landlock refuses."""
     mask = os.O_TRUNC | os.O_WRONLY | os.O_RDWR
     found = {"openat2": always(_ABSENT)}
     for name, flags in (("open", 1), ("openat", 2)):
