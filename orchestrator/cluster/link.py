@@ -148,9 +148,7 @@ def _import_dask() -> Any:
     except ImportError as error:
         raise ClusterError("--cluster needs Dask: pip install 'nyx-orch[cluster]'") from error
     # Dask logs a traceback for each lost connection. What matters of that is in the results.
-    for name in ("distributed", "tornado", "asyncio"):
-        logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [logging.NullHandler()], False
+    logging.disable()
     warnings.filterwarnings("ignore", module="distributed")
     return distributed
 

@@ -316,6 +316,15 @@ def test_specs_that_can_run_nowhere_are_errored(own_cluster):
     assert eventually(lambda: not carrying(marker) and not cluster.leftovers("only"))
 
 
+def test_specs_are_errored_when_the_scheduler_dies(own_cluster):
+    save_all(own_cluster.home, one=harness())
+    client = own_cluster.start_apply("specs", "--cluster-wait", "3s", cwd=own_cluster.home)
+    assert eventually(lambda: any((own_cluster.home / ".nyx-orch").glob("run-*")))
+    own_cluster.kill("scheduler")
+    code, results, _ = finish(client)
+    assert (code, outcomes(results)) == (3, {"one": "errored sandbox_failed"})
+
+
 def test_a_spec_that_kills_each_worker_is_errored_and_the_others_still_run(own_cluster):
     import psutil
 

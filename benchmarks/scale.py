@@ -1,0 +1,95 @@
+"""What many specs cost: beside the harnesses alone, beside a tenth as many, and beside reading their YAML."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
+from nyx_orch.backends.runtimes import on_operator_path
+
+SPEC = """\
+apiVersion: nyx-orch/v1
+kind: Harness
+name: finding-{number}
+finding: {{id: APP-{number}, severity: high, cwe: 22}}
+harness:
+  lang: {lang}
+  invoke: {invoke}
+payload: trigger-{number}
+control: harmless
+oracle: {{output_contains: canary}}
+control_shows: {{output_contains: harmless}}
+"""
+INVOKE = {"python": "print(@PAYLOAD)", "sh": "echo @PAYLOAD"}
+READ_YAML = """
+import pathlib, yaml
+for path in pathlib.Path("specs").iterdir():
+    yaml.load(path.read_bytes(), yaml.CSafeLoader)
+"""
+# A fallback to no sandbox would flatter the figures.
+APPLY = (NYX_ORCH, "apply", "specs", "--min-isolation", "os")
+
+
+def measure() -> Iterator[Ratio]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield _validating(suite(Path(folder, "validate"), 1000, "python"))
+        yield _beside_xargs(suite(Path(folder, "python"), 500, "python"))
+        # A shell starts sooner than Python, so it hides less of what grows in nyx-orch itself.
+        yield from _tenfold(
+            suite(Path(folder, "some"), 1000, "sh"), suite(Path(folder, "many"), 10_000, "sh")
+        )
+
+
+def suite(project: Path, count: int, lang: str) -> Path:
+    """One spec a file, all in one folder, which is also their workspace."""
+    (project / "specs").mkdir(parents=True)
+    for number in range(count):
+        text = SPEC.format(number=number, lang=lang, invoke=INVOKE[lang])
+        (project / "specs" / f"{number}.yaml").write_text(text)
+    return project
+
+
+def _validating(project: Path) -> Ratio:
+    ours, theirs = medians(
+        command([NYX_ORCH, "validate", "specs"], project),
+        command([sys.executable, "-c", READ_YAML], project),
+        rounds=7,
+    )
+    return Ratio("`validate` of 1,000 specs", "PyYAML's C loader", ours, theirs, limit=5)
+
+
+def _beside_xargs(project: Path) -> Ratio:
+    if not (python := on_operator_path("python3")):
+        raise Unmeasurable("there is no python3 on PATH")
+    (project / "words").write_text("word\n" * 1000)
+    xargs = """xargs -P2 -n1 "$0" -c 'import sys; print(sys.argv[1])' < words"""
+    ours, theirs = medians(
+        command(APPLY, project),
+        command(["sh", "-c", xargs, python.executable], project),
+        rounds=3,
+        warm_up=False,
+    )
+    return Ratio(
+        "500 Python harness specs", "`xargs -P2`, 1,000 runs with no sandbox", ours, theirs, limit=1.6
+    )
+
+
+def _tenfold(some: Path, many: Path) -> Iterator[Ratio]:
+    """The long run is made once, between two short ones."""
+    (before, _), (seconds, megabytes), (after, _) = map(_cost, (some, many, some))
+    yield Ratio("10,000 sh harness specs", "1,000 of them", seconds, (before + after) / 2, limit=11)
+    yield Ratio("Peak memory for 10,000 specs", "500 MB", megabytes, 500, limit=1, unit="MB")
+
+
+def _cost(project: Path) -> tuple[float, float]:
+    """The seconds that `apply` takes, and the megabytes of its largest process."""
+    began = time.perf_counter()
+    process = subprocess.Popen(APPLY, cwd=project, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if code := os.waitstatus_to_exitcode(status):
+        raise subprocess.CalledProcessError(code, APPLY)
+    return time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
