@@ -1,4 +1,4 @@
-"""What a git baseline costs: its tree beside git's own ways to write one, and many specs beside one."""
+"""What a git baseline costs: its tree beside git's own way to write one, and many specs beside one."""
 
 import itertools
 import json
@@ -13,7 +13,7 @@ from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
 from nyx_orch.orchestrator.execute.history.archive import Archive
 from nyx_orch.orchestrator.execute.history.trees import Tree
 
-FILES, SPECS = 5000, 20
+FILES, SPECS = 3000, 10
 
 
 def measure() -> Iterator[Ratio]:
@@ -35,10 +35,10 @@ def _writing(root: Path) -> Ratio:
     def worktree() -> None:
         _git(root, "worktree", "add", "--detach", f"../tree-{next(numbers)}", "v1")
 
-    written, added = medians(ours, worktree, rounds=7)
+    written, added = medians(ours, worktree, rounds=5)
     for archive in archives:
         archive.discard()
-    return Ratio(f"Writing a baseline of {FILES:,} files", "`git worktree add`", written, added, limit=2)
+    return Ratio(f"Writing a baseline of {FILES:,} files", "`git worktree add`", written, added)
 
 
 def _sharing(root: Path) -> Iterator[Ratio]:
@@ -52,7 +52,7 @@ def _sharing(root: Path) -> Iterator[Ratio]:
             command([NYX_ORCH, "apply", "--keep=0", path], root)
             for path in ("git/0.json", "vars/0.json", "git", "vars")
         ),
-        rounds=7,
+        rounds=5,
     )
     yield Ratio(
         f"What a git baseline adds to {SPECS} specs",

@@ -51,7 +51,8 @@ def test_a_step_gets_its_services_and_what_came_before(tmp_path):
     code = """if True:
         import json, os, urllib.request as web
         headers = {"Authorization": "Bearer " + json.loads(os.environ["NYX_PREV_OUTPUT"])["token"]}
-        print(web.urlopen(web.Request(os.environ["NYX_SERVICE_NOTES_URL"] + "/notes/ann", headers=headers)).read())
+        url = os.environ["NYX_SERVICE_NOTES_URL"] + "/notes/ann"
+        print(web.urlopen(web.Request(url, headers=headers)).read())
     """
     flags = ("--spec", "chain.yaml", "--step", "read")
     done = nyx("exec", *flags, "--", "python3", "-c", code, cwd=tmp_path)
