@@ -141,11 +141,13 @@ def _unnamed(members: list[int], elsewhere_than: str | None) -> int:
     for pid in members:
         for number in list_folder(f"/proc/{pid}/fd"):
             try:
-                # By name, since overlayfs goes on counting a link to a deleted file.
+                # For a deleted file, overlayfs goes on reporting a link, and no blocks.
                 name = os.readlink(place := f"/proc/{pid}/fd/{number}")
                 if name.endswith(" (deleted)") and not (elsewhere_than and name.startswith(elsewhere_than)):
                     info = os.stat(place)
-                    sizes[info.st_dev, info.st_ino] = info.st_blocks * _BLOCK
+                    sizes[info.st_dev, info.st_ino] = (
+                        info.st_size if info.st_nlink else info.st_blocks * _BLOCK
+                    )
             except OSError:
                 continue
     return sum(sizes.values())

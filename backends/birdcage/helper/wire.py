@@ -84,7 +84,8 @@ class Channel:
         return self._socket.fileno()
 
     def send(self, kind: str, body: Any = None, descriptors: Sequence[int] = ()) -> None:
-        payload = marshal.dumps((kind, body))
+        # Version 2 interns no string, so the table of those does not churn and grow.
+        payload = marshal.dumps((kind, body), 2)
         message = _HEADER.pack(len(payload)) + payload
         rights = struct.pack(f"{len(descriptors)}i", *descriptors)
         sent = self._socket.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
