@@ -102,12 +102,15 @@ class Conversation:
 
     def dial(self, port: int) -> socket.socket:
         if port in self._job["listen_ports"] and not (self.ending or self.lost):
+            asked = time.monotonic()
             tunnel = self._tunnels.open(port)
             if tunnel.accepted(PATIENCE):
                 ours, theirs = socket.socketpair()
                 threading.Thread(target=tunnel.carry, args=(ours,), name="vm-tunnel", daemon=True).start()
                 return theirs
             tunnel.refuse()
+            # Under emulation, a caller that polls would take the processor from the service it waits for.
+            self.wait(lambda: self.ending, min(1.0, 5 * (time.monotonic() - asked)))
         raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
 
     def _capped(self, data: bytearray) -> Output:

@@ -1,8 +1,10 @@
 import io
 import json
+import shutil
 import tarfile
 
 import pytest
+import yaml
 
 from support.command import ROOT, apply, nyx, write
 from support.guest import ensure_guest
@@ -38,8 +40,14 @@ def elsewhere(tmp_path):
 
 def test_a_chain_across_two_services_is_proved_fixed_on_qemu(tmp_path):
     ensure_guest()
-    code, [result] = apply(ROOT / "specs/two-services", "--backend", "qemu", cwd=tmp_path, timeout=580)
-    assert (code, result["verdict"], result["backend"]["name"]) == (0, "fixed", "qemu")
+    spec = shutil.copytree(ROOT / "specs/two-services", tmp_path / "example") / "chain.yaml"
+    chain = yaml.safe_load(spec.read_text())
+    for service in chain["environment"]["services"].values():
+        # Emulation on a busy machine can outlast the default.
+        service["ready"] = service.get("ready", {}) | {"within": "3m"}
+    spec.write_text(yaml.safe_dump(chain))
+    code, [result] = apply(spec, "--backend", "qemu", cwd=tmp_path, timeout=580)
+    assert (code, result["verdict"], result["backend"]["name"]) == (0, "fixed", "qemu"), result["message"]
 
 
 def test_a_guest_made_from_an_image_confirms_a_harness(project, elsewhere):
