@@ -13,8 +13,7 @@ from nyx_orch.orchestrator.execute.stage import Stage, open_stage
 from nyx_orch.orchestrator.execute.steps import Taken
 from nyx_orch.orchestrator.execute.walk import PassPlan, Walk
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.field import Late
-from nyx_orch.orchestrator.spec.model import Argv, HttpCall, Script, Step
+from nyx_orch.orchestrator.spec.model import HttpCall, Runtime, Script, Step
 
 _NAMES_OF_INTERPRETERS = {"python": ("python", "python3"), "node": ("node",)}
 
@@ -45,7 +44,8 @@ class Visit:
     def _options(self, stage: Stage, layout: Layout, brief: Brief) -> RunOptions:
         action, (program, *arguments) = self.step.action, self.argv
         if isinstance(action, HttpCall):
-            action = Argv(Late(self.argv))
+            # It has no sandbox of its own, so it gets that of an empty `run` step.
+            action = Script(lang="sh", runtime=Runtime("sh"), invoke="", is_harness=False)
         elif isinstance(action, Script) and program in _NAMES_OF_INTERPRETERS.get(action.lang, ()):
             program = action.runtime.program
         options = ProcessStep(self.prepared, self.step, action, stage.ports).options(layout, brief)
