@@ -121,7 +121,8 @@ class Output:
 
     def last_lines(self, count: int) -> list[str]:
         """For messages. Only whole lines, since half of a secret could no longer be found and redacted."""
-        lines = self.data.decode(errors="replace").rstrip().splitlines()[-count:]
+        whole = self.data.rpartition(b"\n")[0] if self.truncated else self.data
+        lines = whole.decode(errors="replace").rstrip().splitlines()[-count:]
         return [line if len(line) <= 2000 else "(a very long line)" for line in lines]
 
 

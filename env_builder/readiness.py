@@ -58,10 +58,14 @@ def _lack(service: Service, ready: Ready) -> str | None:
     if service.port is None:
         return "it has no known port to ask" if ready.http else None
     try:
-        with service.dial(service.port) as connection:
+        connection = service.dial(service.port)
+    except OSError:
+        return f"nothing answers on its port {service.port} (a local service is given that as $PORT)"
+    try:
+        with connection:
             status = _status(connection, ready, service.port) if ready.http else 200
     except OSError:
-        return f"nothing answers on its port {service.port}"
+        return f"its port accepts but gives no HTTP{'S' * ready.tls} answer; check that `tls` fits it"
     return None if status < 400 else f"{ready.http} answers HTTP {status}"
 
 

@@ -8,6 +8,10 @@ from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.env_builder.contract import Service
 from nyx_orch.env_builder.readiness import last_lines
 from nyx_orch.orchestrator.execute.attempt import TICK, stop_if_cancelled
+from nyx_orch.orchestrator.execute.endings import tells_of_denial
+from nyx_orch.orchestrator.execute.launch import packages_of
+from nyx_orch.orchestrator.execute.process_step import as_variable
+from nyx_orch.orchestrator.execute.requirements import installed_versions
 from nyx_orch.orchestrator.execute.steps import Taken, rejection_hint
 from nyx_orch.orchestrator.execute.walk import Walk
 from nyx_orch.orchestrator.judge.conditions import CANNOT_TELL, Answer, Effects, describe, evaluate
@@ -28,6 +32,9 @@ def assess(walk: Walk) -> Run:
     shows = walk.final(target.control_shows) if is_control and target.control_shows else None
     effects = _settled(walk, oracle, shows, seen)
     answer = _ask(oracle, seen, effects)
+    if answer.holds is None and seen and walk.taken[-1].attempt.was_stopped:
+        stopped = Fault(Reason.TIMED_OUT, "it was stopped at `slower_than` before the oracle could tell")
+        answer = replace(answer, doubts=(*answer.doubts, stopped))
 
     deaths = tuple(_deaths(walk, wait=not answer.holds))
     step_faults = (_at_step(walk, taken, fault) for taken in walk.taken for fault in taken.attempt.faults)
@@ -39,11 +46,11 @@ def assess(walk: Walk) -> Run:
         fired=bool(answer.holds),
         evidence=answer.evidence,
         clean=True,
-        denied=any(taken.attempt.denied for taken in walk.taken),
+        denied=_was_denied(walk),
         faults=(*step_faults, *answer.doubts, *_cut_inputs(walk), *deaths),
         service_logs={name: _kept_log(service) for name, service in stage.environment.services.items()},
         callbacks=effects.callbacks[:20] if effects else (),
-        versions={name: version for taken in walk.taken for name, version in taken.attempt.versions.items()},
+        versions=dict(_versions(walk)),
     )
     run = _where_it_stopped(walk, run)
     if is_control and run.clean and (failure := _control_failure(run, shows, seen, effects)):
@@ -97,8 +104,8 @@ def _where_it_stopped(walk: Walk, run: Run) -> Run:
     may_hint = not (record.rejected or stop.attempt.broken or too_early)
     return replace(
         run,
-        clean=False,
-        rejected=record.rejected and not too_early,
+        clean=run.role is Role.CONTROL and all(taken.record.clean for taken in walk.taken),
+        rejected=record.rejected and (run.role is Role.CONTROL or not too_early),
         problem=problem,
         rejection_hint=rejection_hint(record.observation) if may_hint else "",
         broke_at=record.id if names_the_step else None,
@@ -109,13 +116,18 @@ def _control_failure(
     run: Run, shows: Condition | None, seen: Observation | None, effects: Effects | None
 ) -> str:
     if shows and not evaluate(shows, seen, effects).holds:
-        return f"`control_shows` did not hold: it is not so that {describe(shows)}"
+        return f"`control_shows` did not hold: expected that {describe(shows)}"
     return next((fault.message for fault in run.faults if fault.reason is Reason.SERVICE_DIED), "")
 
 
 def _cut_inputs(walk: Walk) -> Iterator[Fault]:
     """The oracle's evidence may have been lost on the way, in an output that a later step read."""
     read = {step_id for step in walk.target.steps[: len(walk.taken)] for step_id in step.reads_output_of}
+    for earlier, step in zip(walk.taken[:-1], walk.target.steps[1:], strict=False):
+        output = earlier.record.observation.output.data
+        if step.reads_previous_variable and as_variable(output) != output:
+            message = f"$NYX_PREV_OUTPUT was cut for step {step.id}: read $NYX_PREV_OUTPUT_PATH"
+            yield Fault(Reason.OUTPUT_TRUNCATED, message)
     for taken in walk.taken:
         if taken.record.id in read and taken.record.observation.output.truncated:
             yield Fault(
@@ -136,6 +148,22 @@ def _deaths(walk: Walk, wait: bool) -> Iterator[Fault]:
             yield Fault(
                 Reason.SERVICE_DIED, f"{service.name} died during the pass ({ending}){last_lines(service)}"
             )
+
+
+def _versions(walk: Walk) -> Iterator[tuple[str, str]]:
+    for service in walk.target.environment.services:
+        if packages := packages_of(service, walk.stage.prepared):
+            yield from installed_versions(packages).items()
+    for taken in walk.taken:
+        yield from taken.attempt.versions.items()
+
+
+def _was_denied(walk: Walk) -> bool:
+    """A service that the sandbox refuses something answers with a server error, and says why in its log."""
+    last = walk.taken[-1].record.observation
+    if last.request and (last.http_status or 0) >= 500:
+        return any(map(tells_of_denial, walk.stage.environment.services[last.request.service].log()))
+    return any(taken.attempt.denied for taken in walk.taken)
 
 
 def _kept_log(service: Service) -> Output:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from nyx_orch.backends.contract import Exited, Outcome, Signaled, TimedOut
+from nyx_orch.backends.contract import Exited, Outcome, Output, Signaled, TimedOut
 from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.execute.attempt import Attempt
 from nyx_orch.orchestrator.execute.scripts import Notes
@@ -13,6 +13,9 @@ from nyx_orch.orchestrator.spec.model import Script
 from nyx_orch.orchestrator.spec.units import show_duration
 
 _DENIALS = ("EACCES", "EPERM", "EROFS", "ENETUNREACH")
+# Exceptions that only pass on another program's failure. The Node driver gives the second name.
+_FAILED_COMMANDS = {"CalledProcessError", "CommandFailed"}
+_NEVER_AWAITED = re.compile(rb"<invoke>:\d+: RuntimeWarning: coroutine '[^']*' was never awaited")
 _EXHAUSTION = ("ENOMEM", "EMFILE", "ENFILE", "ENOSPC", "EDQUOT", "EFBIG", "EAGAIN")
 # A program that is not ours to instrument tells its errno only in words.
 _DENIAL_IN_WORDS = re.compile(
@@ -55,6 +58,8 @@ def attempt_from(
             faults.append(Fault(Reason.SETUP_FAILED, _setup_failure(seen, outcome)))
     elif script and script.teardown and notes.code == 0 and seen.exit_code != 0:
         broken = f"its `teardown` failed ({seen.ending}){_last_words(seen)}"
+    elif _NEVER_AWAITED.search(seen.stderr.data):
+        broken = "`invoke` made a coroutine and never awaited it, so that code did not run: use asyncio.run"
     return Attempt(
         seen=seen,
         faults=tuple(faults),
@@ -72,13 +77,17 @@ def outcome_faults(outcome: Outcome, who: str) -> Iterator[Fault]:
         yield Fault(Reason.SANDBOX_DENIED, f"{who} was not given all that it asked for: {refusal}")
 
 
+def tells_of_denial(log: Output) -> bool:
+    return _DENIAL_IN_WORDS.search(log.data[-2000:]) is not None
+
+
 def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observation:
     ending = describe_ending(outcome)
     match outcome.status:
         case Exited(code):
             code = notes.code or code
             seen = replace(seen, exit_code=code)
-            ending = f"exit {code}"
+            ending = f"exit {code}{_shells_meaning(code)}"
         case Signaled(number):
             seen = replace(seen, signal=number)
     if notes.raised:
@@ -86,6 +95,12 @@ def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observati
             f": {notes.raised.message}" if notes.raised.message else ""
         )
     return replace(seen, raised=notes.raised, ending=ending)
+
+
+def _shells_meaning(code: int) -> str:
+    if 128 < code < 160:
+        return f" (how a shell says that a command died of signal {code - 128})"
+    return " (how a shell says that a command could not be run)" if code in (126, 127) else ""
 
 
 def _obstacles(outcome: Outcome, seen: Observation, timed_out: bool) -> Iterator[Fault]:
@@ -104,14 +119,15 @@ def _ended_in(seen: Observation, errnos: tuple[str, ...], in_words: re.Pattern[b
     if seen.exit_code == 0:
         return False
     # Where the exception is known, its words may be the code's own, or the payload's.
-    if seen.raised and "CalledProcessError" not in seen.raised.names:
+    if seen.raised and _FAILED_COMMANDS.isdisjoint(seen.raised.names):
         return seen.raised.errno in errnos
-    return in_words.search(seen.stderr.data[-2000:]) is not None
+    said = seen.stderr.data[-2000:] + (seen.raised.message.encode() if seen.raised else b"")
+    return in_words.search(said) is not None
 
 
 def _setup_failure(seen: Observation, outcome: Outcome) -> str:
     message = f"the harness failed before `invoke` began ({seen.ending}){_last_words(seen)}"
-    if _DENIAL_IN_WORDS.search(seen.stderr.data[-2000:]):
+    if tells_of_denial(seen.stderr):
         message += "\nIf the sandbox denied a path that it needs, add that to `sandbox.allow_read`."
     return "\n".join([message, *outcome.refusals])
 

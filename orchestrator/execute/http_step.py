@@ -86,6 +86,10 @@ class HttpStep:
     def _failed(self, seen: Observation, failure: Exception, stop_after: float | None) -> Attempt:
         if not isinstance(failure, _OutOfTime):
             ending = f"no whole answer from {self.call.service} ({type(failure).__name__}: {failure})"
+            if "SSL" in type(failure).__name__ or isinstance(
+                failure, ConnectionResetError | http.client.BadStatusLine
+            ):
+                ending += "; check that `tls` fits the service"
             return Attempt(seen=replace(seen, ending=ending), broken=ending)
         deadline = stop_after or self.step.timeout
         seen = replace(
@@ -99,8 +103,7 @@ class HttpStep:
 
     @property
     def _is_tls(self) -> bool:
-        declared = self.prepared.target.environment.services
-        return self.call.tls or any(service.tls for service in declared if service.name == self.call.service)
+        return self.call.tls or self.prepared.target.environment.speaks_tls(self.call.service)
 
     @property
     def _host(self) -> str:

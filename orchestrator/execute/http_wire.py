@@ -2,6 +2,7 @@
 
 import http.client
 import io
+import re
 import socket
 import zlib
 from collections.abc import Callable
@@ -12,6 +13,11 @@ from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.execute.attempt import TICK
 from nyx_orch.orchestrator.results import Request
 from nyx_orch.orchestrator.spec.model import Pairs, to_bytes, to_text
+
+_HEAD_END = re.compile(rb"\r?\n\r?\n")
+_INTERIM = re.compile(rb"HTTP/\S+ +1(?!01)")
+_HEADER = re.compile(rb"[!-9;-~]+:|[ \t]")
+_MOST_HEAD = 256 * 1024
 
 
 @dataclass
@@ -52,6 +58,7 @@ def exchange(
     _send(connection, memoryview(to_bytes("\r\n".join([*lines, "", ""])) + request.body), tick)
 
     patient: Any = _PatientReader(connection, tick)
+    patient.tidy_head()
     reader = http.client.HTTPResponse(patient, method=request.method)
     reader.begin()
     response.status, response.message = reader.status, reader.headers
@@ -82,6 +89,20 @@ class _PatientReader(io.RawIOBase):
     def __init__(self, connection: socket.socket, tick: Callable[[], None]) -> None:
         self._connection = connection
         self._tick = tick
+        self._ahead = b""
+
+    def tidy_head(self) -> None:
+        """Read on as a browser does. `http.client` takes a 103 for the answer, and stops at an odd line."""
+        while True:
+            while not (end := _HEAD_END.search(self._ahead)):
+                if len(self._ahead) > _MOST_HEAD or not (chunk := self._receive()):
+                    return
+                self._ahead += chunk
+            (status, *lines), rest = self._ahead[: end.start()].split(b"\n"), self._ahead[end.end() :]
+            if not _INTERIM.match(status):
+                self._ahead = b"\n".join([status, *filter(_HEADER.match, lines), b"\r", rest])
+                return
+            self._ahead = rest
 
     def makefile(self, _mode: str) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -90,9 +111,15 @@ class _PatientReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        ahead = self._ahead or self._receive()
+        size = min(len(ahead), len(buffer))
+        buffer[:size], self._ahead = ahead[:size], ahead[size:]
+        return size
+
+    def _receive(self) -> bytes:
         while True:
             self._tick()
             try:
-                return self._connection.recv_into(buffer)
+                return self._connection.recv(65536)
             except TimeoutError:
                 continue

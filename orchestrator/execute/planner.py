@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.execute.history.trees import trees_under_test, wanted
 from nyx_orch.orchestrator.execute.job import Facilities, Job, Prepared
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.stacks import problems_of
-from nyx_orch.orchestrator.execute.stage import SERVICE_RUNTIME, stack_request
+from nyx_orch.orchestrator.execute.stage import stack_request
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.document import KeyPath
 from nyx_orch.orchestrator.spec.model import Baseline, Case, Runtime, Script, Target
@@ -156,6 +156,6 @@ def requirements_of(case: Case, target: Target) -> Iterator[tuple[KeyPath, Runti
         if service.requirements:
             yield (
                 ("environment", "services", service.name, "requirements"),
-                SERVICE_RUNTIME,
+                service.runtime,
                 service.requirements,
             )

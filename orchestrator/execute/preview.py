@@ -12,11 +12,10 @@ from typing import Self
 
 from nyx_orch.orchestrator.execute.job import Job, Prepared
 from nyx_orch.orchestrator.execute.planner import Planner, requirements_of
-from nyx_orch.orchestrator.execute.stage import SERVICE_RUNTIME
 from nyx_orch.orchestrator.spec.cases import Overrides
 from nyx_orch.orchestrator.spec.discovery import find_sources
 from nyx_orch.orchestrator.spec.loader import load_sources, load_specs
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
 from nyx_orch.orchestrator.spec.source import Source
@@ -158,7 +157,7 @@ class Previewer(Planner):
     def _check_requirements(self, case: Case, prepared: Prepared) -> None:
         """The cache is kept by Python version, and only the operator's own Python may be asked for that."""
         wanted = list(requirements_of(case, prepared.target))
-        if all(runtime == SERVICE_RUNTIME for _, runtime, _ in wanted):
+        if all(runtime == DEFAULT_PYTHON for _, runtime, _ in wanted):
             super()._check_requirements(case, prepared)
             return
         for path, _, requirements in wanted:

@@ -65,8 +65,13 @@ class ProcessStep:
         target, facilities = prepared.target, prepared.facilities
         packages = None
         captured = (*brief.probed, *brief.wanted, *target.sandbox.capture)
+        variables, files = _inputs(layout, brief)
         if isinstance(action, Argv):
-            command = scripts.Command(action.words.resolve(brief.names))
+            known = variables | {"NYX_VIEW": layout.view}
+            words = enumerate(action.words.resolve(brief.names))
+            command = scripts.Command(
+                tuple(known.get(action.variables.get(at, ""), word) for at, word in words)
+            )
         else:
             command = scripts.command_for(
                 action, layout, brief.payload, step.workspace, target.sandbox.cwd, brief.probed
@@ -77,7 +82,6 @@ class ProcessStep:
             captured += (scripts.notes_path(layout), *kept)
             if action.requirements:
                 packages = facilities.packages.folder(prepared.backend, action.runtime, action.requirements)
-        variables, files = _inputs(layout, brief)
         options = sandbox_options(
             prepared,
             layout,
@@ -142,14 +146,16 @@ class ProcessStep:
         return output if len(output.data) <= most else Output(output.data[:most], truncated=True)
 
 
+def as_variable(output: bytes) -> bytes:
+    return output[:_MOST_IN_A_VARIABLE].replace(b"\0", b"")
+
+
 def _inputs(layout: Layout, brief: Brief) -> tuple[dict[str, str], dict[str, bytes]]:
     """The payload and the previous output, as variables and the files that they name."""
     variables = {**brief.variables, "NYX_PAYLOAD_PATH": f"{layout.scratch}/payload"}
     files = {variables["NYX_PAYLOAD_PATH"]: brief.payload.data if brief.payload else b""}
     if brief.previous_output is not None:
-        variables["NYX_PREV_OUTPUT"] = to_text(
-            brief.previous_output[:_MOST_IN_A_VARIABLE].replace(b"\0", b"")
-        )
+        variables["NYX_PREV_OUTPUT"] = to_text(as_variable(brief.previous_output))
         variables["NYX_PREV_OUTPUT_PATH"] = f"{layout.scratch}/previous-output"
         files[variables["NYX_PREV_OUTPUT_PATH"]] = brief.previous_output
     return variables, files

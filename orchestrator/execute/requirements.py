@@ -106,6 +106,8 @@ class PackageCache:
         argv += ["--target", str(partial), *_platform_flags(interpreter), "--", *requirements]
         try:
             self._run_pip(argv, requirements)
+            for script in partial.glob("bin/*"):
+                _run_by_any_python(script)
             partial.rename(target)
         finally:
             remove_tree(partial)
@@ -135,6 +137,13 @@ class PackageCache:
 def installed_versions(folder: Path) -> dict[str, str]:
     found = (entry.stem.partition("-") for entry in sorted(folder.glob("*.dist-info")))
     return {name.lower(): version for name, _, version in found}
+
+
+def _run_by_any_python(script: Path) -> None:
+    """pip names our own interpreter in a package's commands, and the sandbox has another."""
+    text = b"" if script.is_symlink() or not script.is_file() else script.read_bytes()
+    if text.startswith(b"#!") and os.fsencode(sys.executable) in text[:4096]:
+        script.write_bytes(b"#!/usr/bin/env python3\n" + text.partition(b"\n")[2])
 
 
 def _key(interpreter: Interpreter, requirements: tuple[str, ...]) -> str:

@@ -84,7 +84,7 @@ def command_for(
     elif script.lang == "node":
         command = _node(script, layout, kind, file or f"{cwd}/harness.js")
     else:
-        command = _shell(script, layout)
+        command = _shell(script, layout, file)
     if script.teardown:
         command.files[f"{layout.scratch}/keep"] = to_bytes(
             "".join(f"{layout.view}/{path}\n" for path in probed)
@@ -131,26 +131,29 @@ def _python(script: Script, layout: Layout, kind: str, file: str | None) -> Comm
     )
 
 
-def _shell(script: Script, layout: Layout) -> Command:
-    path = f"{layout.scratch}/driver.sh"
+def _shell(script: Script, layout: Layout, file: str | None) -> Command:
     files = _in_scratch(
         layout,
         setup=script.setup and f"{script.setup}\n\n:\n",
-        invoke=f"_nyx_invoke() {{ :; {script.invoke}\n\n}}\n",
         teardown=script.teardown and f"_nyx_teardown() {{ :; {script.teardown}\n\n}}\n",
     )
+    # A file finds its neighbours through $0 or $BASH_SOURCE, so both must lead to its folder in the view.
+    invoke = str(Path(file).with_name(".nyx-harness.sh")) if file else f"{layout.scratch}/invoke.code"
+    files[invoke] = to_bytes(f"_nyx_invoke() {{ :; {script.invoke}\n\n}}\n")
     flags = ("-e", "-o", "pipefail") if script.lang == "bash" else ("-e",)
-    argv = (script.runtime.program, *flags, path, "slot" if script.has_slot else "none")
-    return Command(argv, files | {path: driver("shell_driver.sh")})
+    name = f"{layout.view}/{file}" if file else script.lang
+    arguments = (layout.scratch, str(Path(layout.view, invoke)), "slot" if script.has_slot else "none")
+    files[f"{layout.scratch}/driver.sh"] = driver("shell_driver.sh")
+    return Command((script.runtime.program, *flags, "-c", '. "$1/driver.sh"', name, *arguments), files)
 
 
 def _node(script: Script, layout: Layout, kind: str, file: str) -> Command:
     path = f"{layout.scratch}/driver.cjs"
     invoke = re.sub(r"\A#!", "//", script.invoke)
-    if script.teardown:
-        teardown = f"_nyx.tearDown(); {script.teardown}"
-        invoke = f"try {{ {invoke}\n}} catch (error) {{ _nyx.fail(error); }} finally {{ {teardown}\n}}"
-    program = f"{script.setup}{chr(10) if script.setup else ''};_nyx.begin(); {invoke}"
+    # As a function declared beside `invoke`, `teardown` sees its names whenever the driver calls it.
+    teardown = f"async function _nyx_teardown() {{ {script.teardown}\n}}" if script.teardown else ""
+    begin = f";_nyx_begin({'_nyx_teardown' if teardown else ''});"
+    program = "\n".join(filter(None, [script.setup, f"{begin} {invoke}", teardown]))
     files = {path: driver("node_driver.js")}
     if file.endswith(".mjs") or _ES_MODULE.search(f"{script.setup}\n{script.invoke}"):
         # A module finds its imports from where it lies, so it has to lie in the view.

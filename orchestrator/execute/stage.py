@@ -7,24 +7,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nyx_orch.backends.contract import Layout, RunOptions
 from nyx_orch.env_builder.contract import StackRequest, url_variable
 from nyx_orch.env_builder.environment import Environment
-from nyx_orch.env_builder.local import Launch
 from nyx_orch.orchestrator.execute.callback import CallbackListener
 from nyx_orch.orchestrator.execute.job import Prepared
-from nyx_orch.orchestrator.execute.options import sandbox_options
-from nyx_orch.orchestrator.execute.scripts import Command
+from nyx_orch.orchestrator.execute.launch import launch_of
 from nyx_orch.orchestrator.execute.stacks import request_for
 from nyx_orch.orchestrator.results import Variant
-from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, found_in
 from nyx_orch.orchestrator.spec.field import Late
-from nyx_orch.orchestrator.spec.model import Runtime, ServiceSpec
 from nyx_orch.orchestrator.spec.read_target import unknown_step
 from nyx_orch.orchestrator.spec.templates import Names
-
-SERVICE_RUNTIME = Runtime("python3")
 
 
 @dataclass(frozen=True)
@@ -80,9 +73,7 @@ class Stage:
         ]
 
     def _url(self, name: str) -> str:
-        is_tls = any(
-            service.tls for service in self.prepared.target.environment.services if service.name == name
-        )
+        is_tls = self.prepared.target.environment.speaks_tls(name)
         return f"{'https' if is_tls else 'http'}://127.0.0.1:{self.environment.ports[name]}"
 
 
@@ -103,9 +94,7 @@ def open_stage(prepared: Prepared) -> Iterator[Stage]:
         if prepared.compose_services:
             _start_stack(stage, closing)
         if local:
-            stage.environment.start(
-                [_launch(stage, service) for service in local], prepared.backend, prepared.facilities.cancel
-            )
+            _start_services(stage)
         yield stage
 
 
@@ -142,46 +131,20 @@ def _start_stack(stage: Stage, closing: ExitStack) -> None:
     stage.environment.adopt(stack.up(reach, target.files.resolve(stage.names), _probed_files(stage)))
 
 
-def _launch(stage: Stage, service: ServiceSpec) -> Launch:
-    prepared, names = stage.prepared, stage.names
-    target = prepared.target
-    port = stage.environment.ports[service.name]
-    # No shell stands between a list and its program, yet this is what people write.
-    argv = tuple(
-        str(port) if word in ("$PORT", "${PORT}") else word for word in service.command.resolve(names)
-    )
-    ours = stage.variables | {"PORT": str(port)}
-    if target.environment.reuse:
-        del ours["NYX_CANARY"]
-    env = {**target.env.resolve(names), **service.env.resolve(names), **ours}
-    fixtures = target.files.resolve(names)
-    probed = tuple(_probed_files(stage).get(service.name, ()))
-    packages = None
-    if service.requirements:
-        packages = prepared.facilities.packages.folder(
-            prepared.backend, SERVICE_RUNTIME, service.requirements
-        )
-
-    def options(layout: Layout) -> RunOptions:
-        usual = sandbox_options(
+def _start_services(stage: Stage) -> None:
+    prepared, probed = stage.prepared, _probed_files(stage)
+    launches = [
+        launch_of(
+            service,
             prepared,
-            layout,
-            Command(argv),
-            workspace=service.workspace,
-            env=env,
-            fixtures=fixtures,
-            packages=packages,
+            stage.names,
+            variables=stage.variables,
+            ports=stage.ports,
+            probed=tuple(probed.get(service.name, ())),
         )
-        return replace(
-            usual,
-            timeout=limits.DURATION_SECONDS,
-            hide=probed,
-            capture_files=probed,
-            listen_ports=(port,),
-            reach_ports=tuple(other for other in stage.ports if other != port),
-        )
-
-    return Launch(service.name, options, service.ready.resolve(names), service.depends_on)
+        for service in prepared.target.environment.services
+    ]
+    stage.environment.start(launches, prepared.backend, prepared.facilities.cancel)
 
 
 def _probes_a_service(condition: Condition) -> bool:

@@ -79,14 +79,14 @@ class StepTaker:
                 within, awaited = show_duration(self.step.until.within), describe(self.rules.until)
                 return (
                     attempt,
-                    f"{attempt.seen.ending}, and for {within} it was not so that {awaited}",
+                    f"{attempt.seen.ending}, after waiting {within} until {awaited}",
                 )
             self._pause(min(self.step.until.every, left))
 
     def _unclean(self, seen: Observation, faults: list[Fault]) -> str:
         if self.rules.check:
             holds = self._holds(self.rules.check, seen, faults, patiently=True)
-            return "" if holds else f"{seen.ending}, and it is not so that {describe(self.rules.check)}"
+            return "" if holds else f"{seen.ending}, but `check` expects that {describe(self.rules.check)}"
         is_clean = seen.exit_code == 0 or (
             seen.http_status is not None and seen.ending.startswith("HTTP") and seen.http_status < 400
         )
@@ -131,6 +131,10 @@ def _extract(
             missing = missing or f"{seen.ending}, and its output `{name}` is not there: {why}"
             if isinstance(why, matching.TooCostly):
                 faults.append(Fault(Reason.LIMIT_REACHED, str(why)))
+            elif seen.output.truncated and extractor.source in ("json", "regex"):
+                faults.append(
+                    Fault(Reason.OUTPUT_TRUNCATED, f"the output was cut before `{name}` could be read")
+                )
     return outputs, missing
 
 
@@ -141,8 +145,9 @@ def _extract_one(extractor: Extractor, seen: Observation) -> str:
         value = matching.json_at(seen, wanted)
         found = None if value is None else as_text(value).encode(errors="replace").decode()
     elif extractor.source == "regex":
-        match = matching.search(wanted, matching.output_text(seen))
-        found = match[1] if match else None
+        match = matching.search(wanted, text := matching.output_text(seen))
+        runs_into_the_cut = match and seen.output.truncated and text.endswith(match[0])
+        found = match[1] if match and not runs_into_the_cut else None
     elif extractor.source == "header":
         found = next(iter(matching.header_values(seen, wanted)), None)
     else:

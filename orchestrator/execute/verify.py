@@ -42,7 +42,7 @@ def result_of(job: Job, decision: Decision) -> Result:
         is_ok, message = False, f"{message}; it was accepted only until {subject.accepted_until}"
         advice = "Fix the bug, or move `accepted_until`."
     elif not is_ok and decision.verdict in (Verdict.FIXED, Verdict.NOT_CONFIRMED):
-        advice = "It no longer fires. If it has been fixed, remove `expect: confirmed` and add a `baseline`."
+        advice = "It no longer fires. If it has been fixed, remove `expect: confirmed`."
     return Result(
         subject=subject,
         verdict=decision.verdict,

@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.execute.stage import Stage
 from nyx_orch.orchestrator.execute.steps import Rules, StepTaker, Taken
 from nyx_orch.orchestrator.results import Observation, Role, StepRecord
 from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, SlowerThan, found_in
-from nyx_orch.orchestrator.spec.field import Late
+from nyx_orch.orchestrator.spec.field import UNKNOWN_YET, Late
 from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.read_target import unknown_step
@@ -38,7 +38,7 @@ class Walk:
         self.effects_count = False
         self._names: dict[str, Any] = stage.names | {"steps": {}}
         self._variables = stage.variables
-        self._last_payload = ""
+        self._last_payload: str | None = None
         self._chain_id = secrets.token_hex(8)
         self._jars: dict[str, Any] = {}
 
@@ -71,7 +71,10 @@ class Walk:
         for step_id, given in known.items():
             steps[step_id] = given | {"outputs": steps[step_id]["outputs"] | given["outputs"]}
         is_whole = len(known) == len(steps) and self.taken[-1].record.clean
-        names = self._names | {"steps": steps, "payload": self._last_payload or "\0never sent\0"}
+        names = self._names | {
+            "steps": steps,
+            "payload": UNKNOWN_YET if self._last_payload is None else self._last_payload,
+        }
         return condition.resolve(names, steps_unknown=not is_whole)
 
     def _start_counting(self) -> None:

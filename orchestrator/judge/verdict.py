@@ -62,8 +62,9 @@ def conclude(current: Sequence[Run], baseline: Sequence[Run] | None, *, is_chain
         return now
     if then.verdict is Verdict.CONFIRMED:
         message = f"no longer fires ({now.message}); on the baseline {_fired(baseline)} fired"
+        message += next(_changed_controls(current, baseline), "")
         return replace(now, verdict=Verdict.FIXED, message=message, advice="")
-    message = f"nothing fired here, but the baseline is {then.verdict} too, not confirmed: {then.message}"
+    message = f"nothing fired here, but the baseline was not confirmed ({then.reason}): {then.message}"
     return _decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, now.broke_at)
 
 
@@ -96,15 +97,15 @@ def _rows(runs: Sequence[Run], is_chain: bool, baseline_confirmed: bool) -> Iter
         yield _decision(Verdict.INCONCLUSIVE, Reason.CONTROL_FIRED, message, run.broke_at)
     # 3: a control did not work.
     for run in (run for run in controls if not run.clean):
-        decision = _decision(
-            Verdict.ERRORED, Reason.CONTROL_FAILED, f"{_name(run, runs)} failed: {run.problem}"
-        )
-        yield replace(decision, broke_at=run.broke_at)
+        yield _control_failed(run, runs)
     # 4: a trigger fired.
     for run in (run for run in triggers if run.fired):
         yield _decision(
             Verdict.CONFIRMED, Reason.ORACLE_FIRED, f"{_fired(runs)} fired: {_evidence(run)}", run.broke_at
         )
+    # 3 again: with nothing fired, code that refuses the control as well is broken, not fixed.
+    for run in (run for run in controls if run.rejected):
+        yield _control_failed(run, runs)
     # 5: something was in the way.
     yield from _faults([*triggers, *controls], _OBSTACLES, Verdict.INCONCLUSIVE)
     for run in (run for run in triggers if run.denied and not baseline_confirmed):
@@ -136,11 +137,19 @@ def _faults(runs: Sequence[Run], reasons: Sequence[Reason], verdict: Verdict) ->
                 yield _decision(verdict, reason, fault.message, run.broke_at)
 
 
+def _control_failed(run: Run, runs: Sequence[Run]) -> Decision:
+    return _decision(
+        Verdict.ERRORED, Reason.CONTROL_FAILED, f"{_name(run, runs)} failed: {run.problem}", run.broke_at
+    )
+
+
 def _undeclared_failure(run: Run, runs: Sequence[Run], is_chain: bool) -> Decision:
     reason = Reason.STEP_FAILED if is_chain else Reason.TRIGGER_FAILED
     message = f"{_name(run, runs)} failed: {run.problem}"
     if run.rejection_hint:
-        message += f". If that is how mended code refuses it, add `rejected_when: {run.rejection_hint}`"
+        message += (
+            f". If that is no crash but how mended code refuses it, add `rejected_when: {run.rejection_hint}`"
+        )
     advice = (
         "A failure that the spec does not declare decides nothing: mend the payload, or declare the refusal."
     )
@@ -149,6 +158,20 @@ def _undeclared_failure(run: Run, runs: Sequence[Run], is_chain: bool) -> Decisi
 
 def _decision(verdict: Verdict, reason: Reason, message: str, broke_at: str | None = None) -> Decision:
     return Decision(verdict, reason, message, _ADVICE[reason], broke_at)
+
+
+def _changed_controls(current: Sequence[Run], baseline: Sequence[Run]) -> Iterator[str]:
+    """A failed login often answers 200 or 302, which is clean, and after it nothing would fire."""
+    steps = (
+        [step for run in runs if run.role is Role.CONTROL for step in run.steps]
+        for runs in (current, baseline)
+    )
+    for now, then in zip(*steps, strict=False):
+        if now.observation.http_status != then.observation.http_status:
+            yield (
+                f". Caution: the control's step {now.id} gave {now.observation.ending} here and "
+                f"{then.observation.ending} there; pin it with `check` or `control_shows`"
+            )
 
 
 def _name(run: Run, runs: Sequence[Run]) -> str:

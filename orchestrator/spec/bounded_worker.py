@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 
@@ -20,10 +21,20 @@ def compile_regex(pattern: str) -> str | None:
     return None
 
 
+def work(job: str, arguments: tuple[Any, ...], most_output: int) -> object:
+    # Siblings go by their bare names: without `site`, an editable install of the package cannot be found.
+    match job:
+        case "render":
+            return import_module("jinja_engine").render(*arguments, most_output)
+        case "names":
+            return import_module("jinja_engine").names_in(*arguments)
+        case "fill_slots":
+            return tuple(import_module("payload_slots").fill_slots(*arguments))
+    return compile_regex(*arguments)
+
+
 def serve(cpu_seconds: float, memory: int, most_output: int) -> None:
     sys.path[:] = [*marshal.load(sys.stdin.buffer), sys.argv[0].rpartition("/")[0]]
-    # By its bare name: without `site`, an editable install of the package cannot be found.
-    engine: Any = __import__("jinja_engine")
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     while True:
@@ -31,7 +42,7 @@ def serve(cpu_seconds: float, memory: int, most_output: int) -> None:
         # CPU time, so that a busy machine does not fail a fair template. The signal is fatal.
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
         began = time.process_time()
-        answer = engine.render(*arguments, most_output) if job == "render" else compile_regex(*arguments)
+        answer: Any = work(job, arguments, most_output)
         signal.setitimer(signal.ITIMER_PROF, 0)
         sys.stdout.buffer.write(marshal.dumps((answer, time.process_time() - began)))
         sys.stdout.buffer.flush()

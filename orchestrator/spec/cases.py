@@ -10,7 +10,7 @@ from typing import Any
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.document import Document, documents_of
 from nyx_orch.orchestrator.spec.field import Budget, Field, Reading
-from nyx_orch.orchestrator.spec.model import Baseline, Case, Target
+from nyx_orch.orchestrator.spec.model import Baseline, Case, HttpCall, Target
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
 from nyx_orch.orchestrator.spec.read_subject import read_subject
@@ -117,6 +117,10 @@ class _CaseReader:
                 raise changed.error(
                     message, "a baseline may change only the target, through `env` for instance"
                 )
+        for now, then in zip(current.steps, target.steps, strict=False):
+            if now.payloads and isinstance(now.action, HttpCall) and now.action != then.action:
+                message = f"these alter the request of step {now.id}, so the baseline is sent something else"
+                changed.warn(message, "make sure that only the target differs, not the attack")
         return Baseline(target, git)
 
     def used_spec(self, uses: Field) -> Field:

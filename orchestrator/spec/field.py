@@ -137,6 +137,9 @@ class Field:
     def mapped(self, read: Callable[["Field"], T]) -> dict[str, T]:
         return dict(zip(self.value, self._all(list(self.value), read), strict=True))
 
+    def rendered_keys(self) -> list[str]:
+        return [Field(self.reading, (*self.path, key), key, self.scope).text() for key in self.value]
+
     def _all(self, keys: "range | list[str]", read: Callable[["Field"], T]) -> list[T]:
         """Every entry is tried, so that all their errors are found in one go."""
         found: list[T] = []
@@ -184,10 +187,9 @@ class Field:
         template = self.as_typed()
         if not is_template(template):
             return template
-        used = names_in(template)
-        self.scope.used.update(used)
-        made_up = self.scope.steps_unknown and "steps" in used
         try:
+            self.scope.used.update(used := names_in(template))
+            made_up = self.scope.steps_unknown and "steps" in used
             text = render(template, self.scope.names)
         except OverLimit as limit:
             raise self.over_limit(f"this template passes {limit}", "make it simpler") from None
@@ -248,7 +250,7 @@ class Field:
 
     def inside_view(self, text: str) -> str:
         path = PurePosixPath(text)
-        if path.is_absolute() or ".." in path.parts or "\0" in text or not path.parts:
+        if len(text) > 4096 or path.is_absolute() or ".." in path.parts or "\0" in text or not path.parts:
             raise self.error(
                 f"`{shortened(text)}` is not inside the view", "write a relative path without `..`"
             )

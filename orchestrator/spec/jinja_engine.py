@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 import jinja2
+import jinja2.nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
@@ -105,6 +106,15 @@ def render(template: str, names: dict[str, Any], most_output: int) -> list[Any]:
     if len(text) > most_output:
         raise MemoryError
     return ["text", text]
+
+
+def names_in(template: str) -> list[str]:
+    """None for a template that cannot be read: rendering it says why."""
+    try:
+        tree = _ENVIRONMENT.parse(template.replace("\r", _CARRIAGE_RETURN))
+        return [name.name for name in tree.find_all(jinja2.nodes.Name)]
+    except (jinja2.TemplateSyntaxError, RecursionError, ValueError):
+        return []
 
 
 def _path_to(wanted: object, within: dict[str, Any]) -> list[str] | None:

@@ -46,6 +46,9 @@ class Runtime:
     roots: tuple[Path, ...] = ()
 
 
+DEFAULT_PYTHON = Runtime("python3")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Script:
     """A harness, or the text of a `run` step. `@PAYLOAD` is already a reference to the payload."""
@@ -64,6 +67,8 @@ class Script:
 @dataclass(frozen=True)
 class Argv:
     words: Late[tuple[str, ...]]
+    # By position: words that are just `$NYX_...`. No shell stands between to fill them in.
+    variables: Mapping[int, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +119,8 @@ class Step:
     files: Fixtures = field(default_factory=lambda: Late({}))
     # Earlier steps whose whole output it reads.
     reads_output_of: frozenset[str] = frozenset()
+    # It reads $NYX_PREV_OUTPUT, which cannot hold every output.
+    reads_previous_variable: bool = False
 
     @property
     def conditions(self) -> list[Late[Condition]]:
@@ -144,6 +151,7 @@ class ServiceSpec:
     workspace: Path
     env: Variables
     ready: Late[Ready]
+    runtime: Runtime
     requirements: tuple[str, ...] = ()
     tls: bool = False
     depends_on: tuple[str, ...] = ()
@@ -163,6 +171,15 @@ class EnvironmentSpec:
     pull: Literal["missing", "always", "never"] = "missing"
     allowed_credentials: tuple[str, ...] = ()
     reuse: bool = False
+
+    def speaks_tls(self, service: str) -> bool:
+        of_repos = (
+            f"{each.repo.name}-{name}"
+            for each in self.repos
+            for name, ready in each.repo.ready.items()
+            if ready.tls
+        )
+        return service in (*(local.name for local in self.services if local.tls), *of_repos)
 
 
 @dataclass(frozen=True, kw_only=True)

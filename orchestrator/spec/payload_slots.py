@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 SLOT = re.compile(r"@PAYLOAD(?!\w)")
 PATH_VARIABLE = "NYX_PAYLOAD_PATH"
@@ -14,10 +13,9 @@ _REFERENCES = {"python": "_nyx_pay", "node": "_nyx_pay", "sh": '"${_nyx_pay}"', 
 Span = tuple[Literal["string", "comment"], int, int]
 
 
-@dataclass(frozen=True)
-class Slots:
+class Slots(NamedTuple):
     code: str
-    count: int
+    filled: int
     # The line, from 1, of a slot that a string literal would keep from being filled.
     in_string: int | None
     reads_path: bool
@@ -33,7 +31,7 @@ def fill_slots(lang: str, code: str) -> Slots:
     quoted = next((at for at in slots if kinds[at] == ord("s")), None)
     return Slots(
         code=SLOT.sub(lambda found: found[0] if kinds[found.start()] else _REFERENCES[lang], code),
-        count=sum(not kinds[at] for at in slots),
+        filled=sum(not kinds[at] for at in slots),
         in_string=None if quoted is None else code.count("\n", 0, quoted) + 1,
         reads_path=any(kinds[found.start()] != ord("c") for found in re.finditer(PATH_VARIABLE, code)),
     )
@@ -45,7 +43,7 @@ _PYTHON_TOKEN = re.compile(
     re.DOTALL,
 )
 # In an f-string: a doubled brace, or an expression up to its first nested string.
-_PYTHON_FIELD = re.compile(r"""\{\{|\{((?:[^{}'"]|'[^'@{]*'|"[^"@{]*")*)""")
+_PYTHON_FIELD = re.compile(r"""\{\{|\{((?:[^{}'"]|(['"])(?:(?!\2|@PAYLOAD)[^{])*\2)*)""")
 
 
 def _python(code: str) -> Iterator[Span]:
@@ -92,10 +90,11 @@ def _javascript(code: str) -> Iterator[Span]:
 
 _SHELL_TOKEN = re.compile(
     r"""(?P<string>\\.|\$'(?:\\.|[^\\'])*'?|'[^']*'?)|(?P<comment>(?<![^\s;&|(])\#[^\n]*)"""
-    r"""|(?<!<)<<(?!<)-?[ \t]*(?P<heredoc>['"\\]?[A-Za-z_][\w-]*)['"]?|["()`\n]""",
+    r"""|(?<!<)<<(?!<)-?[ \t]*(?P<heredoc>['"\\]?[A-Za-z_][\w.-]*)['"]?"""
+    r"""|\(\([^()]*\)\)|["()`\n]""",
     re.DOTALL,
 )
-_SHELL_QUOTED_TEXT = re.compile(r'(?:\\.|\$(?!\()|[^\\"$`])*(\$\(|`|"|)', re.DOTALL)
+_SHELL_QUOTED_TEXT = re.compile(r'(?:\\.|\$\(\([^()@]*\)\)|\$(?!\()|[^\\"$`])*(\$\(|`|"|)', re.DOTALL)
 
 
 def _shell(code: str) -> Iterator[Span]:
@@ -118,7 +117,7 @@ def _shell(code: str) -> Iterator[Span]:
                 at = end.end()
         elif opened and opened[-1][0] == token[0]:
             in_quotes = opened.pop()[1]
-        elif token[0] in "(`":
+        elif token[0] in ("(", "`"):
             opened.append((")" if token[0] == "(" else "`", False))
         if in_quotes:
             text = _SHELL_QUOTED_TEXT.match(code, at)

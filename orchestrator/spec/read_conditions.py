@@ -27,6 +27,11 @@ _LACKS = {
     "python": ("a script", "use `raised`, `exit_code` or `output_contains`"),
     "node": ("a script", "use `raised`, `exit_code` or `output_contains`"),
 }
+# With the number of their arguments.
+_JSON_FUNCTIONS = dict.fromkeys(
+    ("length", "keys", "values", "type", "sort", "min", "max", "sum", "to_number"), 1
+)
+_JSON_FUNCTIONS |= dict.fromkeys(("contains", "starts_with", "ends_with"), 2)
 
 
 @dataclass(frozen=True)
@@ -87,18 +92,31 @@ def read_json_path(field: Field) -> str:
 
     path = field.marker()
     try:
-        jmespath.compile(path)
-    except (jmespath.exceptions.JMESPathError, RecursionError):
+        unsupported = _unsupported_in(jmespath.compile(path).parsed)
+    except (ValueError, RecursionError):
         mend = """write it like `items[0].id`, with no `$.`; quote a key that has `-`, as in '"x-token"'"""
         raise field.error(f"`{shortened(path)}` is not a JMESPath", mend) from None
+    if unsupported:
+        raise field.error(
+            f"a JSON path cannot use {unsupported}", f"its functions are {', '.join(_JSON_FUNCTIONS)}"
+        )
     return path
+
+
+def _unsupported_in(node: Any) -> str | None:
+    """What builds values could build them without bound, and a wrong call would only ever find nothing."""
+    if node["type"].startswith("multi_select"):
+        return "`[a, b]` or `{a: b}`"
+    if node["type"] == "function_expression" and _JSON_FUNCTIONS.get(node["value"]) != len(node["children"]):
+        return f"`{shortened(node['value'])}` with {len(node['children'])} argument(s)"
+    parts = (child for child in node["children"] if isinstance(child, dict))
+    return next(filter(None, map(_unsupported_in, parts)), None)
 
 
 def read_json(field: Field) -> Any:
     """Any data, with each string in it rendered."""
     if isinstance(field.value, dict):
-        keys = (Field(field.reading, (*field.path, key), key, field.scope).text() for key in field.value)
-        return dict(zip(keys, field.mapped(read_json).values(), strict=True))
+        return dict(zip(field.rendered_keys(), field.mapped(read_json).values(), strict=True))
     if isinstance(field.value, list):
         return list(field.each(read_json))
     return field.text() if isinstance(field.value, str) else field.value
@@ -166,6 +184,8 @@ def _http_header(field: Field, site: Site) -> c.Condition:
 
 def _json_equals(field: Field, site: Site) -> c.Condition:
     expected = field["equals"]
+    if expected.value in ("True", "False", "None", "Null", "TRUE", "FALSE"):
+        expected.warn(f"`{expected.value}` is text here", "JSON writes true, false and null")
     rendered = isinstance(expected.value, str) and is_template(expected.value)
     return c.JsonEquals(read_json_path(field["path"]), read_json(expected), as_text=rendered)
 

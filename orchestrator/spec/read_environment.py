@@ -8,10 +8,10 @@ from pathlib import Path
 from nyx_orch.env_builder.contract import Ready, Repo, url_variable
 from nyx_orch.orchestrator.spec.document import KeyPath
 from nyx_orch.orchestrator.spec.field import Field, Late
-from nyx_orch.orchestrator.spec.model import EnvironmentSpec, RepoSpec, ServiceSpec
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, EnvironmentSpec, RepoSpec, Runtime, ServiceSpec
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.spec.read_conditions import read_regex
-from nyx_orch.orchestrator.spec.read_script import read_requirements, warn_of_templates
+from nyx_orch.orchestrator.spec.read_script import read_requirements, read_runtime, warn_of_templates
 from nyx_orch.orchestrator.spec.read_values import read_variables, read_word
 from nyx_orch.orchestrator.spec.templates import Names
 
@@ -81,11 +81,20 @@ def _read_service(field: Field, workspace: Path, names: Names, declared: Service
         ready=field.get(
             "ready", lambda ready: ready.late(lambda f: _read_ready(f, tls), names), Late(Ready())
         ),
+        runtime=field.get("runtime", _read_service_runtime, DEFAULT_PYTHON),
         requirements=field.get("requirements", read_requirements, ()),
         tls=tls,
         depends_on=field.get("depends_on", lambda others: others.each(declared.read), ()),
         command=field["command"].late(_read_command, names),
     )
+
+
+def _read_service_runtime(field: Field) -> Runtime:
+    if "/" not in field.fixed_text():
+        raise field.error(
+            "a service's `runtime` is a path", "write one like .venv/bin/python, or name it in `command`"
+        )
+    return read_runtime(field)
 
 
 def _read_command(field: Field) -> tuple[str, ...]:

@@ -60,8 +60,10 @@ def _read_path(field: Field) -> str:
 
 
 def _read_pairs(field: Field, read: Callable[[Field], str] = Field.text) -> Pairs:
-    values = field.mapped(lambda entry: entry.each(read))
-    return tuple((name, value) for name, each in values.items() for value in each)
+    values = field.mapped(lambda entry: entry.each(read)).values()
+    return tuple(
+        (name, value) for name, each in zip(field.rendered_keys(), values, strict=True) for value in each
+    )
 
 
 def _read_headers(field: Field) -> Pairs:
@@ -88,7 +90,9 @@ def _json_body(field: Field) -> tuple[bytes, str | None]:
 
 
 def _multipart_body(field: Field) -> tuple[bytes, str | None]:
-    parts = list(field.mapped(_read_part).values())
+    parts = [
+        _read_part(name, part) for name, (_, part) in zip(field.rendered_keys(), field.items(), strict=True)
+    ]
     # No part can hold its own digest, so none can hold the boundary.
     boundary = hashlib.sha256(b"".join(parts)).hexdigest()[:32]
     delimiter = f"--{boundary}".encode()
@@ -96,11 +100,11 @@ def _multipart_body(field: Field) -> tuple[bytes, str | None]:
     return body, f"multipart/form-data; boundary={boundary}"
 
 
-def _read_part(field: Field) -> bytes:
-    head = f'Content-Disposition: form-data; name="{_quoted(str(field.path[-1]))}"'
+def _read_part(name: str, field: Field) -> bytes:
+    head = f'Content-Disposition: form-data; name="{_quoted(name)}"'
     if not isinstance(field.value, dict):
         return to_bytes(f"{head}\r\n\r\n{field.text()}")
-    filename = field.get("filename", Field.text, str(field.path[-1]))
+    filename = field.get("filename", Field.text, name)
     content_type = field.get("content_type", lambda f: _on_one_line(f, f.marker(), "remove it"), None)
     head += f'; filename="{_quoted(filename)}"\r\nContent-Type: {content_type or "application/octet-stream"}'
     return to_bytes(f"{head}\r\n\r\n") + read_content(field["content"])

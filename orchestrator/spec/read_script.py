@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
 from nyx_orch.orchestrator.spec.field import Field
 from nyx_orch.orchestrator.spec.model import Runtime, Script, to_text
 from nyx_orch.orchestrator.spec.payload_slots import Slots, fill_slots
@@ -27,7 +28,7 @@ class ReadScript:
 
 def read_harness(field: Field) -> ReadScript:
     lang = field["lang"].value
-    runtime = field.get("runtime", _read_runtime, Runtime(_INTERPRETERS[lang]))
+    runtime = field.get("runtime", read_runtime, Runtime(_INTERPRETERS[lang]))
     requirements = field.get("requirements", read_requirements, ())
     if requirements and lang != "python":
         field["requirements"].report(f"`requirements` are Python packages, and this is {lang}", "remove them")
@@ -47,7 +48,7 @@ def read_harness(field: Field) -> ReadScript:
         teardown=teardown.code if teardown else "",
         file=file,
         requirements=requirements,
-        has_slot=invoke.count > 0,
+        has_slot=invoke.filled > 0,
     )
     return ReadScript(script, code, invoke.reads_path or bool(setup and setup.reads_path))
 
@@ -55,7 +56,7 @@ def read_harness(field: Field) -> ReadScript:
 def read_run_script(field: Field) -> ReadScript:
     slots = _slots(field, "sh", _code(field))
     script = Script(
-        lang="sh", runtime=Runtime("sh"), invoke=slots.code, has_slot=slots.count > 0, is_harness=False
+        lang="sh", runtime=Runtime("sh"), invoke=slots.code, has_slot=slots.filled > 0, is_harness=False
     )
     return ReadScript(script, field, slots.reads_path)
 
@@ -81,7 +82,7 @@ def _read_requirement(field: Field) -> str:
     return text
 
 
-def _read_runtime(field: Field) -> Runtime:
+def read_runtime(field: Field) -> Runtime:
     if "/" not in (name := field.fixed_text()):
         return Runtime(name)
     from nyx_orch.backends import runtimes
@@ -114,7 +115,13 @@ def _file_text(field: Field) -> str:
 
 
 def _slots(field: Field, lang: str, code: str) -> Slots:
-    slots = fill_slots(lang, code)
+    try:
+        # Odd code can take the lexers quadratic time, so only short code is read in this process.
+        slots = fill_slots(lang, code) if len(code) < 4096 else Slots(*call_bounded("fill_slots", lang, code))
+    except OverLimit as limit:
+        raise field.over_limit(
+            f"reading this code passes {limit}", "move most of it into the workspace"
+        ) from None
     if slots.in_string:
         joined = "dir/@PAYLOAD, with no quotes" if lang in ("sh", "bash") else '"dir/" + @PAYLOAD'
         message = (
@@ -126,6 +133,6 @@ def _slots(field: Field, lang: str, code: str) -> Slots:
 
 def _without_slot(field: Field, lang: str) -> Slots:
     slots = _slots(field, lang, _code(field))
-    if slots.count:
+    if slots.filled:
         raise field.error("@PAYLOAD can only be used in `invoke`", "move that line there")
     return slots

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,7 +27,9 @@ from nyx_orch.orchestrator.spec.templates import Names
 
 Values = tuple[Late[Value], ...]
 
-_WHOLE_OUTPUT = re.compile(r"""steps(?:\.|\[\W*)([\w-]+)\W*stdout""")
+_WHOLE_OUTPUT = re.compile(r"""steps(?:\.|\[\W{1,3})([\w-]{1,200})\W{1,5}stdout""")
+_LONE_VARIABLE = re.compile(r"\$\{?(NYX_\w+)\}?")
+_CODE_FOLLOWS = re.compile(r"-[a-z]*[ce]|--eval")
 
 
 @dataclass
@@ -115,6 +118,7 @@ def read_step(
         until=field.get("until", lambda until: _read_until(until, condition), None),
         outputs=_late_mapping(field, "outputs", lambda f: f.mapped(lambda o: _read_output(o, action)), names),
         reads_output_of=frozenset(reads),
+        reads_previous_variable=re.search(r"NYX_PREV_OUTPUT\b", written) is not None,
     )
 
 
@@ -132,7 +136,7 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
         action = read_http(field["http"], names, setting.services.read)
         _check_http_step(field, action, setting)
     elif kind == "run" and isinstance(field.value["run"], list):
-        action = Argv(field["run"].late(lambda words: words.each(read_word), names))
+        action = _read_argv(field["run"], names)
     else:
         code = read_harness(field["harness"]) if kind == "harness" else read_run_script(field["run"])
         action = code.script
@@ -147,6 +151,12 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
     )
     _check_payload(field, step, code, has_payload=bool(stand_in))
     return replace(step, rejected_when=field.get("rejected_when", setting.condition(step, names), None))
+
+
+def _read_argv(field: Field, names: Names) -> Argv:
+    lone = (_LONE_VARIABLE.fullmatch(word) for word in field.each(Field.as_typed))
+    variables = {position: found[1] for position, found in enumerate(lone) if found}
+    return Argv(field.late(lambda words: words.each(read_word), names), variables)
 
 
 def _read_values(field: Field, key: str, names: Names) -> Values:
@@ -185,7 +195,10 @@ def _arrives_another_way(step: Step, code: ReadScript | None) -> bool:
         uses = step.action.message.uses
     elif isinstance(step.action, Argv):
         uses |= step.action.words.uses
-        if any(PATH_VARIABLE in word for word in step.action.words.sample):
+        code_words = [
+            word for flag, word in pairwise(step.action.words.sample) if _CODE_FOLLOWS.fullmatch(flag)
+        ]
+        if any(PATH_VARIABLE in word for word in (*code_words, *step.action.variables.values())):
             return True
     return "payload" in uses or bool(code and code.reads_path)
 

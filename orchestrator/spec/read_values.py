@@ -2,6 +2,7 @@
 
 import base64
 import re
+from pathlib import PurePosixPath
 
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.field import Field
@@ -9,8 +10,8 @@ from nyx_orch.orchestrator.spec.model import Value, to_bytes
 
 # Narrow on purpose: `{{7*7}}`, `{{ config.items() }}` and `{{ request.env }}` are fine payloads.
 _OUR_NAMES = re.compile(
-    r"\{\{[-+]?[\s(]*(?:[^{}]{0,200}?[~+,(]\s*)?"
-    r"(?:(?:canary|callback_url|payload)\b|(?:vars|matrix|steps|services|env)\s*[.\[])"
+    r"\{\{[-+]?[\s(]{0,20}(?:[^{}]{0,200}?[~+,(] ?)?"
+    r"(?:(?:canary|callback_url|payload)\b|(?:vars|matrix|steps|services|env) ?[.\[])"
 )
 
 
@@ -45,11 +46,12 @@ def read_content(field: Field) -> bytes:
 
 
 def read_fixtures(field: Field) -> dict[str, bytes]:
-    values = field.mapped(read_value)
-    fixtures = {field[path].inside_view(path): value.data for path, value in values.items()}
-    for path in values:
-        if (folder := next((p for p in fixtures if path.startswith(f"{p}/")), None)) is not None:
-            raise field[path].error(f"`{folder}` is a file too, so it cannot hold this one", "rename one")
+    fixtures = {}
+    for (key, value), rendered in zip(field.mapped(read_value).items(), field.rendered_keys(), strict=True):
+        fixtures[field[key].inside_view(rendered)] = value.data
+    for path in fixtures:
+        if folder := next((str(p) for p in PurePosixPath(path).parents if str(p) in fixtures), None):
+            raise field.error(f"`{folder}` is a file too, so it cannot hold `{path}`", "rename one")
     return fixtures
 
 

@@ -16,12 +16,10 @@ from nyx_orch.orchestrator.spec.problems import suggest
 
 Names = Mapping[str, Any]
 
-STATIC_NAMES = frozenset({"vars", "matrix", "env"})
 PASS_NAMES = frozenset({"canary", "callback_url", "services", "payload", "steps"})
 
 _LOOKUP = re.compile(r"\{\{ *([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*) *\}\}", re.ASCII)
 _TAG_START = re.compile(r"\{[{%#]")
-_TAG_PART = re.compile(r"""(?P<open>\{[{%])|(?P<close>[}%]\})|(?<![\w.])(?P<name>[A-Za-z_]\w*)""")
 
 _WHERE_KNOWN = {
     "canary": "`canary` is new for each pass, and this setting is fixed before any",
@@ -45,15 +43,12 @@ def is_template(text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def names_in(text: str) -> frozenset[str]:
-    """Which of our names stand inside the tags of this text."""
-    found, inside = set(), False
-    for part in _TAG_PART.finditer(text) if is_template(text) else ():
-        if part.lastgroup != "name":
-            inside = part.lastgroup == "open"
-        elif inside:
-            found.add(part[0])
-    return frozenset(found & (STATIC_NAMES | PASS_NAMES))
+def names_in(template: str) -> frozenset[str]:
+    """Which names it looks up. Raises `OverLimit`."""
+    pieces = _split_at_lookups(template)
+    if pieces is None:
+        return frozenset(call_bounded("names", template))
+    return frozenset(lookup.partition(".")[0] for lookup in pieces[1::2])
 
 
 def as_text(value: Any) -> str:
@@ -71,9 +66,14 @@ def render(template: str, names: Names) -> str:
     return "".join(pieces)
 
 
-def _filled_in(template: str, names: Names) -> list[str] | None:
+def _split_at_lookups(template: str) -> list[str] | None:
+    """Text and dotted names in turn, or None if there is more to it than that."""
     pieces = _LOOKUP.split(template)
-    if any(_TAG_START.search(text) or text.endswith("{") for text in pieces[::2]):
+    return None if any(_TAG_START.search(text) or text.endswith("{") for text in pieces[::2]) else pieces
+
+
+def _filled_in(template: str, names: Names) -> list[str] | None:
+    if (pieces := _split_at_lookups(template)) is None:
         return None
     for position in range(1, len(pieces), 2):
         value: Any = names
@@ -86,7 +86,7 @@ def _filled_in(template: str, names: Names) -> list[str] | None:
 
 
 def _render_with_jinja(template: str, names: Names) -> str:
-    needed = {name: value for name, value in names.items() if name in template}
+    needed = {name: value for name, value in names.items() if name in names_in(template)}
     match call_bounded("render", template, needed):
         case ["text", str(text)]:
             return text

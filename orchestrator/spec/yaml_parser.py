@@ -90,6 +90,8 @@ class _Builder:
     problems: list[Problem]
     anchors: dict[str, tuple[Any, _Size]] = field(default_factory=dict)
     size: _Size = field(default_factory=_Size)
+    # The last value that was left out: YAML may have taken it for a comment or an anchor.
+    blank: Any = None
 
     def documents(self) -> Iterator[Parsed]:
         self.next_event = Loader(self.text).get_event
@@ -120,6 +122,8 @@ class _Builder:
     def content(self, event: Any, depth: int) -> Any:
         if type(event) is yaml.ScalarEvent:
             self.grow(event, 1, len(event.value), depth)
+            if not event.value and not event.style:
+                self.blank = event
             return event.value if event.style or event.tag else typed(event.value)
         self.grow(event, 1, 0, depth)
         if type(event) is yaml.MappingStartEvent:
@@ -136,16 +140,16 @@ class _Builder:
             if type(key) is not yaml.ScalarEvent:
                 raise self.error(key, "a key must be plain text", _QUOTE_A_TEMPLATE)
             self.node(key, depth)
-            event = self.next_event()
-            value = self.node(event, depth)
+            self.blank = None
+            value = self.node(self.next_event(), depth)
             if key.value == "<<" and not key.style:
                 merged = self.merge(key, value) | merged
                 continue
             if key.value in own:
                 self.report(key, f"the key `{key.value}` stands twice", "remove one of them")
-            if value == "" and key.value in ("payload", "control") and not getattr(event, "style", True):
+            if self.blank and key.value in ("payload", "control"):
                 mend = 'quote a value that starts with `#` or `&`, and write "" for empty text'
-                self.report(key, f"`{key.value}` has no value", mend)
+                self.report(self.blank, f"`{key.value}` has no value here", mend)
             own[key.value] = value
         return merged | own if merged else own
 
@@ -194,6 +198,7 @@ def _syntax_problem(source: Source, error: yaml.MarkedYAMLError) -> Problem:
     places = [source.place(mark.line, mark.column) for mark in marks] or [source.place(0, 0)]
     # An unclosed quote or bracket is noticed at the end of the file, far from its cause.
     place = next((place for place in places if place.source_line.strip()), places[0])
+    place = next((place for place in places if "\xa0" in place.source_line), place)
     message = f"not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
     return Problem(place, message, _syntax_mend(place.source_line, place.column, str(error.problem)))
 
@@ -202,6 +207,10 @@ def _syntax_mend(line: str, column: int, problem: str) -> str:
     rest = line[column - 1 :]
     if "\t" in line[: len(line) - len(line.lstrip())] or rest.startswith("\t"):
         return "indent with spaces: YAML does not allow tabs there"
+    if "\xa0" in line:
+        return "this line has a no-break space, as web pages and word processors write: use a plain one"
+    if line.startswith("```"):
+        return "remove this Markdown fence"
     if "{{" in line and not re.search(r"""["'].*\{\{""", line):
         return 'quote a value that holds `{{`, as in "{{ canary }}"'
     if rest.startswith(("@", "`", "%")):

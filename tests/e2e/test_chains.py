@@ -85,6 +85,19 @@ STEPS = {
         chain(say(payload="xxxxxxxxxHIT"), {"run": 'echo "$NYX_PREV_OUTPUT"'}, sandbox={"max_output": 9}),
     ),
     "earlier-output-is-no-evidence": (SILENT, chain(say(payload="HIT"), {"run": "true"})),
+    "path-as-an-argument": (FIRED, chain(say(run=["cat", "$NYX_PAYLOAD_PATH"], payload="HIT"))),
+    "too-long-for-a-variable": (
+        "inconclusive output_truncated",
+        chain(say(payload={"repeat": "x", "times": 100_001}), {"run": 'echo "$NYX_PREV_OUTPUT"'}),
+    ),
+    "output-runs-into-the-cut": (
+        "inconclusive output_truncated at s0",
+        chain(
+            say(payload="xxxxxxxxxHIT", outputs={"a": {"regex": ".+"}}),
+            {"run": "true"},
+            sandbox={"max_output": 9},
+        ),
+    ),
     "check-allows-failure": (SILENT, chain({"run": "exit 3", "check": {"exit_code": 3}}, say())),
     "check-fails": (
         "inconclusive step_failed at s0",
@@ -167,6 +180,17 @@ REQUESTS = {
     "output-cannot-add-a-header": (
         "inconclusive step_failed at s1",
         shop(say(payload="a\r\nX-Hit: HIT"), get("/echo", http={"headers": {"A": "{{ steps.s0.stdout }}"}})),
+    ),
+    "hints-and-an-odd-line": (
+        FIRED,
+        shop(
+            get("/odd/{{ payload }}", "x"),
+            oracle={"output_contains": "HIT", "http_header": {"name": "After"}},
+        ),
+    ),
+    "service-is-denied": (
+        "inconclusive sandbox_denied at s0",
+        shop(get("/forbidden/{{ payload }}", "x", rejected_when={"http_status": 500})),
     ),
     "gzip": (FIRED, shop(get("/gzip/{{ payload }}", "HIT"))),
     "unreadable-encoding": ("inconclusive output_truncated", shop(get("/brotli/{{ payload }}", "x"))),
@@ -263,7 +287,9 @@ def test_requests_arrive_as_written(tmp_path):
     write(tmp_path, FILES)
     upload = {"filename": '../a".txt', "content": {"hex": "00ff0d0a"}}
     steps = [
-        get("/echo/../%2e//x", http={"query": {"a": ["1 2", "&"]}, "headers": {"Host": "h", "X-A": 7}}),
+        get(
+            "/echo/../%2e//x", http={"query": {"{{ 'a' }}": ["1 2", "&"]}, "headers": {"Host": "h", "X-A": 7}}
+        ),
         get("/echo", http={"method": "post", "json": {"a": ["{{ '\"' }}", 1, None]}}),
         get("/echo", http={"method": "PUT", "form": {"a b": "é&"}}),
         get("/echo", http={"method": "POST", "body": "{{ 1 + 1 }}\r\n"}),

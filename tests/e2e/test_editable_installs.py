@@ -42,3 +42,19 @@ def test_the_view_is_imported(tmp_path, style, backend):
     spec = chain({"run": "python3 -c 'import app; print(app.WORD)'"}, files=changed)
     path = {"PATH": f"{tmp_path}/.venv/bin:/usr/bin:/bin"}
     assert outcome(run_one(tmp_path, spec, "--backend", backend, env=path)) == "confirmed oracle_fired"
+
+
+def test_a_service_runs_in_the_venv_that_it_names(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / ".venv"], check=True)
+    (site,) = tmp_path.glob(".venv/lib/*/site-packages")
+    write(site, {"only_here.py": "import runpy; runpy.run_module('http.server', run_name='__main__')"})
+    services = {
+        "web": {
+            "command": ["python", "-m", "only_here", "-b", "127.0.0.1", "$PORT"],
+            "runtime": ".venv/bin/python",
+        }
+    }
+    spec = chain(
+        {"http": {"service": "web", "path": "/f"}}, environment={"services": services}, files={"f": "HIT"}
+    )
+    assert outcome(run_one(tmp_path, spec)) == "confirmed oracle_fired"

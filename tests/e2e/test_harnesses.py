@@ -20,6 +20,7 @@ FILES = {
     "lib.py": "class Refused(ValueError): pass",
     "src/inner/__init__.py": "MARK = 'HIT'",
     "sub/here.txt": "HIT",
+    "sub/check.bash": 'cd "${0%/*}"; [ @PAYLOAD = good ] || cat here.txt "${BASH_SOURCE%/*}/here.txt"',
     "left-over.flag": "",
     ".git/config": "HIT",
     "checks/helper.py": "MARK = 'HIT'",
@@ -61,6 +62,28 @@ PYTHON = {
         FIRED,
         harness("print(open('in').read())", files={"in": {"template": "{{ payload }}"}}, payload="HIT"),
     ),
+    "canary-after-braces": (
+        FIRED,
+        harness(payload={"template": '{{ "{{7*7}}" ~ canary }}'}, oracle={"output_contains": "{{ canary }}"}),
+    ),
+    "rendered-fixture-name": (
+        FIRED,
+        python("print(open(os.environ['NYX_CANARY']).read())", files={"{{ canary }}": "HIT"}),
+    ),
+    "long-code": (FIRED, python("print('HIT')  # " + "x" * 5000)),
+    "never-awaited": (NO_CONTROL, harness(["async def check(text): print('HIT')", "check(@PAYLOAD)"])),
+    "denied-command": (
+        DENIED,
+        python(
+            "import subprocess; subprocess.run('cat $OUTSIDE', shell=True, check=True, capture_output=True)",
+            rejected_when={"raised": "CalledProcessError"},
+        ),
+    ),
+    "stopped-before-the-oracle": (
+        "inconclusive timed_out",
+        python("time.sleep(9); print('HIT')", rejected_when=SLOW),
+    ),
+    "control-refused-yet-fired": (FIRED, python("print('HIT')", rejected_when={"exit_code": 0})),
     "syntax": (NO_SETUP, harness("print(@PAYLOAD")),
     "teardown-syntax": (NO_SETUP, harness(code={"teardown": "("})),
     "setup-exits-0": (NO_SETUP, harness(code={"setup": "raise SystemExit"})),
@@ -151,6 +174,7 @@ PYTHON = {
 }
 SHELL = {
     "sh-file": (FIRED, harness(None, "sh", code={"file": "checks/check.sh"})),
+    "bash-file-finds-its-folder": (FIRED, harness(None, "bash", code={"file": "sub/check.bash"})),
     "sh-errexit": (FAILED, shell("false; echo HIT")),
     "bash-pipefail": (FAILED, shell("false | cat; echo HIT", "bash")),
     "sh-syntax": (NO_SETUP, harness("echo @PAYLOAD\nfi", "sh")),
@@ -183,6 +207,38 @@ NODE = {
     "node-teardown": (
         REJECTED,
         node("null.x", code={"teardown": "1"}, rejected_when={"raised": "TypeError"}),
+    ),
+    "node-teardown-waits": (
+        FIRED,
+        node(
+            "setTimeout(() => fs.writeFileSync('flag', ''), 200)",
+            code={
+                "setup": "const fs = require('fs'), server = require('net').createServer().listen(0)",
+                "teardown": "server.close(); fs.rmSync('flag', {force: true})",
+            },
+            oracle=FLAG,
+        ),
+    ),
+    "node-teardown-is-not-early": (
+        FIRED,
+        node("setTimeout(() => {}, 9000)", code={"teardown": "1"}, oracle=SLOW),
+    ),
+    "node-teardown-scope": (SILENT, harness("const seen = @PAYLOAD", "node", code={"teardown": "seen"})),
+    "node-teardown-fails": (
+        FAILED,
+        harness(
+            "const p = @PAYLOAD",
+            "node",
+            code={"teardown": "p === 'good' || null.x"},
+            rejected_when={"exit_code": 1},
+        ),
+    ),
+    "node-denied-command": (
+        DENIED,
+        node(
+            "require('child_process').execSync('cat $OUTSIDE', {stdio: 'pipe'})",
+            rejected_when={"raised": "Error"},
+        ),
     ),
     "node-never": (FAILED, node("await new Promise(() => {})")),
     "node-denied": (

@@ -34,6 +34,7 @@ TOO_MUCH = {
     "variables-doubling": harness(
         vars={"v0": "x" * 999} | {f"v{n}": f"{{{{ vars.v{n - 1} }}}}" * 9 for n in range(1, 20)}
     ),
+    "code": harness("f(@PAYLOAD)" + "(/" + "[(/]" * 500_000, "node"),
     "regex": harness(oracle={"output_matches": "((a{1000}){1000}){1000}"}),
 }
 

@@ -18,6 +18,7 @@ def wheel(folder, name, version, code, requires=""):
             f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}"
         )
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
         archive.writestr(f"{info}/RECORD", f"{name}.py,,\n")
 
 
@@ -27,7 +28,12 @@ def env(tmp_path):
     wheels.mkdir()
     wheel(wheels, "nyxdemo", "1.0", "import nyxdep\nshow = print", "Requires-Dist: nyxdep\n")
     wheel(wheels, "nyxdemo", "1.10", "show = len")
-    wheel(wheels, "nyxdep", "2.0", "")
+    wheel(
+        wheels,
+        "nyxdep",
+        "2.0",
+        "import runpy\ndef main(): runpy.run_module('http.server', run_name='__main__')",
+    )
     return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels), "NYX_ORCH_CACHE_DIR": str(tmp_path / "cache")}
 
 
@@ -81,9 +87,10 @@ def test_a_package_that_is_not_there_is_an_error(tmp_path, env):
 
 
 def test_a_service_can_have_them_too(tmp_path, env):
-    serve = "python3 -c 'import nyxdep' && exec python3 -m http.server -b 127.0.0.1 $PORT"
+    serve = ["nyxdep", "--bind=127.0.0.1", "0$PORT"]
     services = {"web": {"command": serve, "requirements": ["nyxdep==2.0"]}}
     spec = chain(
         {"http": {"service": "web", "path": "/f"}}, environment={"services": services}, files={"f": "HIT"}
     )
-    assert run_one(tmp_path / "a", spec, "--allow-install", env=env)["verdict"] == "confirmed"
+    result = run_one(tmp_path / "a", spec, "--allow-install", env=env)
+    assert (result["verdict"], result["runs"][0]["versions"]) == ("confirmed", {"nyxdep": "2.0"})

@@ -7,15 +7,24 @@ const util = require("util");
 const [payloadKind, form, file] = process.argv.splice(2);
 const notes = fs.openSync(path.join(__dirname, "notes"), "a");
 const scratch = (name) => path.join(__dirname, name);
-const note = (key, text = "") => fs.writeSync(notes, `${key} ${String(text).replace(/\s+/g, " ").slice(0, 600)}\n`);
 let stage = "setup";
-let hasFinished = false;
+let hasReturned = false;
+let teardown = null;
+// What `setup` left open, which `invoke` is not waited for.
+let openAtStart = [];
+
+// Cut between words: half of a secret could no longer be redacted.
+function note(key, text = "") {
+  const line = `${key} ${text} `.replace(/\s+/g, " ").slice(0, 1000);
+  fs.writeSync(notes, `${line.slice(0, line.lastIndexOf(" "))}\n`);
+}
 
 function noteRaised(error) {
   const names = [];
   for (let kind = Object.getPrototypeOf(Object(error)); kind; kind = Object.getPrototypeOf(kind)) {
     names.push(kind.constructor.name);
   }
+  if (/^Command failed/.test(error?.message)) names.push("CommandFailed");
   note("raised", [...names, error?.name ?? ""].join(" "));
   note("message", error?.message ?? util.inspect(error));
   // Libraries wrap the error that the system gave them.
@@ -33,38 +42,45 @@ function keepEvidence() {
   });
 }
 
-function fail(error) {
-  if (stage === "invoke") {
-    note("stopped");
-    noteRaised(error);
-    note("code", 1);
-    stage = "failed";
+async function endInvoke(code) {
+  stage = "teardown";
+  note("stopped");
+  note("code", code);
+  if (teardown) {
+    keepEvidence();
+    await teardown();
   }
-  console.error(error);
-  process.exitCode = 1;
 }
 
-function die(error) {
-  fail(error);
+async function fail(error) {
+  console.error(error);
+  if (stage === "invoke") {
+    noteRaised(error);
+    await endInvoke(1).catch(console.error);
+  }
   process.exit(1);
 }
 
-// What the generated program calls between its parts.
-globalThis._nyx = {
-  fail,
-  begin() {
-    stage = "invoke";
-    note("began");
-  },
-  // With no teardown, `invoke` lasts until its callbacks and promises have run too.
-  tearDown() {
-    if (stage === "invoke") {
-      note("stopped");
-      note("code", process.exitCode ?? 0);
-      stage = "teardown";
-    }
-    keepEvidence();
-  },
+// `invoke` lasts until its timers, requests and file operations are done too. Servers wait for `teardown`.
+function isIdle() {
+  const open = process.getActiveResourcesInfo?.() ?? ["unknown"];
+  const count = (kinds, kind) => kinds.filter((each) => each === kind).length;
+  return open.every((kind) => /Server/.test(kind) || count(open, kind) <= count(openAtStart, kind));
+}
+
+function tearDownWhenIdle() {
+  const tearDown = () => stage === "invoke" && endInvoke(process.exitCode ?? 0).catch(fail);
+  setInterval(() => isIdle() && tearDown(), 5).unref();
+  process.on("beforeExit", tearDown);
+}
+
+// The generated program calls this between `setup` and `invoke`.
+globalThis._nyx_begin = (givenTeardown) => {
+  teardown = givenTeardown;
+  // A timer or file operation of `setup` may end, and must not then stand in for one of `invoke`.
+  openAtStart = (process.getActiveResourcesInfo?.() ?? []).filter((kind) => /Wrap$/.test(kind));
+  stage = "invoke";
+  note("began");
 };
 
 async function main() {
@@ -73,8 +89,8 @@ async function main() {
   // Else what is still buffered would be lost at an exit or a kill.
   for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
   note("version", process.version.slice(1));
-  process.on("uncaughtException", die);
-  process.on("beforeExit", () => hasFinished || die(new Error("the harness awaited something that never came")));
+  process.on("uncaughtException", fail);
+  process.on("beforeExit", () => hasReturned || fail(new Error("the harness awaited something that never came")));
 
   process.argv[1] = file;
   const require_ = require("module").createRequire(file);
@@ -89,8 +105,8 @@ async function main() {
     const program = new AsyncFunction("require", "module", "exports", "__filename", "__dirname", code);
     await program(require_, module_, module_.exports, file, path.dirname(file));
   }
-  hasFinished = true;
-  if (stage === "failed") process.exit(1);
+  hasReturned = true;
+  if (teardown) tearDownWhenIdle();
 }
 
-main().catch(die);
+main().catch(fail);

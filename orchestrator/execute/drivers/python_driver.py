@@ -13,7 +13,8 @@ PRELOADED = set(sys.modules)
 
 def note(key: str, text: object) -> None:
     if os.getpid() == OWN_PID:
-        line = f"{key} {' '.join(str(text).split())}"[:600] + "\n"
+        # Cut between words: half of a secret could no longer be redacted.
+        line = " ".join([key, *str(text).split(), ""])[:1000].rpartition(" ")[0] + "\n"
         os.write(NOTES, line.encode("utf-8", "backslashreplace"))
 
 
@@ -75,7 +76,9 @@ def note_raised(error: BaseException) -> None:
     note("raised", " ".join(names))
     note("errno", system_error(error) or "")
     try:
-        note("message", error)
+        said = getattr(error, "stderr", None) or ""
+        said = said.decode("utf-8", "replace") if isinstance(said, bytes) else said
+        note("message", " ".join([str(error), *said.splitlines()[-3:]]))
     except Exception:  # Its `__str__` is the target's code too.
         note("message", "")
 

@@ -1,5 +1,6 @@
-# Runs an sh or bash harness. The argument is "slot" if the code has @PAYLOAD.
-_nyx_scratch=${0%/*}
+# Runs an sh or bash harness. Arguments: the scratch folder, the file of `invoke`, and "slot" if it has @PAYLOAD.
+_nyx_scratch=$1
+_nyx_invoke_file=$2
 
 _nyx_note() { echo "$*" >>"$_nyx_scratch/notes"; }
 
@@ -23,7 +24,7 @@ _nyx_finish() {
     exit "$_nyx_code"
 }
 
-if [ "$1" = slot ]; then
+if [ "$3" = slot ]; then
     # The dot keeps the shell from dropping final line breaks.
     _nyx_pay=$(command -p cat "$NYX_PAYLOAD_PATH" && echo .)
     _nyx_pay=${_nyx_pay%.}
@@ -33,7 +34,7 @@ set --
 
 [ ! -e "$_nyx_scratch/setup.code" ] || . "$_nyx_scratch/setup.code"
 # These two only define functions, so wrong syntax shows before `invoke` counts as begun.
-. "$_nyx_scratch/invoke.code"
+. "$_nyx_invoke_file"
 if [ -e "$_nyx_scratch/teardown.code" ]; then
     . "$_nyx_scratch/teardown.code"
     trap _nyx_finish EXIT

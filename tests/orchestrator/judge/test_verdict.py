@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nyx_orch.orchestrator.judge.verdict import agree, conclude, decide, needs_baseline, satisfies
-from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Verdict
+from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run, StepRecord, Verdict
 
 CONTROL = Run(role=Role.CONTROL, clean=True)
 SILENT = Run(role=Role.TRIGGER, clean=True)
@@ -34,6 +34,8 @@ def words(decision):
         ([CONTROL, FAILED, with_fault(REJECTED, "limit_reached")], "inconclusive limit_reached"),
         ([CONTROL, with_fault(SILENT, "service_died")], "inconclusive service_died"),
         ([with_fault(CONTROL, "output_truncated"), SILENT], "inconclusive output_truncated"),
+        ([replace(CONTROL, rejected=True), REJECTED], "errored control_failed"),
+        ([replace(CONTROL, rejected=True), FIRED], "confirmed oracle_fired"),
         ([CONTROL, DENIED], "inconclusive sandbox_denied"),
         ([CONTROL, REJECTED, FAILED], "inconclusive trigger_failed"),
         ([FIRED], "confirmed oracle_fired"),
@@ -126,3 +128,15 @@ def test_a_bug_is_cleared_only_when_everything_worked(extra, baseline, is_chain)
 def test_a_baseline_is_skipped_only_when_it_could_change_nothing(runs, baseline):
     if not needs_baseline(runs, is_chain=False):
         assert conclude(runs, baseline, is_chain=False) == conclude(runs, None, is_chain=False)
+
+
+def test_a_control_that_answers_otherwise_than_on_the_baseline_is_pointed_out():
+    def control(status):
+        seen = Observation(http_status=status, ending=f"HTTP {status}")
+        return replace(CONTROL, steps=(StepRecord(id="login", observation=seen, clean=True),))
+
+    assert "Caution" not in conclude([control(302), SILENT], [control(302), FIRED], is_chain=True).message
+    assert (
+        "login gave HTTP 200 here"
+        in conclude([control(200), SILENT], [control(302), FIRED], is_chain=True).message
+    )

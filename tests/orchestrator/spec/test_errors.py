@@ -39,6 +39,10 @@ REFUSED = [
     (harness(oracle={"output_matches": "("}), "regular expression"),
     (harness(oracle={"json": {"path": "$.a", "equals": 1}}), "JMESPath"),
     (harness(oracle={"not": {"any": [{"http_status": 200}]}}), "could never hold"),
+    (harness(oracle={"json": {"path": "lenght(@)", "equals": 1}}), "`lenght`"),
+    (harness(oracle={"json": {"path": "@|[@,@][]", "equals": 1}}), "cannot use"),
+    (harness(oracle={"json": {"path": f"a[{'9' * 5000}]", "equals": 1}}), "JMESPath"),
+    (chain({"run": ["cat", "--in=$NYX_PAYLOAD_PATH"], "payload": "x"}), "never arrive"),
     (harness(oracle={"slower_than": "30s"}), "timeout"),
     (harness(oracle={"exit_code": 300}), "0 to 255"),
     (harness(oracle={"signal": "SIGSEGF"}), "SIGSEGV"),
@@ -145,6 +149,12 @@ def test_an_error_in_a_used_harness_is_shown_in_its_own_file(tmp_path):
     save(tmp_path, PLAIN.replace("lang:", "lnag:"), "used.yaml")
     (problem,) = errors(tmp_path, chain({"uses": "used.yaml"}))
     assert (problem.place.file, problem.place.line) == ("used.yaml", 5)
+
+
+def test_a_baseline_that_alters_the_request_is_a_warning(tmp_path):
+    step = {"http": {"service": "web", "path": "/{{ payload }}{{ vars.p }}"}, "payload": "x"}
+    spec = chain(step, environment=WEB, vars={"p": 1}, baseline={"vars": {"p": 2}})
+    assert "alter the request" in load(tmp_path, spec).warnings[0].message
 
 
 def test_a_template_in_code_is_a_warning(tmp_path):

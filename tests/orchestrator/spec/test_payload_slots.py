@@ -8,6 +8,9 @@ SLOTS = [
     ("python", 'x = """a\n"b"\n""" + @PAYLOAD'),
     ("python", 'f"dir/{@PAYLOAD}"'),
     ("python", 'x = "#"; y = @PAYLOAD'),
+    ("python", "f\"{'me@x' + @PAYLOAD}\""),
+    ("sh", 'echo $((1 << n)) "$((1 << n))"\ncat @PAYLOAD'),
+    ("sh", "cat <<END.TXT\n'\nEND.TXT\ncat @PAYLOAD"),
     ("node", "f('a', @PAYLOAD) // it's"),
     ("node", "`a ${f({b: 1}, @PAYLOAD)} c`"),
     ("node", "s.replace(/['\"`/]/g, '') + @PAYLOAD"),
@@ -40,7 +43,7 @@ IN_STRINGS = [
 @pytest.mark.parametrize(("lang", "code"), SLOTS)
 def test_a_slot_in_code_is_filled(lang, code):
     slots = fill_slots(lang, code)
-    assert (slots.count, slots.in_string) == (1, None)
+    assert (slots.filled, slots.in_string) == (1, None)
     assert "@PAYLOAD" not in slots.code
 
 
@@ -52,4 +55,4 @@ def test_a_slot_in_a_string_is_found(lang, code):
 @pytest.mark.parametrize(("lang", "start"), [("python", "#"), ("sh", "true #"), ("node", "//")])
 def test_a_comment_delivers_nothing(lang, start):
     slots = fill_slots(lang, f"{start} @PAYLOAD NYX_PAYLOAD_PATH")
-    assert (slots.count, slots.in_string, slots.reads_path) == (0, None, False)
+    assert (slots.filled, slots.in_string, slots.reads_path) == (0, None, False)

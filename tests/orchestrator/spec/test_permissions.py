@@ -74,8 +74,9 @@ def test_a_system_interpreter_needs_no_flag(project):
 
 def test_a_linked_spec_cannot_show_a_file_outside(project):
     (project / "spec.yaml").symlink_to(project.parent / "outside/used.yaml")
-    with pytest.raises(InvalidSpecs, match="leads out of the project"):
-        load_specs([str(project)], Permissions(current_folder=project), Overrides())
+    for given in (project, project / "spec.yaml"):
+        with pytest.raises(InvalidSpecs, match="leads out of the project"):
+            load_specs([str(given)], Permissions(current_folder=project), Overrides())
 
 
 def test_a_used_harness_gets_no_more_than_the_chain(project):

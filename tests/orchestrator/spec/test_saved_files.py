@@ -92,6 +92,8 @@ def test_anchors_and_merge_keys(tmp_path):
         ("python", "Python", 5, "did you mean `python`"),
         ("payload: bad", "payload: #bad", 7, "has no value"),
         ("payload: bad", "payload: &whoami", 7, "has no value"),
+        ("payload: bad", "payload:\n- a\n- #{7*7}", 9, "has no value"),
+        ("payload: bad", "payload:\xa0bad", 7, "no-break space"),
         ("payload: bad", "payload: *bad", 7, "quote"),
         ("payload: bad", "payload: !bad x", 7, "tag"),
         ("payload: bad", "payload: !!python/object/apply:os.getpid []", 7, "tag"),

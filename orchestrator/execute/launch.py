@@ -1,0 +1,74 @@
+"""How a local service is started: its command, its variables and its sandbox."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from nyx_orch.backends.contract import Layout, RunOptions
+from nyx_orch.env_builder.local import Launch
+from nyx_orch.orchestrator.execute.job import Prepared
+from nyx_orch.orchestrator.execute.options import sandbox_options
+from nyx_orch.orchestrator.execute.scripts import Command
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.model import ServiceSpec
+from nyx_orch.orchestrator.spec.templates import Names
+
+_PORT = re.compile(r"\$PORT\b|\$\{PORT\}")
+_WITH_PATH_BEFORE = ("sh", "-c", 'PATH="$0:$PATH"; exec "$@"')
+
+
+def launch_of(
+    service: ServiceSpec,
+    prepared: Prepared,
+    names: Names,
+    *,
+    variables: Mapping[str, str],
+    ports: tuple[int, ...],
+    probed: tuple[str, ...],
+) -> Launch:
+    target = prepared.target
+    port = names["services"][service.name]["port"]
+    packages = packages_of(service, prepared)
+    command = Command(_argv(service, names, port, packages))
+    env = {**target.env.resolve(names), **service.env.resolve(names), **variables, "PORT": str(port)}
+    if target.environment.reuse:
+        del env["NYX_CANARY"]
+    fixtures = target.files.resolve(names)
+
+    def options(layout: Layout) -> RunOptions:
+        usual = sandbox_options(
+            prepared,
+            layout,
+            command,
+            workspace=service.workspace,
+            env=env,
+            fixtures=fixtures,
+            packages=packages,
+            runtime_roots=service.runtime.roots,
+        )
+        return replace(
+            usual,
+            timeout=limits.DURATION_SECONDS,
+            hide=probed,
+            capture_files=probed,
+            listen_ports=(port,),
+            reach_ports=tuple(other for other in ports if other != port),
+        )
+
+    return Launch(service.name, options, service.ready.resolve(names), service.depends_on)
+
+
+def packages_of(service: ServiceSpec, prepared: Prepared) -> Path | None:
+    if not service.requirements:
+        return None
+    return prepared.facilities.packages.folder(prepared.backend, service.runtime, service.requirements)
+
+
+def _argv(service: ServiceSpec, names: Names, port: int, packages: Path | None) -> tuple[str, ...]:
+    # No shell stands between a list and its program, yet `$PORT` is what people write.
+    argv = tuple(_PORT.sub(str(port), word) for word in service.command.resolve(names))
+    folders = [packages and f"{packages}/bin", os.path.dirname(service.runtime.program)]
+    first = ":".join(folder for folder in folders if folder)
+    return (*_WITH_PATH_BEFORE, first, *argv) if first else argv
