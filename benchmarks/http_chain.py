@@ -17,7 +17,8 @@ from typing import Any
 
 import yaml
 
-from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
+from benchmarks.ratios import Ratio, Unmeasurable, command, medians
+from benchmarks.scale import AS_INSTALLED
 
 STEPS = 200
 # It needs an older pytest than ours, so it gets a venv of its own.
@@ -53,12 +54,12 @@ def measure() -> Iterator[Ratio]:
             "test_chain.tavern.yaml": _tavern_test(url),
         }.items():
             (folder / file).write_text(yaml.safe_dump(document, sort_keys=False))
-        apply = (NYX_ORCH, "apply", "--backend", "birdcage", "--min-isolation", "os")
+        apply = (*AS_INSTALLED, "apply", "--backend", "birdcage", "--min-isolation", "os")
         one_pass, two_passes, tavern = medians(
             command([*apply, "chain.yaml"], folder),
             command([*apply, "controlled.yaml"], folder),
             command([pytest, "-q", "test_chain.tavern.yaml"], folder),
-            rounds=5,
+            rounds=3,
         )
     yield Ratio("A chain of 200 `http` steps", "Tavern 3.7.1", one_pass, tavern, limit=1 / 3)
     yield Ratio(

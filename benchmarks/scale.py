@@ -8,8 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
-from nyx_orch.backends.runtimes import on_operator_path
+from benchmarks.ratios import NYX_ORCH, Ratio, command, medians
 
 SPEC = """\
 apiVersion: nyx-orch/v1
@@ -30,8 +29,12 @@ import pathlib, yaml
 for path in pathlib.Path("specs").iterdir():
     yaml.load(path.read_bytes(), yaml.CSafeLoader)
 """
+# Harnesses get the plain Python beneath this venv: one that is slow to start would hide our own cost.
+PYTHON = Path(sys.base_prefix, "bin", "python3")
+# An installed nyx-orch is compiled already, so a checkout must be allowed to keep its bytecode.
+AS_INSTALLED = ("env", "-u", "PYTHONDONTWRITEBYTECODE", f"PATH={PYTHON.parent}:{os.defpath}", NYX_ORCH)
 # A fallback to no sandbox would flatter the figures.
-APPLY = (NYX_ORCH, "apply", "specs", "--min-isolation", "os")
+APPLY = (*AS_INSTALLED, "apply", "specs", "--min-isolation", "os")
 
 
 def measure() -> Iterator[Ratio]:
@@ -55,7 +58,7 @@ def suite(project: Path, count: int, lang: str) -> Path:
 
 def _validating(project: Path) -> Ratio:
     ours, theirs = medians(
-        command([NYX_ORCH, "validate", "specs"], project),
+        command([*AS_INSTALLED, "validate", "specs"], project),
         command([sys.executable, "-c", READ_YAML], project),
         rounds=7,
     )
@@ -63,13 +66,11 @@ def _validating(project: Path) -> Ratio:
 
 
 def _beside_xargs(project: Path) -> Ratio:
-    if not (python := on_operator_path("python3")):
-        raise Unmeasurable("there is no python3 on PATH")
     (project / "words").write_text("word\n" * 1000)
     xargs = """xargs -P2 -n1 "$0" -c 'import sys; print(sys.argv[1])' < words"""
     ours, theirs = medians(
         command(APPLY, project),
-        command(["sh", "-c", xargs, python.executable], project),
+        command(["sh", "-c", xargs, PYTHON], project),
         rounds=3,
         warm_up=False,
     )

@@ -80,7 +80,7 @@ class Dispatcher:
             for ticket, member in self._running.values():
                 held[member].append(ticket)
             in_lane = {member: sum(each.case.lane is lane for each in held[member]) for member in held}
-            willing = set(held)
+            willing = {member for member in held if in_lane[member] < member.slots[lane]}
             while (
                 willing
                 and _is_below(len(self._running), self._caps.total)

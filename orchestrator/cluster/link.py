@@ -4,6 +4,7 @@ import asyncio
 import logging
 import pkgutil
 import ssl
+import sys
 import uuid
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
@@ -18,8 +19,6 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 20
-# Asked for through a function of the standard library, which a machine without nyx-orch has too.
-_VERSION_NAME = "nyx_orch.orchestrator.version:VERSION"
 
 
 class ClusterError(Exception):
@@ -80,21 +79,23 @@ class Link:
         if faults := [
             f"{who} {fault}" for who, fault in zip(checks, found, strict=True) if isinstance(fault, str)
         ]:
-            raise ClusterError(f"{'; '.join(faults)}. Install nyx-orch[cluster]=={VERSION} on every machine")
+            mend = f"Every machine needs nyx-orch[cluster]=={VERSION}, on the same Python"
+            raise ClusterError(f"{'; '.join(faults)}. {mend}")
 
     async def wrong_version(self, address: str | None) -> str | None:
         """Of the worker at this address, or of the scheduler."""
         try:
-            if address:
-                version = await self.call(address, pkgutil.resolve_name, _VERSION_NAME, within=_REPLY_SECONDS)
-            else:
-                asked = self._client.run_on_scheduler(pkgutil.resolve_name, _VERSION_NAME)
-                version = await _answered(lambda: asked, _REPLY_SECONDS)
+            version = await self._look_up(address, "nyx_orch.orchestrator.version:VERSION")
+            python = await self._look_up(address, "sys:version")
         except Lost as lost:
             if isinstance(lost.__cause__, ImportError):
                 return "does not have nyx-orch"
             raise
-        return None if version == VERSION else f"has nyx-orch {version}, and this is {VERSION}"
+        if version != VERSION:
+            return f"has nyx-orch {version}, and this is {VERSION}"
+        # What one Python has pickled, another may be unable to load.
+        theirs, ours = (".".join(each.split(".")[:2]) for each in (python, sys.version))
+        return None if theirs == ours else f"runs Python {theirs}, and this is {ours}"
 
     async def workers(self) -> dict[str, WorkerInfo]:
         """Those that take work, by address."""
@@ -133,6 +134,14 @@ class Link:
     async def close(self) -> None:
         with suppress(Lost):
             await _answered(self._client.close, _CONNECT_SECONDS)
+
+    async def _look_up(self, address: str | None, name: str) -> Any:
+        """Through a function of the standard library, which a machine without nyx-orch has too."""
+        if address:
+            return await self.call(address, pkgutil.resolve_name, name, within=_REPLY_SECONDS)
+        return await _answered(
+            lambda: self._client.run_on_scheduler(pkgutil.resolve_name, name), _REPLY_SECONDS
+        )
 
 
 async def _answered(ask: Callable[[], Awaitable[T]], within: float | None) -> T:

@@ -350,6 +350,7 @@ def test_workers_with_another_version_or_none_are_named(own_cluster):
     changes = {
         "older": "import nyx_orch.orchestrator.version as v; v.VERSION = '0.0.1'",
         "bare": "import sys; sys.modules['nyx_orch'] = None",
+        "future": "import sys; sys.version = '3.99' + sys.version[4:]",
     }
     for name, code in changes.items():
         write(cluster.folder, {f"{name}.py": code})
@@ -360,6 +361,7 @@ def test_workers_with_another_version_or_none_are_named(own_cluster):
     assert (code, results) == (2, {})
     assert "worker older has nyx-orch 0.0.1" in stderr
     assert "worker bare does not have nyx-orch" in stderr
+    assert "worker future runs Python 3.99" in stderr
 
 
 def certificate(folder, name):
