@@ -10,6 +10,11 @@ from typing import Protocol
 MIB = 1024 * 1024
 DEFAULT_TIMEOUT = 30.0
 DEFAULT_MAX_OUTPUT = MIB
+# No backend gives more unasked. A VM, which must set its memory aside, gives less.
+DEFAULT_MEMORY = 2048 * MIB
+DEFAULT_PIDS = 512
+DEFAULT_OPEN_FILES = 4096
+DEFAULT_DISK = 1024 * MIB
 
 # Left out of every view, at any depth.
 ALWAYS_HIDDEN = (".git", ".nyx-orch")

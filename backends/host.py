@@ -39,7 +39,8 @@ def resolve(options: RunOptions, layout: Layout) -> Launch:
     if "/" not in program:
         if not (runtime := runtimes.on_operator_path(program)):
             raise SpawnError(f"cannot start {program}: there is no such program on PATH")
-        needed.append(runtime)
+        if runtime not in needed:
+            needed.append(runtimes.without_planted_roots(runtime, options.workspace))
         program = str(runtime.executable)
     refusals: list[str] = []
     roots = [str(root) for runtime in needed for root in runtime.roots]

@@ -56,6 +56,21 @@ def is_operator_granted(path: Path) -> bool:
     return _is_system(real) or any(real.is_relative_to(root) for one in found for root in one.roots)
 
 
+def without_planted_roots(runtime: Runtime, workspace: Path) -> Runtime:
+    """A project's `bin` may be on PATH. A `#!` line or link there came with the spec: it grants nothing."""
+    folder = Path(os.path.realpath(runtime.executable.parent))
+    projects = [
+        each
+        for each in (folder, *folder.parents)
+        if not _is_broad(each)
+        and (each in (workspace, Path.cwd()) or (workspace.is_relative_to(each) and (each / ".git").exists()))
+    ]
+    if not projects:
+        return runtime
+    kept = (root for root in runtime.roots if root.is_relative_to(projects[-1]) or is_operator_granted(root))
+    return Runtime(runtime.executable, tuple(kept))
+
+
 def standing_runtimes() -> list[Runtime]:
     """Those that every child on the host may run."""
     return [runtime for name in ("python3", "node") if (runtime := on_operator_path(name))]

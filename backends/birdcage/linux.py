@@ -20,7 +20,16 @@ from nyx_orch.backends.birdcage.keepers import Keeper, Keepers
 from nyx_orch.backends.birdcage.layers import Layers
 from nyx_orch.backends.birdcage.probe import prove_confinement
 from nyx_orch.backends.birdcage.surveys import Survey, Surveys
-from nyx_orch.backends.contract import Child, Layout, RunOptions, Strength
+from nyx_orch.backends.contract import (
+    DEFAULT_DISK,
+    DEFAULT_MEMORY,
+    DEFAULT_OPEN_FILES,
+    DEFAULT_PIDS,
+    Child,
+    Layout,
+    RunOptions,
+    Strength,
+)
 from nyx_orch.backends.errors import BackendUnavailable, SpawnError, StateError, WorkspaceError
 from nyx_orch.backends.folders import remove_tree, temporary_folder
 
@@ -198,10 +207,10 @@ def _plan(options: RunOptions, layout: Layout, launch: host.Launch) -> tuple[Pla
         writable=launch.writable,
         reach_ports=policy.reachable_ports(options),
         listen_ports=tuple(options.listen_ports),
-        memory=options.memory or policy.DEFAULT_MEMORY,
-        pids=options.pids or policy.DEFAULT_PIDS,
-        open_files=min(options.open_files or policy.DEFAULT_OPEN_FILES, most_files),
-        disk=options.disk or policy.DEFAULT_DISK,
+        memory=options.memory or DEFAULT_MEMORY,
+        pids=options.pids or DEFAULT_PIDS,
+        open_files=min(options.open_files or DEFAULT_OPEN_FILES, most_files),
+        disk=options.disk or DEFAULT_DISK,
     )
     return plan, refusals
 

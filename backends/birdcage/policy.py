@@ -3,14 +3,12 @@
 import glob
 import os
 
-from nyx_orch.backends.contract import MIB, Lane, RunOptions
+from nyx_orch.backends.contract import (
+    Lane,
+    RunOptions,
+)
 from nyx_orch.backends.errors import ConfigError
 from nyx_orch.backends.runtimes import SYSTEM_FOLDERS
-
-DEFAULT_MEMORY = 2048 * MIB
-DEFAULT_PIDS = 512
-DEFAULT_OPEN_FILES = 4096
-DEFAULT_DISK = 1024 * MIB
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 

@@ -10,7 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.contract import MIB, Layout, RunOptions, Strength
+from nyx_orch.backends.contract import (
+    DEFAULT_DISK,
+    DEFAULT_MEMORY,
+    DEFAULT_OPEN_FILES,
+    DEFAULT_PIDS,
+    MIB,
+    Layout,
+    RunOptions,
+    Strength,
+)
 from nyx_orch.backends.docker import ownership, workspace
 from nyx_orch.backends.docker.agent.step import HOME, SCRATCH, TMPDIR, VIEW
 from nyx_orch.backends.docker.agent.wire import Frame, message
@@ -36,11 +45,6 @@ from nyx_orch.backends.errors import (
     WorkspaceError,
 )
 from nyx_orch.backends.folders import temporary_folder
-
-DEFAULT_MEMORY = 2048 * MIB
-DEFAULT_PIDS = 512
-DEFAULT_OPEN_FILES = 4096
-DEFAULT_DISK = 1024 * MIB
 
 # A copied view is held in memory.
 _LARGEST_COPY = 4096 * MIB

@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nyx_orch.backends import views
-from nyx_orch.backends.contract import MIB, Layout, Limit, RunOptions
+from nyx_orch.backends.contract import (
+    DEFAULT_DISK,
+    DEFAULT_OPEN_FILES,
+    DEFAULT_PIDS,
+    MIB,
+    Layout,
+    Limit,
+    RunOptions,
+)
 from nyx_orch.backends.folders import remove_tree, temporary_folder
 from nyx_orch.backends.vm import ext4
 from nyx_orch.backends.vm.guest import Guest, childs_identity
@@ -19,9 +27,6 @@ if TYPE_CHECKING:
 LAYOUT = Layout(view="/nyx/view", scratch="/nyx/scratch")
 
 DEFAULT_MEMORY = 1024 * MIB
-DEFAULT_PIDS = 512
-DEFAULT_OPEN_FILES = 4096
-DEFAULT_DISK = 1024 * MIB
 
 _MAX_GRANT = 2048 * MIB
 _THE_GUESTS_OWN = ("/dev", "/proc", "/sys", "/nyx")

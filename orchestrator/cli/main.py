@@ -1,5 +1,6 @@
 """The `nyx-orch` command. Each subcommand is imported only when it is used, to keep the start quick."""
 
+import gc
 import importlib
 
 import click
@@ -32,7 +33,14 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        # What an import makes lives to the end, so the collector need never look at it.
+        gc.disable()
+        try:
+            command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        gc.freeze()
+        gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

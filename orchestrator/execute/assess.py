@@ -17,7 +17,7 @@ from nyx_orch.orchestrator.execute.walk import Walk
 from nyx_orch.orchestrator.judge.conditions import CANNOT_TELL, Answer, Effects, describe, evaluate
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run
 from nyx_orch.orchestrator.spec.conditions import Condition, Not, found_in, reads_effects
-from nyx_orch.orchestrator.spec.field import UNKNOWN_YET
+from nyx_orch.orchestrator.spec.late import UNKNOWN_YET
 
 _KEPT_LOG_BYTES = 64 * 1024
 # A service that dies of a request may take a moment to be gone.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from nyx_orch.backends.contract import Layout, RunOptions
+from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.env_builder.local import Launch
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.options import sandbox_options
@@ -16,6 +16,8 @@ from nyx_orch.orchestrator.spec.model import ServiceSpec
 from nyx_orch.orchestrator.spec.templates import Names
 
 _PORT = re.compile(r"\$PORT\b|\$\{PORT\}")
+# A guest starts with cold caches, and may be emulated.
+_VM_PATIENCE = 4
 _WITH_PATH_BEFORE = ("sh", "-c", 'PATH="$0:$PATH"; exec "$@"')
 
 
@@ -57,7 +59,10 @@ def launch_of(
             reach_ports=tuple(other for other in ports if other != port),
         )
 
-    return Launch(service.name, options, service.ready.resolve(names), service.depends_on)
+    ready = service.ready.resolve(names)
+    if prepared.backend.strength is Strength.VM:
+        ready = replace(ready, within=ready.within * _VM_PATIENCE)
+    return Launch(service.name, options, ready, service.depends_on)
 
 
 def packages_of(service: ServiceSpec, prepared: Prepared) -> Path | None:

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from nyx_orch.backends.contract import MIB, Layout, RunOptions
+from nyx_orch.backends.contract import DEFAULT_MEMORY, Layout, RunOptions
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.scripts import Command, python_module
 
 # Enough for a driver's notes, which are captured under the same cap as the output.
 _LEAST_OUTPUT = 8192
-# No backend's default is higher, so only a lower --max-memory has to be passed on.
-_HIGHEST_DEFAULT_MEMORY = 4096 * MIB
 
 
 def sandbox_options(
@@ -28,7 +26,7 @@ def sandbox_options(
 ) -> RunOptions:
     settings, permissions = prepared.target.sandbox, prepared.facilities.permissions
     tree = prepared.tree(workspace)
-    operators_memory = permissions.max_memory if permissions.max_memory < _HIGHEST_DEFAULT_MEMORY else None
+    operators_memory = permissions.max_memory if permissions.max_memory < DEFAULT_MEMORY else None
     env = {**permissions.env, **env}
     return RunOptions(
         argv=command.argv,

@@ -34,12 +34,12 @@ class Planner:
 
     def plan(self, cases: Sequence[Case]) -> list[Job]:
         """Raises `InvalidSpecs` with every refusal."""
-        jobs = [job for case in cases if (job := self._job(case))]
+        jobs = [job for case in cases if (job := self.job(case))]
         if self.problems:
             raise InvalidSpecs(self.problems)
         return jobs
 
-    def _job(self, case: Case) -> Job | None:
+    def job(self, case: Case) -> Job | None:
         try:
             choice = self._choose(case)
         except (ConfigError, BackendUnavailable) as refusal:
@@ -103,10 +103,10 @@ class Planner:
             spec_folder=case.document.source.folder,
         )
         if not self.facilities.permissions.install:
-            self._check_requirements(case, prepared)
-        return self._with_stack(case, prepared) if target.environment.repos else prepared
+            self.check_requirements(case, prepared)
+        return self.with_stack(case, prepared) if target.environment.repos else prepared
 
-    def _check_requirements(self, case: Case, prepared: Prepared) -> None:
+    def check_requirements(self, case: Case, prepared: Prepared) -> None:
         for path, runtime, requirements in requirements_of(case, prepared.target):
             # An interpreter that does not start is that spec's result, not a reason to run none.
             with suppress(InstallFailed, SandboxError, OSError):
@@ -114,7 +114,7 @@ class Planner:
                     message = f"{', '.join(requirements)} would have to be downloaded"
                     self.problems.append(case.problem(path, message, "to permit it, pass --allow-install"))
 
-    def _with_stack(self, case: Case, prepared: Prepared) -> Prepared:
+    def with_stack(self, case: Case, prepared: Prepared) -> Prepared:
         from nyx_orch.env_builder.compose.plan import plan_stack
 
         target = prepared.target

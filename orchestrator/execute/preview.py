@@ -145,7 +145,7 @@ class Previewer(Planner):
             self.problems = []
             supposed = replace(granted, install=False, host_access=host_access)
             self.facilities = self.facilities.under(_Noting.of(supposed, spec, needs, False))
-            job = self._job(case)
+            job = self.job(case)
             named = {problem: need_named_by(problem, spec) for problem in self.problems}
             found = [replace(need, granted=flags.get(need.flag, False)) for need in named.values() if need]
             needs += found
@@ -154,19 +154,19 @@ class Previewer(Planner):
         self.problems = errors + [problem for problem, need in named.items() if not need]
         return job
 
-    def _check_requirements(self, case: Case, prepared: Prepared) -> None:
+    def check_requirements(self, case: Case, prepared: Prepared) -> None:
         """The cache is kept by Python version, and only the operator's own Python may be asked for that."""
         wanted = list(requirements_of(case, prepared.target))
         if all(runtime == DEFAULT_PYTHON for _, runtime, _ in wanted):
-            super()._check_requirements(case, prepared)
+            super().check_requirements(case, prepared)
             return
         for path, _, requirements in wanted:
             message = f"{', '.join(requirements)} would have to be downloaded, unless cached"
             self.problems.append(case.problem(path, message, "pass --allow-install"))
 
-    def _with_stack(self, case: Case, prepared: Prepared) -> Prepared:
+    def with_stack(self, case: Case, prepared: Prepared) -> Prepared:
         if all(prepared.may_read(each.repo.path) for each in prepared.target.environment.repos):
-            return super()._with_stack(case, prepared)
+            return super().with_stack(case, prepared)
         self.warnings[
             f"{case.subject.label} may need more: its compose files are read once they are granted"
         ] = None

@@ -15,7 +15,7 @@ from nyx_orch.orchestrator.execute.launch import launch_of
 from nyx_orch.orchestrator.execute.stacks import request_for
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, found_in
-from nyx_orch.orchestrator.spec.field import Late
+from nyx_orch.orchestrator.spec.late import Late
 from nyx_orch.orchestrator.spec.read_target import unknown_step
 from nyx_orch.orchestrator.spec.templates import Names
 

@@ -70,7 +70,7 @@ class _WalkUpTo(Walk):
         last = self.taken[-1].record
         raise NotReached(f"the step `{last.id}`, which comes first, failed: {last.problem}")
 
-    def _take(self, step: Step) -> Taken:
+    def take(self, step: Step) -> Taken:
         if step is self._goal:
             raise _Arrived
-        return super()._take(step)
+        return super().take(step)

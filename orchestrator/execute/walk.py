@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.execute.stage import Stage
 from nyx_orch.orchestrator.execute.steps import Rules, StepTaker, Taken
 from nyx_orch.orchestrator.results import Observation, Role, StepRecord
 from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, SlowerThan, found_in
-from nyx_orch.orchestrator.spec.field import UNKNOWN_YET, Late
+from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Late
 from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.read_target import unknown_step
@@ -49,7 +49,7 @@ class Walk:
         for step in steps:
             if step is first_to_count:
                 self._start_counting()
-            taken = self._take(step)
+            taken = self.take(step)
             self.taken.append(taken)
             seen = taken.record.observation
             self._names["steps"][step.id] = {
@@ -118,7 +118,7 @@ class Walk:
         )
         return brief, rules, oracle
 
-    def _take(self, step: Step) -> Taken:
+    def take(self, step: Step) -> Taken:
         try:
             brief, rules, oracle = self.brief(step)
             taker = StepTaker(

@@ -9,13 +9,14 @@ from typing import Any
 
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.document import Document, documents_of
-from nyx_orch.orchestrator.spec.field import Budget, Field, Reading
+from nyx_orch.orchestrator.spec.field import Field
 from nyx_orch.orchestrator.spec.model import Baseline, Case, HttpCall, Target
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
 from nyx_orch.orchestrator.spec.read_subject import read_subject
 from nyx_orch.orchestrator.spec.read_target import read_target
 from nyx_orch.orchestrator.spec.read_values import mentions_our_names
+from nyx_orch.orchestrator.spec.reading import Budget, Reading
 from nyx_orch.orchestrator.spec.schema import SchemaFaults, check_schema
 from nyx_orch.orchestrator.spec.source import Source
 from nyx_orch.orchestrator.spec.templates import as_text
@@ -60,7 +61,7 @@ class _CaseReader:
     used_files: dict[Path, tuple[Document, SchemaFaults]] = field(default_factory=dict)
 
     def cases(self) -> list[Case]:
-        spec = self.reading.root()
+        spec = Field.root(self.reading)
         if "matrix" not in spec:
             return [self.case({})]
         axes = spec["matrix"].mapped(_read_axis)
@@ -136,7 +137,7 @@ class _CaseReader:
 def _with_vars(reading: Reading, given: Mapping[str, Any]) -> Field:
     """The spec's root, with its `vars` filled in. Each may use `matrix`, `env` and those before it."""
     known = dict(given)
-    spec = replace(reading, names={**reading.names, "vars": known}).root()
+    spec = Field.root(replace(reading, names={**reading.names, "vars": known}))
     for name in spec.get("vars", lambda declared: list[str](declared.value), ()):
         if name not in given:
             known[name] = spec["vars"].get(name, _read_variable, "x")

@@ -1,18 +1,18 @@
 """One value of a spec, with its place: the tool that every reader in this package works with."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from nyx_orch.orchestrator.spec import limits
-from nyx_orch.orchestrator.spec.bounded import OverLimit, worker_cpu_seconds
-from nyx_orch.orchestrator.spec.document import Document, KeyPath
-from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
+from nyx_orch.orchestrator.spec.bounded import OverLimit
+from nyx_orch.orchestrator.spec.document import KeyPath
+from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Late
+from nyx_orch.orchestrator.spec.permissions import PathUse
 from nyx_orch.orchestrator.spec.problems import LimitExceeded, Problem, SpecError, shortened, suggest
-from nyx_orch.orchestrator.spec.schema import SchemaFaults
+from nyx_orch.orchestrator.spec.reading import Reading, Scope
 from nyx_orch.orchestrator.spec.templates import (
     PASS_NAMES,
     Names,
@@ -27,71 +27,6 @@ from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_du
 T = TypeVar("T")
 D = TypeVar("D")
 
-# Stands in for what a step will give, while a spec is checked. No real output matches it.
-UNKNOWN_YET = "8160472935018273645"
-
-
-def _cpu_seconds() -> float:
-    return time.thread_time() + worker_cpu_seconds()
-
-
-@dataclass
-class Budget:
-    """What is left for reading one spec, over all its variants."""
-
-    size: int = limits.SPEC_BYTES
-    deadline: float = field(default_factory=lambda: _cpu_seconds() + limits.SPEC_CPU_SECONDS)
-
-    @property
-    def is_spent(self) -> bool:
-        return self.size < 0 or _cpu_seconds() > self.deadline
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the fields of one variant of one document share."""
-
-    document: Document
-    faults: SchemaFaults
-    permissions: Permissions
-    # Decides what may be read, also by the files that this spec uses.
-    spec_folder: Path
-    problems: list[Problem]
-    budget: Budget
-    # `vars`, `matrix` and `env`.
-    names: Names
-    # Payloads, controls and conditions by their place: a baseline may not alter them.
-    pinned: dict[tuple[str, KeyPath], object] = field(default_factory=dict)
-    # The names of a pass that any template has used.
-    used: set[str] = field(default_factory=set)
-
-    def root(self) -> "Field":
-        return Field(self, (), self.document.data, Scope(self.names))
-
-
-@dataclass(frozen=True)
-class Scope:
-    names: Names
-    # The names of a pass are made up, since none has started.
-    is_trial: bool = True
-    # Some steps have not run, so a template may fail on what stands in for them.
-    steps_unknown: bool = True
-    used: set[str] = field(default_factory=set)
-
-
-@dataclass(frozen=True)
-class Late(Generic[T]):
-    """A part that may use the names of a pass, and is then read again when those are known."""
-
-    # As read with made-up names: right in its shape, and good for checks.
-    sample: T
-    uses: frozenset[str] = frozenset()
-    read: Callable[[Names, bool], T] | None = field(default=None, compare=False)
-
-    def resolve(self, names: Names, steps_unknown: bool = False) -> T:
-        """Raises `SpecError` if it does not work with the real values."""
-        return self.read(names, steps_unknown) if self.read else self.sample
-
 
 @dataclass(slots=True)
 class Field:
@@ -99,6 +34,10 @@ class Field:
     path: KeyPath
     value: Any
     scope: Scope
+
+    @classmethod
+    def root(cls, reading: Reading) -> "Field":
+        return cls(reading, (), reading.document.data, Scope(reading.names))
 
     def __contains__(self, key: str) -> bool:
         return key in self.value

@@ -10,7 +10,7 @@ from nyx_orch.env_builder.contract import Ready, Repo
 from nyx_orch.orchestrator.results import Subject
 from nyx_orch.orchestrator.spec.conditions import Condition
 from nyx_orch.orchestrator.spec.document import Document, KeyPath
-from nyx_orch.orchestrator.spec.field import Late
+from nyx_orch.orchestrator.spec.late import Late
 from nyx_orch.orchestrator.spec.problems import Problem
 
 Variables = Late[dict[str, str]]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from nyx_orch.env_builder.contract import Ready, Repo, url_variable
 from nyx_orch.orchestrator.spec.document import KeyPath
-from nyx_orch.orchestrator.spec.field import Field, Late
+from nyx_orch.orchestrator.spec.field import Field
+from nyx_orch.orchestrator.spec.late import Late
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, EnvironmentSpec, RepoSpec, Runtime, ServiceSpec
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.spec.read_conditions import read_regex

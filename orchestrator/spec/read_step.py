@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from nyx_orch.orchestrator.spec.conditions import Condition
-from nyx_orch.orchestrator.spec.field import Field, Late
+from nyx_orch.orchestrator.spec.field import Field
+from nyx_orch.orchestrator.spec.late import Late
 from nyx_orch.orchestrator.spec.model import Argv, Extractor, HttpCall, Script, Step, Until, Value
 from nyx_orch.orchestrator.spec.payload_slots import PATH_VARIABLE
 from nyx_orch.orchestrator.spec.problems import SpecError, suggest

@@ -9,7 +9,8 @@ from typing import Any
 
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.conditions import AllOf
-from nyx_orch.orchestrator.spec.field import UNKNOWN_YET, Field, Late
+from nyx_orch.orchestrator.spec.field import Field
+from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Late
 from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Target
 from nyx_orch.orchestrator.spec.read_environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read_sandbox import read_sandbox

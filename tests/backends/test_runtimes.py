@@ -111,3 +111,15 @@ def test_a_made_up_venv_cannot_claim_a_broad_folder_and_is_never_run(home, claim
         root == home / "venv" or root.name.startswith("python") for root in runtimes.inspect(python).roots
     )
     assert not (home / "ran").exists()
+
+
+def test_a_program_in_the_project_cannot_choose_roots_outside_it(tmp_path):
+    for folder in ("project/bin", "other/bin", "other/lib"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "other/bin/run").touch()
+    script = tmp_path / "project/bin/tool"
+    script.write_text(f"#!{tmp_path}/other/bin/run\n")
+    found = runtimes.inspect(script)
+    assert tmp_path / "other/lib" in found.roots
+    assert runtimes.without_planted_roots(found, tmp_path / "project").roots == (script,)
+    assert runtimes.without_planted_roots(found, tmp_path / "elsewhere") == found

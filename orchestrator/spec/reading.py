@@ -1,0 +1,58 @@
+"""What the fields of a spec share while it is read: its names, its problems and its budget."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.bounded import worker_cpu_seconds
+from nyx_orch.orchestrator.spec.document import Document, KeyPath
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import Problem
+from nyx_orch.orchestrator.spec.schema import SchemaFaults
+from nyx_orch.orchestrator.spec.templates import Names
+
+
+def _cpu_seconds() -> float:
+    return time.thread_time() + worker_cpu_seconds()
+
+
+@dataclass
+class Budget:
+    """What is left for reading one spec, over all its variants."""
+
+    size: int = limits.SPEC_BYTES
+    deadline: float = field(default_factory=lambda: _cpu_seconds() + limits.SPEC_CPU_SECONDS)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.size < 0 or _cpu_seconds() > self.deadline
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the fields of one variant of one document share."""
+
+    document: Document
+    faults: SchemaFaults
+    permissions: Permissions
+    # Decides what may be read, also by the files that this spec uses.
+    spec_folder: Path
+    problems: list[Problem]
+    budget: Budget
+    # `vars`, `matrix` and `env`.
+    names: Names
+    # Payloads, controls and conditions by their place: a baseline may not alter them.
+    pinned: dict[tuple[str, KeyPath], object] = field(default_factory=dict)
+    # The names of a pass that any template has used.
+    used: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Scope:
+    names: Names
+    # The names of a pass are made up, since none has started.
+    is_trial: bool = True
+    # Some steps have not run, so a template may fail on what stands in for them.
+    steps_unknown: bool = True
+    used: set[str] = field(default_factory=set)
