@@ -1,27 +1,15 @@
 """The orchestrator's side of the fork server: start it, and lend out its keepers."""
 
-import os
-import socket
 import subprocess
-import sys
 import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from nyx_orch.backends.birdcage.helper.wire import Channel, Setup
+from nyx_orch.backends.birdcage.server_process import take_server
 from nyx_orch.backends.errors import SpawnError, StateError
 
-# Without `site`, the server finds no installed package, so it is told where this one lies.
-_BOOT = """
-import sys
-for name, path in ("nyx_orch", []), ("nyx_orch.backends", sys.argv[1:]):
-    sys.modules[name] = type(sys)(name)
-    sys.modules[name].__path__ = path
-from nyx_orch.backends.birdcage.helper.server import main
-main()
-"""
 _MAX_IDLE = 16
 
 
@@ -72,22 +60,11 @@ class Keepers:
             self._drop_server()
 
     def _start_server(self) -> None:
-        ours, theirs = socket.socketpair()
-        self._control = Channel(ours)
         try:
-            with theirs:
-                self._server = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(Path(__file__).parents[1])],
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    cwd="/",
-                    env=_loader_settings(),
-                    start_new_session=True,
-                )
+            self._server, ours = take_server()
         except OSError as error:
-            self._control.close()
             raise SpawnError(f"cannot start the fork server: {error.strerror}") from error
+        self._control = Channel(ours)
         with suppress(OSError):
             self._control.send("setup", vars(self._setup))
         kind, body, _ = self._control.receive()
@@ -115,8 +92,3 @@ class Keepers:
             raise SpawnError(body[1])
         self._drop_server()
         raise ConnectionResetError("the fork server died")
-
-
-def _loader_settings() -> dict[str, str]:
-    """Some builds of Python cannot start without this. The operator's other variables stay here."""
-    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}

@@ -1,16 +1,13 @@
 """`nyx-orch apply`: take specs to verdicts."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 
 import click
 
-from nyx_orch.orchestrator.cli import specs
+from nyx_orch.backends.birdcage.server_process import start_ahead
 from nyx_orch.orchestrator.cli.clustering import Cluster, cluster_options
 from nyx_orch.orchestrator.cli.errors import Refused
-from nyx_orch.orchestrator.cli.interrupts import Interrupts
+from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.cli.options import (
     BackendWishes,
     backend_options,
@@ -21,16 +18,9 @@ from nyx_orch.orchestrator.cli.options import (
     var_option,
 )
 from nyx_orch.orchestrator.cli.reporting import report_options
-from nyx_orch.orchestrator.cli.session import Session, open_session, tell
 from nyx_orch.orchestrator.cli.sharding import Sharding, shard_options
-from nyx_orch.orchestrator.execute.lanes import Caps, run_jobs
-from nyx_orch.orchestrator.report.errors import ReportError
-from nyx_orch.orchestrator.report.merge import suite_digest
+from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.report.outputs import Outputs
-from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.report.reporter import Reporter
-from nyx_orch.orchestrator.results import Result
-from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
 
@@ -80,71 +70,10 @@ def command(
     """
     if keep_env and cluster:
         raise Refused("--keep-env works only for a run on this machine")
-    with open_session(permissions, wishes) as session:
-        session.planner.facilities.held_stacks = {} if keep_env else None
-        loaded = specs.load(paths, permissions, variables, against)
-        selected = specs.select(loaded.cases, selection)
-        try:
-            cases = sharding.share(selected)
-            with (
-                cluster.prepare(session, wishes, loaded.overrides, cases, caps)
-                if cluster
-                else _prepare_here(session, cases, caps) as run,
-                Reporter(
-                    outputs,
-                    subjects=[case.subject for case in cases],
-                    secrets=session.secrets,
-                    shard=sharding.shard,
-                    suite=suite_digest(case.subject.label for case in selected),
-                ) as reporter,
-            ):
-                session.interrupts.stop_unwinding()
-                session.send_notes_to(reporter.note)
-                for warning in (*map(specs.as_warning, loaded.warnings), *session.planner.warnings):
-                    reporter.warn(warning)
-                gate = _Gate(reporter, session.interrupts, fail_fast)
-                run(gate)
-                session.send_notes_to(tell)
-                exit_code = reporter.close(gate.why_stopped)
-        except ReportError as error:
-            raise Refused(printable(str(error))) from None
-        if keep_env and not session.interrupts.received:
-            from nyx_orch.orchestrator.cli.keeping import keep_held
+    if not cluster and wishes.pinned in (None, "auto", "birdcage"):
+        start_ahead()
+    with lasting_objects():
+        from nyx_orch.orchestrator.cli.applying import Run
 
-            keep_held(session, cases)
-    sys.exit(exit_code)
-
-
-@contextmanager
-def _prepare_here(session: Session, cases: Sequence[Case], caps: Caps) -> Iterator[Callable[["_Gate"], None]]:
-    jobs = session.plan(cases)
-    yield lambda gate: run_jobs(jobs, caps, gate, session.interrupts.cancel, session.planner.selector.close)
-
-
-@dataclass(frozen=True)
-class _Gate:
-    """Hands results on, and stops the run for --fail-fast."""
-
-    reporter: Reporter
-    interrupts: Interrupts
-    fail_fast: bool
-
-    def started(self, index: int) -> None:
-        self.reporter.started(index)
-
-    def finished(self, index: int, result: Result) -> None:
-        self.reporter.finished(index, result)
-        if self.fail_fast and not result.ok:
-            self.interrupts.cancel.set()
-
-    def warn(self, text: str) -> None:
-        self.reporter.warn(text)
-
-    def add_secrets(self, secrets: Iterable[str]) -> None:
-        self.reporter.add_secrets(secrets)
-
-    @property
-    def why_stopped(self) -> str | None:
-        if self.interrupts.received:
-            return f"interrupted by {self.interrupts.received.name}"
-        return "--fail-fast" if self.interrupts.cancel.is_set() else None
+    run = Run(permissions, wishes, caps, sharding, cluster, outputs, fail_fast, keep_env)
+    sys.exit(run.apply(paths, variables, against, selection))

@@ -1,5 +1,7 @@
 """`--cluster` and its options. Dask is imported only when it is used."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,17 +14,16 @@ import click
 
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.options import BackendWishes, gathered, option
-from nyx_orch.orchestrator.cli.session import Session, needs_of
-from nyx_orch.orchestrator.cli.specs import refusal
-from nyx_orch.orchestrator.execute.lanes import Caps
+from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.spec.cases import Overrides
-from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.units import parse_duration
 
 if TYPE_CHECKING:
+    from nyx_orch.orchestrator.cli.session import Session
     from nyx_orch.orchestrator.cluster.dispatch import ClusterListener
+    from nyx_orch.orchestrator.spec.cases import Overrides
+    from nyx_orch.orchestrator.spec.model import Case
 
 _ADDRESS = re.compile(r"(?:(tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})/?", re.ASCII)
 _LOOPBACK = re.compile(r"tcp://(localhost|127(\.[0-9]+){3}|\[::1\]):[0-9]+")
@@ -38,8 +39,10 @@ class Cluster:
     @contextmanager
     def prepare(
         self, session: Session, wishes: BackendWishes, overrides: Overrides, cases: Sequence[Case], caps: Caps
-    ) -> Iterator[Callable[["ClusterListener"], None]]:
+    ) -> Iterator[Callable[[ClusterListener], None]]:
         """Gives the function that runs the cases."""
+        from nyx_orch.orchestrator.cli.session import needs_of
+        from nyx_orch.orchestrator.cli.specs import refusal
         from nyx_orch.orchestrator.cluster import client
         from nyx_orch.orchestrator.cluster.link import ClusterError, Endpoint
         from nyx_orch.orchestrator.cluster.messages import Terms

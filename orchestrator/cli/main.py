@@ -1,10 +1,10 @@
 """The `nyx-orch` command. Each subcommand is imported only when it is used, to keep the start quick."""
 
-import gc
 import importlib
 
 import click
 
+from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.version import VERSION
 
 # name: summary. The module of that name in this package holds a click command called `command`.
@@ -33,15 +33,16 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        # What an import makes lives to the end, so the collector need never look at it.
-        gc.disable()
-        try:
+        with lasting_objects():
             command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
-        except KeyboardInterrupt:
-            ctx.exit(130)
-        gc.freeze()
-        gc.enable()
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # click would exit 1, which means an unexpected verdict.
+            ctx.exit(130)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -1,15 +1,19 @@
 """`--shard` and `--durations`."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from nyx_orch.orchestrator.cli.options import gathered, option
-from nyx_orch.orchestrator.execute.shards import shard_of_each
-from nyx_orch.orchestrator.spec.model import Case
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.spec.model import Case
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Sharding:
         """Raises `ReportError` for a report that cannot be read."""
         if self.shard is None:
             return list(cases)
+        from nyx_orch.orchestrator.execute.shards import shard_of_each
         from nyx_orch.orchestrator.report.record import durations
 
         number, count = self.shard

@@ -1,9 +1,9 @@
 """Load the specs that a command was given, and show what is wrong with them."""
 
-import gc
 from collections.abc import Iterable, Mapping, Sequence
 
 from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.report.redaction import Redactor
 from nyx_orch.orchestrator.spec.cases import Overrides
@@ -21,15 +21,11 @@ def load(
     paths: Sequence[str], permissions: Permissions, variables: Mapping[str, str], against: str | None = None
 ) -> Loaded:
     overrides = Overrides({name: typed(value) for name, value in variables.items()}, against)
-    # Nearly all that is made here lives to the end, and the collector would walk it over and over.
-    gc.disable()
     try:
-        return load_specs(paths, permissions, overrides)
+        with lasting_objects():
+            return load_specs(paths, permissions, overrides)
     except InvalidSpecs as invalid:
         raise refusal(invalid, permissions.env.values()) from None
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def select(cases: Sequence[Case], selection: Selection) -> list[Case]:

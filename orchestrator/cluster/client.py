@@ -11,7 +11,7 @@ from nyx_orch.orchestrator.cluster.history import History
 from nyx_orch.orchestrator.cluster.link import Endpoint, Link
 from nyx_orch.orchestrator.cluster.messages import Terms
 from nyx_orch.orchestrator.cluster.parcels import Packer
-from nyx_orch.orchestrator.execute.lanes import Caps
+from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.spec.model import Case
 
 

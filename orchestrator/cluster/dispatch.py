@@ -19,7 +19,8 @@ from nyx_orch.orchestrator.cluster.messages import Answer
 from nyx_orch.orchestrator.cluster.parcels import Packer
 from nyx_orch.orchestrator.cluster.roster import Roster
 from nyx_orch.orchestrator.execute.attempt import TICK
-from nyx_orch.orchestrator.execute.lanes import Caps, Listener
+from nyx_orch.orchestrator.execute.caps import Caps
+from nyx_orch.orchestrator.execute.lanes import Listener
 from nyx_orch.orchestrator.results import BackendUsed, Reason, Result, Verdict
 from nyx_orch.orchestrator.spec.model import Case
 

@@ -1,15 +1,14 @@
 """Run jobs side by side, each lane within its own cap, so that a slow chain never holds up a harness."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.backends.selection import LANE_CAPS
 from nyx_orch.orchestrator.execute.attempt import Cancelled, stop_if_cancelled
+from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes import MapPasses
 from nyx_orch.orchestrator.execute.verify import result_of, verify
@@ -24,26 +23,6 @@ class Listener(Protocol):
     def started(self, index: int) -> None: ...
 
     def finished(self, index: int, result: Result) -> None: ...
-
-
-@dataclass(frozen=True)
-class Caps:
-    """How much may run at once. None leaves it to the default."""
-
-    total: int | None = None
-    fast: int | None = None
-    chain: int | None = None
-
-    def split(self, lanes: set[Lane]) -> list[Mapping[Lane, int]]:
-        """Each lane's cap. The lanes share the total; if that is 1 they take turns, harnesses first."""
-        fast = self.fast or self.total or LANE_CAPS[Lane.FAST]
-        chain = self.chain or LANE_CAPS[Lane.CHAIN]
-        if self.total is None:
-            return [{Lane.FAST: fast, Lane.CHAIN: chain}]
-        if len(lanes) == 1 or self.total == 1:
-            return [{Lane.FAST: min(fast, self.total)}, {Lane.CHAIN: min(chain, self.total)}]
-        chain = min(chain, self.total // 2)
-        return [{Lane.FAST: min(fast, self.total - chain), Lane.CHAIN: chain}]
 
 
 def run_jobs(

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
-from nyx_orch.orchestrator.results import Subject
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.results import Subject
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,7 @@ class Selection:
     names: tuple[str, ...] = ()
     severities: tuple[str, ...] = ()
 
-    def takes(self, subject: Subject) -> bool:
+    def takes(self, subject: "Subject") -> bool:
         return (
             (not self.tags or not set(self.tags).isdisjoint(subject.tags))
             and (not self.names or any(_is_called(subject, name) for name in self.names))
@@ -26,5 +28,5 @@ class Selection:
         return " ".join(f"{flag} {value}" for flag, values in flags.items() for value in values)
 
 
-def _is_called(subject: Subject, pattern: str) -> bool:
+def _is_called(subject: "Subject", pattern: str) -> bool:
     return pattern in (subject.name, subject.label) or fnmatchcase(subject.name, pattern)

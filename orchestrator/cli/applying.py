@@ -1,0 +1,122 @@
+"""The work of `apply`: load, plan, run and report. Apart from the command, so that it loads late."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from nyx_orch.orchestrator.cli import specs
+from nyx_orch.orchestrator.cli.clustering import Cluster
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.interrupts import Interrupts
+from nyx_orch.orchestrator.cli.options import (
+    BackendWishes,
+)
+from nyx_orch.orchestrator.cli.session import Session, open_session, tell
+from nyx_orch.orchestrator.cli.sharding import Sharding
+from nyx_orch.orchestrator.execute.caps import Caps
+from nyx_orch.orchestrator.execute.lanes import run_jobs
+from nyx_orch.orchestrator.report.errors import ReportError
+from nyx_orch.orchestrator.report.merge import suite_digest
+from nyx_orch.orchestrator.report.outputs import Outputs
+from nyx_orch.orchestrator.report.printable import printable
+from nyx_orch.orchestrator.report.reporter import Reporter
+from nyx_orch.orchestrator.results import Result
+from nyx_orch.orchestrator.spec.loader import Loaded
+from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.selection import Selection
+
+
+@dataclass(frozen=True)
+class Run:
+    permissions: Permissions
+    wishes: BackendWishes
+    caps: Caps
+    sharding: Sharding
+    cluster: Cluster | None
+    outputs: Outputs
+    fail_fast: bool
+    keep_env: bool
+
+    def apply(
+        self, paths: Sequence[str], variables: dict[str, str], against: str | None, selection: Selection
+    ) -> int:
+        """The exit code."""
+        with open_session(self.permissions, self.wishes) as session:
+            session.planner.facilities.held_stacks = {} if self.keep_env else None
+            loaded = specs.load(paths, self.permissions, variables, against)
+            selected = specs.select(loaded.cases, selection)
+            try:
+                cases = self.sharding.share(selected)
+                with (
+                    self._prepared(session, loaded, cases) as run,
+                    self._reporter(session, cases, selected) as reporter,
+                ):
+                    exit_code = self._reported(run, reporter, session, loaded)
+            except ReportError as error:
+                raise Refused(printable(str(error))) from None
+            if self.keep_env and not session.interrupts.received:
+                from nyx_orch.orchestrator.cli.keeping import keep_held
+
+                keep_held(session, cases)
+        return exit_code
+
+    def _prepared(
+        self, session: Session, loaded: Loaded, cases: Sequence[Case]
+    ) -> AbstractContextManager[Callable[["_Gate"], None]]:
+        """Gives the function that runs the cases."""
+        if self.cluster:
+            return self.cluster.prepare(session, self.wishes, loaded.overrides, cases, self.caps)
+        jobs, cancel = session.plan(cases), session.interrupts.cancel
+        return nullcontext(
+            lambda gate: run_jobs(jobs, self.caps, gate, cancel, session.planner.selector.close)
+        )
+
+    def _reporter(self, session: Session, cases: Sequence[Case], of_all_shards: Sequence[Case]) -> Reporter:
+        return Reporter(
+            self.outputs,
+            subjects=[case.subject for case in cases],
+            secrets=session.secrets,
+            shard=self.sharding.shard,
+            suite=suite_digest(case.subject.label for case in of_all_shards),
+        )
+
+    def _reported(
+        self, run: Callable[["_Gate"], None], reporter: Reporter, session: Session, loaded: Loaded
+    ) -> int:
+        session.interrupts.stop_unwinding()
+        session.send_notes_to(reporter.note)
+        for warning in (*map(specs.as_warning, loaded.warnings), *session.planner.warnings):
+            reporter.warn(warning)
+        run(gate := _Gate(reporter, session.interrupts, self.fail_fast))
+        session.send_notes_to(tell)
+        return reporter.close(gate.why_stopped)
+
+
+@dataclass(frozen=True)
+class _Gate:
+    """Hands results on, and stops the run for --fail-fast."""
+
+    reporter: Reporter
+    interrupts: Interrupts
+    fail_fast: bool
+
+    def started(self, index: int) -> None:
+        self.reporter.started(index)
+
+    def finished(self, index: int, result: Result) -> None:
+        self.reporter.finished(index, result)
+        if self.fail_fast and not result.ok:
+            self.interrupts.cancel.set()
+
+    def warn(self, text: str) -> None:
+        self.reporter.warn(text)
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        self.reporter.add_secrets(secrets)
+
+    @property
+    def why_stopped(self) -> str | None:
+        if self.interrupts.received:
+            return f"interrupted by {self.interrupts.received.name}"
+        return "--fail-fast" if self.interrupts.cancel.is_set() else None
