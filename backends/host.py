@@ -51,6 +51,8 @@ def resolve(options: RunOptions, layout: Layout) -> Launch:
             "HOME": f"{layout.scratch}/{HOME}",
             "TMPDIR": f"{layout.scratch}/{TMP}",
             "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+            # git gives up if it cannot read /etc/gitconfig, which may hold credentials.
+            "GIT_CONFIG_NOSYSTEM": "1",
             **options.env,
         },
         cwd=os.path.normpath(os.path.join(layout.view, options.cwd)),

@@ -8,7 +8,7 @@ from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.env_builder.contract import Service
 from nyx_orch.env_builder.readiness import last_lines
 from nyx_orch.orchestrator.execute.attempt import TICK, stop_if_cancelled
-from nyx_orch.orchestrator.execute.endings import tells_of_denial
+from nyx_orch.orchestrator.execute.endings import names_a_denial, tells_of_denial
 from nyx_orch.orchestrator.execute.launch import packages_of
 from nyx_orch.orchestrator.execute.process_step import as_variable
 from nyx_orch.orchestrator.execute.requirements import installed_versions
@@ -159,11 +159,24 @@ def _versions(walk: Walk) -> Iterator[tuple[str, str]]:
 
 
 def _was_denied(walk: Walk) -> bool:
-    """A service that the sandbox refuses something answers with a server error, and says why in its log."""
-    last = walk.taken[-1].record.observation
-    if last.request and (last.http_status or 0) >= 500:
-        return any(map(tells_of_denial, walk.stage.environment.services[last.request.service].log()))
-    return any(taken.attempt.denied for taken in walk.taken)
+    """A service that the sandbox refuses something passes that on as an answer of its own, and logs why."""
+    last, services = walk.taken[-1].record, walk.stage.environment.services
+    seen = last.observation
+    if (
+        seen.request
+        and (seen.http_status or 0) >= 500
+        and any(map(tells_of_denial, services[seen.request.service].log()))
+    ):
+        return True
+    new_logs = (
+        stream.data[len(before.data) :]
+        for name, logged in walk.logged_before.items()
+        for stream, before in zip(services[name].log(), logged, strict=True)
+    )
+    was_refused = last.rejected or not last.clean
+    return any(taken.attempt.denied for taken in walk.taken) or (
+        was_refused and any(map(names_a_denial, new_logs))
+    )
 
 
 def _kept_log(service: Service) -> Output:

@@ -17,10 +17,12 @@ _DENIALS = ("EACCES", "EPERM", "EROFS", "ENETUNREACH")
 _FAILED_COMMANDS = {"CalledProcessError", "CommandFailed"}
 _NEVER_AWAITED = re.compile(rb"<invoke>:\d+: RuntimeWarning: coroutine '[^']*' was never awaited")
 _EXHAUSTION = ("ENOMEM", "EMFILE", "ENFILE", "ENOSPC", "EDQUOT", "EFBIG", "EAGAIN")
+_DENIAL_BY_NAME = re.compile(rb"\[Errno (1|13|30|101)\]|\b(EACCES|EPERM|EROFS|ENETUNREACH)\b")
 # A program that is not ours to instrument tells its errno only in words.
 _DENIAL_IN_WORDS = re.compile(
-    rb"(?<!Error): (Permission denied|Operation not permitted|Read-only file system|Network is unreachable)"
-    rb"|\[Errno (1|13|30|101)\]|\b(EACCES|EPERM|EROFS|ENETUNREACH)\b"
+    rb"((?<!Error): |\()"
+    rb"(?i:permission denied|operation not permitted|read-only file system|network is unreach)|"
+    + _DENIAL_BY_NAME.pattern
 )
 _EXHAUSTION_IN_WORDS = re.compile(
     rb"Cannot allocate memory|[Oo]ut of memory|memory exhausted|Too many open files|No space left on device"
@@ -79,6 +81,11 @@ def outcome_faults(outcome: Outcome, who: str) -> Iterator[Fault]:
 
 def tells_of_denial(log: Output) -> bool:
     return _DENIAL_IN_WORDS.search(log.data[-2000:]) is not None
+
+
+def names_a_denial(log: bytes) -> bool:
+    """Stricter, since an application may well call a refusal of its own "Permission denied"."""
+    return _DENIAL_BY_NAME.search(log) is not None
 
 
 def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observation:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from nyx_orch.backends.contract import DEFAULT_MEMORY, Layout, RunOptions
+from nyx_orch.backends.errors import ConfigError
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.scripts import Command, python_module
 
@@ -26,6 +27,8 @@ def sandbox_options(
 ) -> RunOptions:
     settings, permissions = prepared.target.sandbox, prepared.facilities.permissions
     tree = prepared.tree(workspace)
+    for path in (*settings.allow_read, *settings.allow_write, *runtime_roots, tree):
+        _check_unmoved(path, permissions.writable)
     operators_memory = permissions.max_memory if permissions.max_memory < DEFAULT_MEMORY else None
     env = {**permissions.env, **env}
     return RunOptions(
@@ -44,6 +47,12 @@ def sandbox_options(
         open_files=settings.open_files,
         disk=settings.disk,
     )
+
+
+def _check_unmoved(path: Path, writable: tuple[Path, ...]) -> None:
+    """It was permitted with links resolved. Where specs may write, one may have planted a link since."""
+    if any(map(path.is_relative_to, writable)) and os.path.realpath(path) != str(path):
+        raise ConfigError(f"{path} has become a link since it was permitted")
 
 
 def _import_variables(

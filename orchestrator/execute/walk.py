@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nyx_orch.backends.contract import Lane
+from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.orchestrator.execute.attempt import TICK, Attempt, Brief
 from nyx_orch.orchestrator.execute.effects import EffectWatch
 from nyx_orch.orchestrator.execute.process_step import ProcessStep
@@ -36,6 +36,8 @@ class Walk:
         self.watch = EffectWatch(stage.previewed_conditions(), stage.environment.services, stage.callback)
         # Whether the step from which effects count has been reached.
         self.effects_count = False
+        # What each local service had logged by then.
+        self.logged_before: dict[str, tuple[Output, ...]] = {}
         self._names: dict[str, Any] = stage.names | {"steps": {}}
         self._variables = stage.variables
         self._last_payload: str | None = None
@@ -83,6 +85,10 @@ class Walk:
             self.stage.prepared.facilities.cancel.wait(TICK)
         self.watch.mark()
         self.effects_count = True
+        running = self.stage.environment.services
+        self.logged_before = {
+            each.name: running[each.name].log() for each in self.target.environment.services
+        }
 
     def brief(self, step: Step) -> tuple[Brief, Rules, Condition | None]:
         """What the step is given, its own conditions, and the oracle if that looks at it."""

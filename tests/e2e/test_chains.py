@@ -190,7 +190,15 @@ REQUESTS = {
     ),
     "service-is-denied": (
         "inconclusive sandbox_denied at s0",
-        shop(get("/forbidden/{{ payload }}", "x", rejected_when={"http_status": 500})),
+        shop(get("/forbidden/{{ payload }}", 500, rejected_when={"http_status": 500})),
+    ),
+    "service-passes-a-denial-on": (
+        "inconclusive sandbox_denied at s0",
+        shop(get("/forbidden/{{ payload }}", 403, **NO)),
+    ),
+    "service-refuses-in-its-own-words": (
+        "not_confirmed rejected at s0",
+        shop(get("/log_later/{{ payload }}", {"literal": "Forbidden%20(Permission%20denied)"}, **NO)),
     ),
     "gzip": (FIRED, shop(get("/gzip/{{ payload }}", "HIT"))),
     "unreadable-encoding": ("inconclusive output_truncated", shop(get("/brotli/{{ payload }}", "x"))),
@@ -343,3 +351,12 @@ def test_a_port_of_the_host_is_reachable_only_when_granted(tmp_path):
         assert run_one(tmp_path, chain(dial))["verdict"] == "inconclusive"
         granted = chain(dial, sandbox={"allow_loopback": [port]})
         assert outcome(run_one(tmp_path, granted, "--allow-loopback", port)) == FIRED
+
+
+def test_a_link_planted_in_a_writable_folder_grants_nothing(tmp_path):
+    write(tmp_path, {"outside/canary": "HIT", "project/out/keep": ""})
+    out = tmp_path / "project/out"
+    steps = {"run": f"ln -s {tmp_path}/outside {out}/sub"}, {"run": f"cat {out}/sub/canary"}
+    spec = chain(*steps, sandbox={"allow_write": ["out", "out/sub"]})
+    result = run_one(out.parent, spec, "--allow-write", "out")
+    assert (outcome(result), "has become a link" in result["message"]) == ("errored sandbox_failed", True)

@@ -183,6 +183,8 @@ SHELL = {
     "sh-exit": (REJECTED, shell("exit 7", code={"teardown": "true"}, rejected_when={"exit_code": [6, 7]})),
     "sh-teardown-tidies": (FIRED, shell("touch flag", code={"teardown": "rm -f flag"}, oracle=FLAG)),
     "sh-denied": (DENIED, shell("cat $OUTSIDE", rejected_when={"exit_code": 1})),
+    "sh-denied-in-brackets": (DENIED, shell("awk 1 $OUTSIDE", rejected_when={"exit_code": 2})),
+    "sh-git": (FIRED, shell("git init -q new && echo HIT")),
     "sh-slow": (FIRED, shell("sleep 99", oracle=SLOW)),
 }
 NODE = {

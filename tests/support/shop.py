@@ -92,12 +92,12 @@ class Shop(BaseHTTPRequestHandler):
     def on_odd(self, _):
         self.wfile.write(b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\nno colon\r\nAfter: 1\r\n\r\nHIT")
 
-    def on_forbidden(self, _):
+    def on_forbidden(self, status):
         try:
             os.listdir("/")
         except OSError as error:
             print(error, file=sys.stderr)
-        self.answer(500)
+        self.answer(int(status))
 
     def on_short(self, _):
         self.answer(403, "half", Content_Length=99)

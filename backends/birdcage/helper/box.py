@@ -1,5 +1,6 @@
 """Make a run's files, and grant them."""
 
+import errno
 import os
 
 from nyx_orch.backends import inner
@@ -10,18 +11,12 @@ from nyx_orch.backends.birdcage.helper.wire import Failure, Plan
 def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: list[int]) -> list[str]:
     """Appends the open view and scratch to `roots`. Returns a sentence for each grant that failed."""
     refusals = []
-    for path in plan.readable:
-        try:
-            ruleset.grant(path, landlock.READ)
-        except OSError as error:
-            refusals.append(f"allow_read {path} was not granted: {error.strerror}")
-    for path in plan.writable:
-        try:
-            if in_namespaces:
-                namespaces.make_writable(path)
-            ruleset.grant(path, landlock.WRITE)
-        except OSError as error:
-            refusals.append(f"allow_write {path} was not granted: {error.strerror}")
+    for option, paths in (("allow_read", plan.readable), ("allow_write", plan.writable)):
+        for path in paths:
+            try:
+                _grant(path, ruleset, option == "allow_write", in_namespaces)
+            except OSError as error:
+                refusals.append(f"{option} {path} was not granted: {error.strerror}")
     if in_namespaces:
         namespaces.mount_box(plan)
         if namespaces.mount_shared_memory(plan):
@@ -33,6 +28,19 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
         ruleset.grant_open(roots[-1], landlock.WRITE)
     _furnish(plan, *roots)
     return refusals
+
+
+def _grant(path: str, ruleset: landlock.Ruleset, writable: bool, in_namespaces: bool) -> None:
+    """The path had no links when it was checked. Another run may have put one in since."""
+    handle = os.open(path, os.O_PATH)
+    try:
+        if os.readlink(pinned := f"/proc/self/fd/{handle}") != path:
+            raise OSError(errno.ELOOP, "it has become a link")
+        if writable and in_namespaces:
+            namespaces.make_writable(pinned, path)
+        ruleset.grant_open(handle, landlock.fitting(handle, landlock.WRITE if writable else landlock.READ))
+    finally:
+        os.close(handle)
 
 
 def _furnish(plan: Plan, view: int, scratch: int) -> None:

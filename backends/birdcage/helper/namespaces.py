@@ -44,8 +44,8 @@ def renew(base: int) -> None:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
-def make_writable(path: str) -> None:
-    _bind_writable(path, path)
+def make_writable(source: str, path: str) -> None:
+    _bind_writable(source, path)
 
 
 def mount_box(plan: Plan) -> None:

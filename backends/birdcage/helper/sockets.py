@@ -21,6 +21,7 @@ from nyx_orch.backends.birdcage.helper.wire import Plan
 
 _MAX_COPIES = 256
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LISTENING = "0A"
 _MAPPED = "::ffff:"
 
 Address = tuple[str, int]
@@ -155,7 +156,7 @@ class Sockets:
             if port == wanted and host in hosts:
                 if _name(place) == name or (place := self._held().get(name, "")):
                     self._listeners[name] = port, hosts, place
-                    return True
+                    return _is_listening(name)
                 del self._listeners[name]
         return False
 
@@ -173,6 +174,21 @@ def _name(place: str) -> str:
     with suppress(OSError):
         return os.readlink(place)
     return ""
+
+
+def _is_listening(name: str) -> bool:
+    """`shutdown` frees a listener's port, though its descriptor is still held."""
+    inode = name.removeprefix("socket:[").removesuffix("]")
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError), open(table) as rows:
+            next(rows)
+            for columns in map(str.split, rows):
+                # The kernel lists every listener before the first connection.
+                if columns[3] != _LISTENING:
+                    break
+                if columns[9] == inode:
+                    return True
+    return False
 
 
 def _is_loopback(host: str) -> bool:

@@ -29,7 +29,7 @@ class Watch:
         self._tree = tree
         self._box = os.path.dirname(plan.view)
         self._began_ns = time.time_ns() - _CLOCK_LAG_NS
-        self._space = os.statvfs(self._box)
+        self._space = self._space_at_start = os.statvfs(self._box)
         self._copied = _written(self._box, self._began_ns)[0] if plan.stage and plan.small else 0
         self._headroom = plan.disk
         self._next_audit = time.monotonic() + 0.25
@@ -76,10 +76,12 @@ class Watch:
         began = time.process_time()
         space = os.statvfs(self._box)
         if self._plan.stage:
-            size, files = _written(
+            size, files, is_whole = _written(
                 self._box, self._began_ns, skip=self._plan.view if self._plan.lower else ""
             )
             size += _unnamed(members, elsewhere_than=None) - self._copied
+            if not is_whole:
+                size = max(size, (self._space_at_start.f_bfree - space.f_bfree) * space.f_frsize)
             self._space, self._headroom = space, self._plan.disk - size
         else:
             size = (self._space.f_bfree - space.f_bfree) * space.f_frsize
@@ -115,9 +117,10 @@ def _fair_share(pid: int) -> int:
     return _kib(_status(pid), b"RssAnon", b"RssShmem", b"VmSwap")
 
 
-def _written(root: str, since_ns: int, skip: str = "") -> tuple[int, int]:
-    """The bytes and the number of the files that have changed."""
+def _written(root: str, since_ns: int, skip: str = "") -> tuple[int, int, bool]:
+    """The bytes and the number of the files that have changed, and whether all could be seen."""
     size = files = 0
+    is_whole = True
     pending = [root]
     while pending:
         folder = pending.pop()
@@ -129,10 +132,12 @@ def _written(root: str, since_ns: int, skip: str = "") -> tuple[int, int]:
                 continue
             if stat.S_ISDIR(info.st_mode) and path != skip:
                 pending.append(path)
+                # An overlay's own work folder is closed too.
+                is_whole &= os.access(path, os.R_OK | os.X_OK) or path == f"{root}/work/work"
             if info.st_ctime_ns >= since_ns:
                 size += info.st_blocks * _BLOCK
                 files += 1
-    return size, files
+    return size, files, is_whole
 
 
 def _unnamed(members: list[int], elsewhere_than: str | None) -> int:

@@ -270,11 +270,13 @@ os.read(started, 1)
     assert carrying(mark) == []
 
 
-def test_a_port_that_the_child_gave_up_is_no_longer_its_own(cage, tmp_path):
-    script = """
+@pytest.mark.parametrize("giving_up", ["close()", "shutdown(socket.SHUT_RDWR)"])
+def test_a_port_that_the_child_gave_up_is_no_longer_its_own(cage, tmp_path, giving_up):
+    script = f"""
 import os, socket, sys, time
-with socket.create_server(("127.0.0.1", 0)) as own:
-    address = own.getsockname()
+own = socket.create_server(("127.0.0.1", 0))
+address = own.getsockname()
+own.{giving_up}
 print(address[1])
 while not os.path.exists(sys.argv[1]):
     time.sleep(0.01)

@@ -32,6 +32,7 @@ FLOODS = {
         Limit.DISK,
         "[open(f'{os.environ[\"TMPDIR\"]}/{n}', 'w').write('x' * 99999) for n in range(80)]",
     ),
+    "a-closed-folder": (Limit.DISK, "os.mkdir('d', 0o300); open('d/file', 'wb').write(bytes(40 << 20))"),
     "a-deleted-file": (
         Limit.DISK,
         "file = open('file', 'wb'); os.unlink('file'); file.write(bytes(8 << 20)); time.sleep(HOLD)",
