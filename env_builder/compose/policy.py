@@ -22,6 +22,7 @@ Rule = Callable[[Any], bool] | Mapping[str, "Rule"]
 TIME_ZONE_FILES = ("/etc/localtime", "/etc/timezone")
 
 _MAX_REPLICAS = 32
+_IMAGE_CONTEXTS = ("service:", "docker-image://")
 
 
 def _any_value(names: str) -> dict[str, Rule]:
@@ -44,10 +45,12 @@ _HOOK = _any_value("command user working_dir environment")
 _BUILD = {
     **_any_value(
         """context dockerfile dockerfile_inline args labels no_cache no_cache_filter additional_contexts
-        provenance sbom pull target shm_size secrets tags ulimits platforms"""
+        provenance sbom pull target shm_size tags ulimits platforms"""
     ),
     # An image's name. The `type=local,src=...` form reads a folder of the host.
-    "cache_from": _each(r"[^=]*|type=registry,ref=[^,]*"),
+    "cache_from": _each(r"(type=registry,ref=)?[\w.:/@-]*"),
+    # The target goes into a list of options, where a comma would start another.
+    "secrets": {**_any_value("source uid gid mode"), "target": lambda name: not set(name) & set(',"\r\n')},
     "network": _one_of("default", "none"),
     "isolation": _one_of("default"),
 }
@@ -181,29 +184,42 @@ def _builds(project: Project, request: StackRequest) -> Iterator[tuple[str, str]
         for path in _build_paths(build):
             if not may_read(request, path):
                 yield outside(f"services.{name}.build reads", path)
-        for context in build_contexts(build):
-            # The client fetches these, as the operator and with the operator's keys.
-            fetched = not is_local(context) and not context.startswith(("service:", "docker-image://"))
-            if fetched and not request.allow_host_access:
-                yield (
-                    f"services.{name}.build fetches a context from outside the repos",
-                    "pass --allow-host-access",
-                )
+        main, *additional = build_contexts(build)
+        # The client fetches the rest, as the operator and with the operator's keys.
+        others = [context for context in additional if not context.startswith(_IMAGE_CONTEXTS)]
+        if main.startswith(_IMAGE_CONTEXTS):
+            # A builder would take it for a path from the current folder, where a link may bear that name.
+            yield f"services.{name}.build.context is no folder", "name the image in `additional_contexts`"
+        elif not all(map(is_local, (main, *others))) and not request.allow_host_access:
+            yield (
+                f"services.{name}.build fetches a context from outside the repos",
+                "pass --allow-host-access",
+            )
 
 
 def _build_paths(build: Json) -> list[Path]:
-    paths = [path for context in build_contexts(build) if is_local(context) for path in _readings(context)]
-    if dockerfile := build.get("dockerfile"):
-        context = build.get("context", ".")
-        if is_local(context) or os.path.isabs(dockerfile):
-            readings = _readings(os.path.join(context, dockerfile))
-            paths += (path for path in readings if not _lies_in(path, Path(context)))
+    """The contexts, and the files that a builder opens by name, and so through any link."""
+    paths: list[Path] = []
+    for place, context in enumerate(build_contexts(build)):
+        names = [".dockerignore"]
+        if place == 0 and (dockerfile := build.get("dockerfile")):
+            # Builders fall back to the name in lower case.
+            spellings = {dockerfile, re.sub("Dockerfile$", "dockerfile", dockerfile)}
+            names += [name + ending for name in sorted(spellings) for ending in ("", ".dockerignore")]
+        files = [os.path.join(context, name) for name in names]
+        files = [file for file in files if os.path.isabs(file) and _is_there(file)]
+        paths += _readings(context) if is_local(context) else ()
+        paths += (path for file in files for path in _readings(file) if not _lies_in(path, Path(context)))
     return paths
 
 
 def _readings(path: str) -> list[Path]:
     """Builders differ on whether `..` is taken before or after a link."""
     return sorted({Path(path), Path(os.path.normpath(path))})
+
+
+def _is_there(path: str) -> bool:
+    return any(map(os.path.lexists, _readings(path)))
 
 
 def _lies_in(path: Path, folder: Path) -> bool:

@@ -5,6 +5,7 @@ leaves no trace of where they were. Compose versions differ on what a relative p
 so every place that one could mean is checked.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ Expand = Callable[[Sequence[str], Scope], list[str]]
 
 _MAX_FILES = 500
 _MAX_BYTES = 4 * 1024 * 1024
+_INCLUDE_KEYS = ("path", "project_directory", "env_file")
 _REMOTE = re.compile(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:|github\.com/")
 
 
@@ -33,7 +35,9 @@ class _Visit:
     file: Path
     # What its relative paths may start from.
     bases: frozenset[Path]
-    scope: Scope = ()
+    # None if there is no telling which env files give it its variables.
+    scope: Scope | None = ()
+    depth: int = 0
     # Compose takes only services from a file that is extended.
     includes: bool = True
 
@@ -62,7 +66,7 @@ class References:
                 if visit not in seen:
                     seen.add(visit)
                     pending.append(visit)
-            if len(seen) > _MAX_FILES or any(len(visit.scope) > 16 for visit in pending):
+            if len(seen) > _MAX_FILES or any(visit.depth > 16 for visit in pending):
                 self._object("its compose files include each other without end", "break the cycle")
                 return
 
@@ -83,28 +87,44 @@ class References:
                         yield from self._include(visit, entry)
 
     def _include(self, visit: _Visit, entry: outline.Node) -> Iterator[_Visit]:
-        files = self._find(visit, "include", _paths(entry))
-        if not files:
+        if entry.holds_oddity() or any(len(entry.at(key)) > 1 for key in _INCLUDE_KEYS):
+            self._object(
+                f"{visit.file.name}: an include has a tag, a null, a number or a key that is set twice",
+                "give each of its keys once, with its paths in quotes",
+            )
+            return
+        objected = len(self.objections)
+        groups = [self._find(visit, "include", [text]) for text in _paths(entry)]
+        if not any(groups) or len(self.objections) > objected:
+            return
+        if not groups[0]:
+            # Its folder would be where the others' paths start.
+            self._object(f"{visit.file.name}: the first `path` of an include is not a file", "name another")
             return
         # Some versions of Compose take the entry's other paths from their working folder.
         visit = replace(visit, bases=visit.bases | {Path.cwd()})
-        named = [node.text for node in entry.at("project_directory") if node.text]
-        folders = {place for text in self._expanded(visit, named) for place in _places(text, visit.bases)}
-        folders = folders or {file.parent for file in files}
-        objected = len(self.objections)
-        env_files = self._find(visit, "include", [t for node in entry.at("env_file") for t in _paths(node)])
-        defaults = self._admit(f"{visit.file.name}: include reads", sorted(f / ".env" for f in folders))
+        named = self._expanded(visit, [node.text for node in entry.at("project_directory") if node.text])
+        folders = {place for text in named if text for place in _places(text, visit.bases)}
+        folders = folders or {place for file in groups[0] for place in _places(str(file.parent), visit.bases)}
+        env_files = self._env_files(visit, entry, folders)
         if len(self.objections) > objected:
             return
+        scope = None if visit.scope is None or env_files is None else (*visit.scope, env_files)
         # Within an included file, they may start from there as if it were the project's folder.
         astray = {Path(os.path.abspath(os.path.relpath(f, base))) for f in folders for base in visit.bases}
-        # Several candidates for one file give different variables, so each is tried.
-        choices = (
-            [env_files, *([file] for file in env_files)] if env_files else [[f] for f in defaults] or [[]]
-        )
-        for file in files:
-            for chosen in choices:
-                yield _Visit(file, frozenset({*folders, *astray, file.parent}), (*visit.scope, tuple(chosen)))
+        for file in itertools.chain(*groups):
+            yield _Visit(file, frozenset({*folders, *astray, file.parent}), scope, visit.depth + 1)
+
+    def _env_files(self, visit: _Visit, entry: outline.Node, folders: set[Path]) -> tuple[Path, ...] | None:
+        """Those of one `include`, in order. None if it is open which of several Compose will read."""
+        what = f"{visit.file.name}: include reads"
+        defaults = [self._admit(what, [folder / ".env"]) for folder in sorted(folders)]
+        texts = [text for node in entry.at("env_file") for text in _paths(node)]
+        if named := [self._find(visit, "include", [text]) for text in texts]:
+            is_known = all(len({file.resolve() for file in files}) <= 1 for files in named)
+            return tuple(files[0] for files in named if files) or (Path(os.devnull),) if is_known else None
+        is_known = len({files[0].resolve() if files else None for files in defaults}) == 1
+        return tuple(defaults[0]) if is_known else None
 
     def _find(self, visit: _Visit, key: str, named: Sequence[str]) -> list[Path]:
         """The permitted files that these texts may mean."""
@@ -120,7 +140,20 @@ class References:
         return self._admit(f"{visit.file.name}: {key} reads", places)
 
     def _expanded(self, visit: _Visit, named: Sequence[str]) -> Sequence[str]:
-        return self._expand(named, visit.scope) if any("$" in text for text in named) else named
+        if not any("$" in text for text in named):
+            return named
+        if visit.scope is None:
+            self._object(
+                f"{visit.file.name}: a path holds a variable, and more than one env file may set it",
+                "write the path out, or give its include an `env_file` that starts with ${PWD}",
+            )
+            return []
+        expanded = self._expand(named, visit.scope)
+        # Such characters do not survive the way to Compose and back, so another file would be checked.
+        if any(not text.isprintable() or "\ufffd" in text for text in (*named, *expanded)):
+            self._object(f"{visit.file.name}: a path holds a character that is not printable", "rename it")
+            return []
+        return expanded
 
     def _admit(self, what: str, places: Iterable[Path]) -> list[Path]:
         admitted = []

@@ -104,6 +104,7 @@ def test_a_socket_needs_host_access_even_on_a_permitted_path(refusal, repo, monk
 
 
 SERVICE = "services: {web: {image: app, %s}}"
+BY_VARIABLE = SERVICE % "env_file: '${WHERE:-~}/a.env'"
 OUTSIDE = {
     "bind": (SERVICE % "volumes: ['../outside:/x']", {}),
     "bind by a link": (SERVICE % "volumes: ['./link:/x']", {}),
@@ -133,6 +134,18 @@ OUTSIDE = {
         "include: [{path: b.yaml, project_directory: link}]",
         {"b.yaml": SERVICE % "env_file: a.env", "a.env": ""},
     ),
+    "a variable that only the second file's folder sets": (
+        "include: [{path: [b.yaml, sub/c.yaml]}]",
+        {"b.yaml": BY_VARIABLE, "sub/c.yaml": SERVICE % "", "sub/.env": "WHERE=."},
+    ),
+    "a variable of a .env that is turned off": (
+        "include: [{path: sub/b.yaml, env_file: /dev/null}]",
+        {"sub/b.yaml": BY_VARIABLE, "sub/.env": "WHERE=."},
+    ),
+    "a variable of an env file that is named twice": (
+        "include: [{path: b.yaml, env_file: [1.env, 2.env, 1.env]}]",
+        {"b.yaml": SERVICE % "env_file: $A$B/a.env", "1.env": "A=li", "2.env": "A=x\nB=nk"},
+    ),
 }
 
 
@@ -149,10 +162,22 @@ def test_a_path_outside_needs_its_grant(plan, refusal, repo, tmp_path, monkeypat
     assert plan(shop, may_read=lambda path: path.is_relative_to(outside)).services
 
 
-@pytest.mark.parametrize("name", [".env", "compose.override.yaml"])
-def test_a_file_that_compose_reads_unasked_may_not_lead_outside(refusal, repo, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "compose"),
+    [
+        (".env", SERVICE % ""),
+        ("compose.override.yaml", SERVICE % ""),
+        ("sub/.env", "include: [{path: sub/b.yaml, project_directory: $UNSET}]"),
+        ("other/.env", "include: [$PWD/other/down/../b.yaml]"),
+        (".dockerignore", SERVICE % "build: ."),
+        ("Dockerfile.dockerignore", SERVICE % "build: ."),
+        ("dockerfile", SERVICE % "build: ."),
+    ],
+)
+def test_a_file_that_compose_reads_unasked_may_not_lead_outside(refusal, repo, tmp_path, name, compose):
     write(tmp_path, {"private": "not for you"})
-    shop = repo(SERVICE % "")
+    shop = repo(compose, {"sub/b.yaml": SERVICE % "", "sub/deep/file": "", "other/file": ""})
+    (shop.path / "other/down").symlink_to("../sub/deep")
     (shop.path / name).symlink_to(tmp_path / "private")
     [objection] = refusal(shop)
     assert "--allow-path" in objection
@@ -164,6 +189,20 @@ def test_a_file_that_compose_reads_unasked_may_not_lead_outside(refusal, repo, t
         ("include: ['oci://registry.invalid/app']", "from the network"),
         ("!!binary aW5jbHVkZQ==: [other.yaml]", "!!binary"),
         (SERVICE % "env_file: fifo", "not a regular file"),
+        (SERVICE % r'env_file: "${UNSET}a\Nb"', "not printable"),
+        ("include: [{path: b.yaml, env_file: !reset a.env}]", "has a tag"),
+        ("include: [{path: [/dev/null, compose.yaml]}]", "first `path`"),
+        ("include: [{path: b.yaml, env_file: null}]", "a null"),
+        ("include: [{path: b.yaml, project_directory: 0x10}]", "a number"),
+        ("include: [{path: b.yaml, <<: {env_file: a.env}, env_file: []}]", "set twice"),
+        ("include: [{path: b.yaml, '<<': {env_file: a.env}}]", "give each of its keys once"),
+        (SERVICE % "build: 'docker-image://a'", "context is no folder"),
+        (SERVICE % "build: 'service:a'", "context is no folder"),
+        (
+            SERVICE % "build: {context: ., secrets: [{source: a, target: 'a,env=HOME'}]}"
+            + "\nsecrets: {a: {file: compose.yaml}}",
+            "secrets[0].target",
+        ),
     ],
 )
 def test_what_cannot_be_checked_is_refused(refusal, repo, compose, said):
@@ -171,3 +210,14 @@ def test_what_cannot_be_checked_is_refused(refusal, repo, compose, said):
     os.mkfifo(shop.path / "fifo")
     [objection] = refusal(shop)
     assert said in objection
+
+
+def test_a_variable_in_a_path_needs_one_source(plan, refusal, repo, tmp_path, monkeypatch):
+    others = {"b.yaml": BY_VARIABLE, "b.env": "WHERE=.", "a.env": "A=1"}
+    shop = repo("include: [{path: b.yaml, env_file: b.env}]", others)
+    assert plan(shop).document["services"]["shop-web"]["environment"] == {"A": "1"}
+    write(shop.path, {"elsewhere/b.env": ""})
+    monkeypatch.chdir(shop.path / "elsewhere")
+    [objection] = refusal(shop)
+    assert "more than one env file" in objection
+    assert plan(repo("include: [{path: b.yaml, env_file: $PWD/b.env}]")).services
