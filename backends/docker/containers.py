@@ -25,6 +25,7 @@ from nyx_orch.backends.docker.agent.step import HOME, SCRATCH, TMPDIR, VIEW
 from nyx_orch.backends.docker.agent.wire import Frame, message
 from nyx_orch.backends.docker.child import NAME, DockerChild
 from nyx_orch.backends.docker.engine import (
+    CONTAINER_PATH,
     DEFAULT_DEADLINE,
     Engine,
     EngineCancelled,
@@ -53,7 +54,6 @@ _SLOWEST_COPY_PER_SECOND = 10 * MIB
 _AGENT_MEMORY = 20 * MIB
 _AGENT_PIDS = 2
 _FEWEST_PIDS = 8
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ class DockerBackend:
 
     def _environment(self) -> dict[str, str]:
         ours = {"HOME": HOME, "TMPDIR": TMPDIR, "LANG": "C.UTF-8"}
-        return {"PATH": _PATH} | self._image.environment | ours
+        return {"PATH": CONTAINER_PATH} | self._image.environment | ours
 
     def _tmpfs_flag(self, place: Path, size: int) -> str:
         return "--tmpfs={}:exec,nosuid,nodev,size={},uid={},gid={}".format(place, size, *self._user)

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 DEFAULT_DEADLINE = 60.0
 _PROBE_DEADLINE = 20.0
 _CANCEL_POLL = 0.05
+CONTAINER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # What the client needs to find the operator's engine, and to log in to a registry.
 _CONNECTION_VARIABLES = (
@@ -77,6 +78,8 @@ class Engine:
     client: str
     environment: Mapping[str, str] = field(repr=False)
     cancel: threading.Event = field(default_factory=threading.Event)
+    # The client's own, which go before each command.
+    flags: tuple[str, ...] = ()
 
     def uncancellable(self) -> Self:
         return replace(self, cancel=threading.Event())
@@ -87,7 +90,9 @@ class Engine:
 
     def for_reading(self) -> Self:
         """For `compose config`, which would put any variable into a `${...}`. Reaches no engine."""
-        return replace(self, environment={name: self.environment[name] for name in ("PATH", "DOCKER_CONFIG")})
+        flags = (f"--config={self.environment['DOCKER_CONFIG']}",)
+        # A compose file that extends `${PATH}` means the container's, not the operator's.
+        return replace(self, environment={"PATH": CONTAINER_PATH}, flags=flags)
 
     def with_environment(self, variables: Mapping[str, str]) -> Self:
         """The client runs on the host, so no *name* here may be a spec's: think of LD_PRELOAD."""
@@ -150,7 +155,7 @@ class Engine:
         """Start a client that streams. The caller keeps its deadline, and ends it with `kill_client`."""
         try:
             return subprocess.Popen(
-                [self.client, *arguments],
+                [self.client, *self.flags, *arguments],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
@@ -176,7 +181,8 @@ class Engine:
         self._raise_if_over(doing, within, deadline)
         with self._leash(deadline) as wrapper:
             try:
-                yield DockerClient(client_call=[*wrapper, self.client], client_type="docker", **options)
+                call = [*wrapper, self.client, *self.flags]
+                yield DockerClient(client_call=call, client_type="docker", **options)
             except DockerException as error:
                 stderr = error.stderr or ""
             except UnicodeDecodeError as error:

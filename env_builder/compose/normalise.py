@@ -16,9 +16,11 @@ from nyx_orch.env_builder.compose.references import References, Scope
 from nyx_orch.env_builder.compose.variables import as_env_file
 from nyx_orch.env_builder.contract import EnvironmentRefused, Objection, Repo, StackRequest
 
-# What `${PATH}` gives: a file that extends it means the container's, not the operator's.
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _UNSET = re.compile(r'The \\?"([\w.-]+)\\?" variable is not set')
+# Compose goes on to quote the line, which may hold a password.
+_BAD_ENV_LINE = re.compile(
+    r"(line \d+): (?:unterminated quoted value|unexpected character|key cannot contain).*", re.DOTALL
+)
 _SET_IT = "set it in the repo's `env` or in `environment.env_file`, or pass --env NAME"
 
 _Stamp = tuple[int, int, int] | None
@@ -48,6 +50,7 @@ def normalise(
         except EngineError as error:
             engine.require_compose()
             said = "\n".join(line for line in error.stderr.splitlines() if "level=warning" not in line)
+            said = _BAD_ENV_LINE.sub(r"\1 is not NAME=value in UTF-8, or a quote is left open", said)
             cause = last_words(said) if said else str(error)
             mend = (
                 _SET_IT if "required variable" in cause else "mend it: `docker compose config` says the same"
@@ -73,7 +76,7 @@ class _Reader:
         self, engine: Engine, repo: Repo, files: Sequence[Path], variables: Mapping[str, str], scratch: Path
     ) -> None:
         self._engine = engine.for_reading().with_environment(
-            {"PATH": _PATH, "HOME": os.path.expanduser("~"), "PWD": str(repo.path)}
+            {"HOME": os.path.expanduser("~"), "PWD": str(repo.path)}
         )
         self._repo = repo
         self._files = files

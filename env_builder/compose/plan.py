@@ -2,8 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nyx_orch.backends.errors import BackendUnavailable
@@ -83,11 +83,11 @@ def plan_stack(request: StackRequest) -> StackPlan:
         objections += _unknown_services(project)
         notes += project.notes
     if objections:
-        raise EnvironmentRefused(
-            [replace(each, message=credentials.without(each.message, values.values())) for each in objections]
-        )
-
-    merged = merge(projects, host_access=request.allow_host_access)
+        raise _refusal(objections, values.values())
+    try:
+        merged = merge(projects, host_access=request.allow_host_access)
+    except EnvironmentRefused as refusal:
+        raise _refusal(refusal.objections, values.values()) from None
     return StackPlan(
         request=request,
         document=merged.document,
@@ -111,6 +111,15 @@ def plan_stack(request: StackRequest) -> StackPlan:
         secrets=tuple(dict.fromkeys(filter(None, values.values()))),
         notes=(*notes, *merged.notes),
     )
+
+
+def _refusal(objections: Sequence[Objection], secrets: Collection[str]) -> EnvironmentRefused:
+    """With no plan, nobody else learns of the env file's values, so they are taken out here."""
+
+    def hide(text: str) -> str:
+        return credentials.masked(credentials.without(text, secrets))
+
+    return EnvironmentRefused([Objection(o.repo, hide(o.message), hide(o.mend)) for o in objections])
 
 
 def _read_repos(

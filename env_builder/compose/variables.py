@@ -1,5 +1,6 @@
 """The values that a repo's `${VARIABLES}` may take. None comes from the operator's shell unasked."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator, Mapping
@@ -23,7 +24,9 @@ def read_env_file(request: StackRequest) -> dict[str, str]:
     if not file.is_file():
         raise EnvironmentRefused([Objection(None, f"the env file {file} is not there", "create it")])
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        # Windows PowerShell's `>` writes UTF-16.
+        is_wide = file.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = file.read_text(encoding="utf-16" if is_wide else "utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         raise EnvironmentRefused(

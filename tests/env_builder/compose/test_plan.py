@@ -106,12 +106,12 @@ def test_the_hosts_variables_stay_out(plan, repo, monkeypatch):
         services:
           web:
             build: {context: ., args: [HOST_SECRET]}
-            environment: [HOST_SECRET, "A=${HOST_SECRET}", "B=${PWD}", "C=${PATH}"]
+            environment: [HOST_SECRET, DOCKER_CONFIG, "A=${HOST_SECRET}", "B=${PWD}", "C=${PATH}"]
           debug: {image: app, profiles: [debug]}
     """)
     planned = plan(shop)
     assert list(planned.services) == ["shop-web"]
-    assert environment(planned)["B"] == str(shop.path)
+    assert environment(planned)["B"] == str(shop.path) and "DOCKER_CONFIG" not in environment(planned)
     assert "leaked" not in json.dumps(read_back(planned))
     assert "HOST_SECRET is not set" in planned.notes[0]
 
@@ -197,8 +197,22 @@ def test_a_bad_line_of_the_env_file_is_placed_but_not_quoted(refusal, repo):
     assert "test.env:3" in objection and "hunter2" not in objection
 
 
-def test_a_refusal_does_not_quote_the_env_file(refusal, repo):
-    shop = repo("services: {web: {image: app, ports: [$PASSWORD]}}", {"test.env": "PASSWORD=hunter2"})
+@pytest.mark.parametrize("line", ['A="hunter2', "hunter2!=1", "hunter2 x=1"])
+def test_nor_is_a_bad_line_of_the_repos_own(refusal, repo, line):
+    [objection] = refusal(repo(WEB, {".env": line}))
+    assert ".env: line 1 is not NAME=value" in objection and "hunter2" not in objection
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_env_file_as_windows_saves_it(plan, repo, encoding):
+    shop = repo("services: {web: {image: app, environment: [A, B]}}")
+    (shop.path / "test.env").write_text("A=é\r\nB=2\r\n", encoding=encoding)
+    assert environment(plan(shop, env_file=shop.path / "test.env")) == {"A": "é", "B": "2"}
+
+
+@pytest.mark.parametrize("key", ["ports: [$PASSWORD]", "volumes: ['/nowhere/$PASSWORD:/a']"])
+def test_a_refusal_does_not_quote_the_env_file(refusal, repo, key):
+    shop = repo(f"services: {{web: {{image: app, {key}}}}}", {"test.env": "PASSWORD=hunter2"})
     [objection] = refusal(shop, env_file=shop.path / "test.env")
     assert "[redacted]" in objection and "hunter2" not in objection
 
