@@ -24,6 +24,8 @@ BUILD_DEADLINE = 3600.0
 
 _BASE_IMAGE = re.compile(r"(?im)(^\s*FROM\s+(?:--\S+\s+)*|--from=|,from=)([^\s,]+)")
 _STAGE = re.compile(r"(?im)^\s*FROM\s.*\sAS\s+(\S+)")
+_ARGUMENTS = re.compile(r"(?im)^\s*ARG\s+(.*)")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})")
 _STEP_CONTAINER = re.compile(r" ---> Running in ([0-9a-f]{12})")
 # The classic builder's cache is made of images, which another run may be removing.
 _CACHE_WENT = re.compile(r"(?i)(no such image|unknown parent image id|failed to (get|set) parent).*sha256:")
@@ -39,9 +41,11 @@ class Build:
         # A Dockerfile that starts from a sibling's tag must get this run's image, not the user's.
         built = plan.members[name].built_tags if name in plan.members else {}
         stages = {stage.lower() for stage in _STAGE.findall(self._dockerfile)}
+        arguments = _leading_arguments(self._dockerfile, self._build.get("args", {}))
+        images = {text: _expanded(text, arguments) for _, text in _BASE_IMAGE.findall(self._dockerfile)}
         self._bases = {
-            image: built[full_tag(image)]
-            for _, image in _BASE_IMAGE.findall(self._dockerfile)
+            text: built[full_tag(image)]
+            for text, image in images.items()
             if image.lower() not in stages and built.get(full_tag(image), name) != name
         }
 
@@ -144,5 +148,18 @@ class Build:
         file = Path(self._build.get("context", "."), self._build.get("dockerfile", "Dockerfile"))
         if inline is None and os.path.isfile(file):
             with suppress(OSError):
-                return file.read_text(encoding="utf-8", errors="surrogateescape")
+                return file.read_text(encoding="utf-8-sig", errors="surrogateescape")
         return inline or ""
+
+
+def _leading_arguments(dockerfile: str, given: Mapping[str, str]) -> dict[str, str]:
+    """Those before the first FROM, which every FROM may use."""
+    values: dict[str, str] = {}
+    for line in _ARGUMENTS.findall(re.split(r"(?im)^\s*FROM\s", dockerfile)[0]):
+        for name, _, default in (word.partition("=") for word in line.split()):
+            values[name] = given.get(name, _expanded(default, values))
+    return values
+
+
+def _expanded(text: str, values: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda found: values.get(found[1] or found[2]) or found[3] or "", text.strip("\"'"))

@@ -37,7 +37,8 @@ def merged_name(repo: str, name: str) -> str:
 
 
 def full_tag(image: str) -> str:
-    """`app` and `app:latest` are one image."""
+    """`app`, `app:latest` and `docker.io/library/app` are one image."""
+    image = image.removeprefix("docker.io/").removeprefix("library/")
     return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
 
 
