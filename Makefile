@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := orchestrator backends env_builder schemas
 
+# The tests start the command hundreds of times, and each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench pins
 
 demo: .venv/with-nothing

@@ -221,10 +221,6 @@ class Backend(Protocol):
     def private_network(self) -> bool:
         """False if a child's listening port is a port of the host's own loopback."""
 
-    @property
-    def host_programs(self) -> bool:
-        """False if programs come from an image or a guest, not from the host."""
-
     def new_layout(self) -> Layout:
         """Paths for one child at a time. Creates nothing."""
 

@@ -47,7 +47,6 @@ class ProcessBackend:
     strength = Strength.NONE
     isolation = "none: a copy of the workspace and a clean environment; the host's files and network are open"
     private_network = False
-    host_programs = True
 
     def __init__(self) -> None:
         self._children: set[ProcessChild] = set()

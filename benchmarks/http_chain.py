@@ -18,7 +18,7 @@ from typing import Any
 import yaml
 
 from benchmarks.ratios import Ratio, Unmeasurable, command, medians
-from benchmarks.scale import AS_INSTALLED
+from benchmarks.scale import WITH_PLAIN_PYTHON
 
 STEPS = 200
 # It needs an older pytest than ours, so it gets a venv of its own.
@@ -54,7 +54,7 @@ def measure() -> Iterator[Ratio]:
             "test_chain.tavern.yaml": _tavern_test(url),
         }.items():
             (folder / file).write_text(yaml.safe_dump(document, sort_keys=False))
-        apply = (*AS_INSTALLED, "apply", "--backend", "birdcage", "--min-isolation", "os")
+        apply = (*WITH_PLAIN_PYTHON, "apply", "--backend", "birdcage", "--min-isolation", "os")
         one_pass, two_passes, tavern = medians(
             command([*apply, "chain.yaml"], folder),
             command([*apply, "controlled.yaml"], folder),

@@ -31,10 +31,9 @@ for path in pathlib.Path("specs").iterdir():
 """
 # Harnesses get the plain Python beneath this venv: one that is slow to start would hide our own cost.
 PYTHON = Path(sys.base_prefix, "bin", "python3")
-# An installed nyx-orch is compiled already, so a checkout must be allowed to keep its bytecode.
-AS_INSTALLED = ("env", "-u", "PYTHONDONTWRITEBYTECODE", f"PATH={PYTHON.parent}:{os.defpath}", NYX_ORCH)
+WITH_PLAIN_PYTHON = ("env", f"PATH={PYTHON.parent}:{os.defpath}", NYX_ORCH)
 # A fallback to no sandbox would flatter the figures.
-APPLY = (*AS_INSTALLED, "apply", "specs", "--min-isolation", "os")
+APPLY = (*WITH_PLAIN_PYTHON, "apply", "specs", "--min-isolation", "os")
 
 
 def measure() -> Iterator[Ratio]:
@@ -58,7 +57,7 @@ def suite(project: Path, count: int, lang: str) -> Path:
 
 def _validating(project: Path) -> Ratio:
     ours, theirs = medians(
-        command([*AS_INSTALLED, "validate", "specs"], project),
+        command([*WITH_PLAIN_PYTHON, "validate", "specs"], project),
         command([sys.executable, "-c", READ_YAML], project),
         rounds=7,
     )

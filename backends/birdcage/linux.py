@@ -54,7 +54,6 @@ def open_tier(tier: str, highest_abi: int = sys.maxsize) -> "LinuxBackend":
 class LinuxBackend:
     name = "birdcage"
     strength = Strength.OS
-    host_programs = True
 
     def __init__(self, namespaces: bool, highest_abi: int) -> None:
         self.private_network = self._namespaces = namespaces

@@ -69,7 +69,6 @@ class DockerBackend:
     name = NAME
     strength = Strength.CONTAINER
     private_network = True
-    host_programs = False
 
     def __init__(self, engine: Engine, image: str, allow_install: bool) -> None:
         server = engine.require_server()

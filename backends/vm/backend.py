@@ -15,7 +15,6 @@ from nyx_orch.backends.vm.machine import Launcher
 class VmBackend:
     strength = Strength.VM
     private_network = True
-    host_programs = False
 
     def __init__(self, name: str, launcher: Launcher, guest: Guest, boot_timeout: float) -> None:
         self.name = name

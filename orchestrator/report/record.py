@@ -1,6 +1,5 @@
 """Read back what a run left: a record, finished or not, or a JSON report."""
 
-import json
 import mmap
 import os
 import re
@@ -21,7 +20,6 @@ from nyx_orch.orchestrator.report.document import (
     decode_entry,
 )
 from nyx_orch.orchestrator.report.errors import ReportError, why
-from nyx_orch.orchestrator.results import Result
 
 _JOURNAL = re.compile(rb'\{"schema_version":\d+,"run":\{[^\n]*?\},"pending":\[')
 # Smaller files are read whole: each mapping holds a descriptor, and a merge may open thousands.
@@ -72,18 +70,6 @@ def newest(folder: Path, count: int) -> list[Path]:
 def durations(path: Path) -> dict[str, float]:
     """The seconds that each finished spec took, by label."""
     return {entry.label: entry.duration for entry in load(path).briefs() if entry.reason != UNFINISHED}
-
-
-def encode_result(result: Result) -> bytes:
-    """Exact and not redacted: for another process of this same version, never for storing."""
-    return json.dumps(msgspec.to_builtins(result)).encode()
-
-
-def decode_result(data: bytes) -> Result:
-    try:
-        return msgspec.convert(json.loads(data), Result)
-    except ValueError as error:
-        raise ReportError(f"a result arrived damaged: {error}") from error
 
 
 def _contents(path: Path) -> bytes | mmap.mmap:

@@ -37,7 +37,7 @@ def _grant(path: str, ruleset: landlock.Ruleset, writable: bool, in_namespaces: 
         if os.readlink(pinned := f"/proc/self/fd/{handle}") != path:
             raise OSError(errno.ELOOP, "it has become a link")
         if writable and in_namespaces:
-            namespaces.make_writable(pinned, path)
+            namespaces.bind_writable(pinned, path)
         ruleset.grant_open(handle, landlock.fitting(handle, landlock.WRITE if writable else landlock.READ))
     finally:
         os.close(handle)

@@ -44,14 +44,10 @@ def renew(base: int) -> None:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
-def make_writable(source: str, path: str) -> None:
-    _bind_writable(source, path)
-
-
 def mount_box(plan: Plan) -> None:
     box = os.path.dirname(plan.view)
     if plan.stage:
-        _bind_writable(plan.stage, box)
+        bind_writable(plan.stage, box)
     else:
         size = f"size={plan.disk + DISK_SLACK},nr_inodes={2 * MAX_NEW_FILES}"
         _mount("tmpfs", box, "tmpfs", _NOSUID | _NODEV, f"mode=700,{size}")
@@ -96,7 +92,7 @@ def _mount_overlay(lower: list[str], box: str, view: str) -> None:
         close_all(handles)
 
 
-def _bind_writable(source: str, target: str) -> None:
+def bind_writable(source: str, target: str) -> None:
     _mount(source, target, "", _BIND | _REC)
     _change_mount(target, 0, remove=_RDONLY)
 

@@ -141,7 +141,6 @@ def test_any_text_leaves_every_report_valid(words):
     for each in report.stored:
         account = text.plain(text.explanation(each.load(), text.Detail.FULL))
         assert account == visible(account)
-    assert [record.decode_result(record.encode_result(each)) for each in every] == list(every)
 
 
 def test_a_secret_in_every_text_reaches_no_report():
