@@ -1,16 +1,17 @@
-"""A chain of 200 `http` steps, beside Tavern making the same requests.
+"""A chain of 200 `http` steps, beside Tavern and hurl making the same requests.
 
-Each request carries a value from the answer before it, and each answer is checked. Tavern finds its
+Each request carries a value from the answer before it, and each answer is checked. They find their
 service running. Our time includes starting it in a sandbox.
 """
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -61,10 +62,25 @@ def measure() -> Iterator[Ratio]:
             command([pytest, "-q", "test_chain.tavern.yaml"], folder),
             rounds=3,
         )
+        yield from _beside_hurl(command([*apply, "chain.yaml"], folder), folder, url)
     yield Ratio("A chain of 200 `http` steps", "Tavern 3.7.1", one_pass, tavern, limit=1 / 3)
     yield Ratio(
         "The same with a control pass, 400 requests", "Tavern 3.7.1, 200 requests", two_passes, tavern
     )
+
+
+def _beside_hurl(ours: Callable[[], object], folder: Path, url: str) -> Iterator[Ratio]:
+    if not shutil.which("hurl"):
+        print("skipped hurl: it is not on PATH", file=sys.stderr)
+        return
+    entries = (
+        f"GET {url}/count/{'{{next}}' if number else 0}\nHTTP 200\n"
+        f'[Captures]\nnext: jsonpath "$.next"\n[Asserts]\njsonpath "$.next" == {number + 1}\n'
+        for number in range(STEPS)
+    )
+    (folder / "chain.hurl").write_text("\n".join(entries))
+    times = medians(ours, command(["hurl", "chain.hurl"], folder), rounds=5)
+    yield Ratio("A chain of 200 `http` steps", "hurl", *times)
 
 
 def chain(with_control: bool) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, last_words
 from nyx_orch.backends.errors import ConfigError
@@ -23,19 +24,29 @@ class Image:
     volumes: tuple[str, ...]
 
 
+def inspect_image(engine: Engine, name: str) -> dict[str, Any] | None:
+    """All that the engine says of it."""
+    try:
+        answer = engine.run(f"looking for the image {name}", ["image", "inspect", "--", name])
+    except EngineError as error:
+        if "no such image" in error.stderr.lower():
+            return None
+        raise
+    found: dict[str, Any] = json.loads(answer.stdout)[0]
+    return found
+
+
 def find_image(engine: Engine, name: str) -> Image | None:
     if not _NAME.fullmatch(name):
         raise ConfigError(f"{name!r} is not the name of an image, such as python:3.13-slim")
     try:
-        [found] = json.loads(
-            engine.run(f"looking for the image {name}", ["image", "inspect", "--", name]).stdout
-        )
+        found = inspect_image(engine, name)
     except EngineError as error:
-        if "no such image" in error.stderr.lower():
-            return None
         if "invalid reference" in error.stderr.lower():
             raise ConfigError(f"{name!r} is not the name of an image: {last_words(error.stderr)}") from None
         raise
+    if found is None:
+        return None
     config = found.get("Config") or {}
     variables = (entry.partition("=") for entry in config.get("Env") or ())
     return Image(

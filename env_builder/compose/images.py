@@ -1,6 +1,5 @@
 """The images of one run: each is pulled or built once, however many passes use it."""
 
-import json
 import secrets
 import threading
 import time
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from nyx_orch.backends.docker.engine import Engine, EngineError, find_engine
+from nyx_orch.backends.docker.images import inspect_image
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
@@ -216,14 +216,8 @@ def _builders(plan: StackPlan) -> dict[str, str]:
 
 
 def _inspect(engine: Engine, name: str) -> Image | None:
-    try:
-        [found] = json.loads(
-            engine.run(f"looking for the image {name}", ["image", "inspect", "--", name]).stdout
-        )
-    except EngineError as error:
-        if "no such image" in error.stderr.lower():
-            return None
-        raise
+    if (found := inspect_image(engine, name)) is None:
+        return None
     config = found.get("Config") or {}
     ports = sorted(config.get("ExposedPorts") or (), key=lambda port: (len(port), port))
     return Image(name, first_tcp_port(ports), config.get("WorkingDir") or "/")
