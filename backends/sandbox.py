@@ -2,7 +2,6 @@
 
 import socket
 from contextlib import suppress
-from pathlib import PurePosixPath
 from typing import Self
 
 from nyx_orch.backends.contract import Backend, CapturedFile, Child, Logs, Outcome, RunOptions
@@ -83,6 +82,6 @@ class Sandbox:
             self._check_inner_path(path)
 
     def _check_inner_path(self, path: str) -> None:
-        relative = PurePosixPath(path.removeprefix(f"{self.layout.scratch}/"))
-        if not path or "\0" in path or relative.is_absolute() or ".." in relative.parts:
+        relative = path.removeprefix(f"{self.layout.scratch}/")
+        if not path or "\0" in path or relative.startswith("/") or ".." in relative.split("/"):
             raise ConfigError(f"the path {path!r} leaves the view")
