@@ -1,6 +1,7 @@
 """What many specs cost: beside the harnesses alone, beside a tenth as many, and beside reading their YAML."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,9 @@ control: harmless
 oracle: {{output_contains: canary}}
 control_shows: {{output_contains: harmless}}
 """
-INVOKE = {"python": "print(@PAYLOAD)", "sh": "echo @PAYLOAD"}
+PRINT = "print(@PAYLOAD)"
+PRINT_JSON = "import json; print(json.dumps(@PAYLOAD))"
+ECHO = "echo @PAYLOAD"
 READ_YAML = """
 import pathlib, yaml
 for path in pathlib.Path("specs").iterdir():
@@ -38,19 +41,20 @@ APPLY = (*WITH_PLAIN_PYTHON, "apply", "specs", "--min-isolation", "os")
 
 def measure() -> Iterator[Ratio]:
     with tempfile.TemporaryDirectory() as folder:
-        yield _validating(suite(Path(folder, "validate"), 1000, "python"))
-        yield _beside_xargs(suite(Path(folder, "python"), 500, "python"))
+        yield _validating(suite(Path(folder, "validate"), 1000, "python", PRINT))
+        yield _beside_xargs("500 Python harness specs", Path(folder, "print"), PRINT, limit=1.6)
+        yield _beside_xargs("The same, each importing `json`", Path(folder, "json"), PRINT_JSON)
         # A shell starts sooner than Python, so it hides less of what grows in nyx-orch itself.
         yield from _tenfold(
-            suite(Path(folder, "some"), 1000, "sh"), suite(Path(folder, "many"), 10_000, "sh")
+            suite(Path(folder, "some"), 1000, "sh", ECHO), suite(Path(folder, "many"), 10_000, "sh", ECHO)
         )
 
 
-def suite(project: Path, count: int, lang: str) -> Path:
+def suite(project: Path, count: int, lang: str, invoke: str) -> Path:
     """One spec a file, all in one folder, which is also their workspace."""
     (project / "specs").mkdir(parents=True)
     for number in range(count):
-        text = SPEC.format(number=number, lang=lang, invoke=INVOKE[lang])
+        text = SPEC.format(number=number, lang=lang, invoke=invoke)
         (project / "specs" / f"{number}.yaml").write_text(text)
     return project
 
@@ -64,24 +68,25 @@ def _validating(project: Path) -> Ratio:
     return Ratio("`validate` of 1,000 specs", "PyYAML's C loader", ours, theirs, limit=5)
 
 
-def _beside_xargs(project: Path) -> Ratio:
+def _beside_xargs(what: str, project: Path, invoke: str, limit: float | None = None) -> Ratio:
+    suite(project, 500, "python", invoke)
     (project / "words").write_text("word\n" * 1000)
-    xargs = """xargs -P2 -n1 "$0" -c 'import sys; print(sys.argv[1])' < words"""
+    code = "import sys; " + invoke.replace("@PAYLOAD", "sys.argv[1]")
     ours, theirs = medians(
         command(APPLY, project),
-        command(["sh", "-c", xargs, PYTHON], project),
+        command(["sh", "-c", 'xargs -P2 -n1 "$0" -c "$1" < words', PYTHON, code], project),
         rounds=3,
         warm_up=False,
     )
-    return Ratio(
-        "500 Python harness specs", "`xargs -P2`, 1,000 runs with no sandbox", ours, theirs, limit=1.6
-    )
+    return Ratio(what, "`xargs -P2`, 1,000 runs with no sandbox", ours, theirs, limit)
 
 
 def _tenfold(some: Path, many: Path) -> Iterator[Ratio]:
-    """The long run is made once, between two short ones."""
-    (before, _), (seconds, megabytes), (after, _) = map(_cost, (some, many, some))
-    yield Ratio("10,000 sh harness specs", "1,000 of them", seconds, (before + after) / 2, limit=11)
+    """The long run is made once, between short ones."""
+    costs = [_cost(project) for project in (some, some, many, some, some)]
+    seconds, megabytes = costs.pop(2)
+    usual = statistics.mean(taken for taken, _ in costs)
+    yield Ratio("10,000 sh harness specs", "1,000 of them", seconds, usual, limit=11)
     yield Ratio("Peak memory for 10,000 specs", "500 MB", megabytes, 500, limit=1, unit="MB")
 
 
