@@ -30,6 +30,8 @@ from nyx_orch.backends.views import Roots
 
 _CUT_SHORT: dict[str, Status] = {"killed": Killed(), "timed_out": TimedOut()}
 _LONGEST_POLL = 2_000_000
+# Asking the keeper for a socket takes longer than a quick request does, so it is asked for several.
+_SOCKETS_AT_ONCE = 8
 
 
 class KeptChild:
@@ -56,6 +58,7 @@ class KeptChild:
         self._lock = threading.RLock()
         self._released = False
         self._last_logs = Logs(Output(), Output())
+        self._spare_sockets: list[int] = []
 
     @property
     def pid(self) -> int:
@@ -128,7 +131,8 @@ class KeptChild:
             for relay in self._relays:
                 relay.close()
             self._roots.close()
-            close_all(self._log_files)
+            close_all((*self._log_files, *self._spare_sockets))
+            self._spare_sockets.clear()
         self._on_release(self, keeper_is_fit)
 
     def _dismiss_keeper(self) -> None:
@@ -156,16 +160,26 @@ class KeptChild:
         return Output(os.pread(file, min(size, limit), 0) if size else b"", size > limit)
 
     def _socket_inside(self) -> socket.socket:
+        with self._lock:
+            if self._spare_sockets:
+                return socket.socket(fileno=self._spare_sockets.pop())
+        descriptors = self._ask_for_sockets()
+        with self._lock:
+            if self._released or not descriptors:
+                close_all(descriptors)
+                raise ConnectionRefusedError("the sandbox has gone")
+            self._spare_sockets += descriptors[1:]
+        return socket.socket(fileno=descriptors[0])
+
+    def _ask_for_sockets(self) -> list[int]:
         ours, theirs = Channel.pair()
         with self._lock, suppress(OSError):
             if not self._released:
-                self._keeper.channel.send("socket", None, [theirs.fileno()])
+                self._keeper.channel.send("sockets", _SOCKETS_AT_ONCE, [theirs.fileno()])
         theirs.close()
         _, _, descriptors = ours.receive()
         ours.close()
-        if not descriptors:
-            raise ConnectionRefusedError("the sandbox has gone")
-        return socket.socket(fileno=descriptors[0])
+        return descriptors
 
 
 def _relay(descriptor: int) -> Relay:

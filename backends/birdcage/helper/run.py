@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from nyx_orch.backends import inner
 from nyx_orch.backends.birdcage.helper import box, landlock, namespaces
@@ -167,14 +167,14 @@ class Run:
 
 
 def take_order(channel: Channel) -> str:
-    kind, _, descriptors = channel.receive()
+    kind, count, descriptors = channel.receive()
     if kind == "gone":
         raise Dismissed
-    if kind == "socket":
+    if kind == "sockets":
         # A socket stays in the network namespace in which it was made, whoever connects it.
         reply = Channel.adopt(descriptors[0])
-        with suppress(OSError), socket.socket() as inside:
-            reply.send("socket", None, [inside.fileno()])
+        with suppress(OSError), ExitStack() as made:
+            reply.send("sockets", None, [made.enter_context(socket.socket()).fileno() for _ in range(count)])
         reply.close()
     return kind
 
