@@ -60,7 +60,7 @@ def measure() -> Iterator[Ratio]:
             command([*apply, "chain.yaml"], folder),
             command([*apply, "controlled.yaml"], folder),
             command([pytest, "-q", "test_chain.tavern.yaml"], folder),
-            rounds=3,
+            rounds=9,
         )
         yield from _beside_hurl(command([*apply, "chain.yaml"], folder), folder, url)
     yield Ratio("A chain of 200 `http` steps", "Tavern 3.7.1", one_pass, tavern, limit=1 / 3)

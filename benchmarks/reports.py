@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.ratios import NYX_ORCH, Ratio, command, medians
+from benchmarks.scale import APPLY
 
 RESULTS = 1000
 FORMATS = ("json", "junit", "sarif", "markdown", "html")
@@ -34,7 +35,7 @@ def measure() -> Iterator[Ratio]:
         specs = (json.dumps(SPEC | {"name": f"spec-{number}"}) for number in range(RESULTS))
         (folder / "specs/all.yaml").write_text("\n---\n".join(specs))
         run, reports = medians(
-            command([NYX_ORCH, "apply", "specs"], cwd=folder),
+            command(APPLY, cwd=folder),
             command([NYX_ORCH, "report", *(f"--{each}=report.{each}" for each in FORMATS)], cwd=folder),
             rounds=1,
             warm_up=False,

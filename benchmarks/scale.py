@@ -24,9 +24,7 @@ control: harmless
 oracle: {{output_contains: canary}}
 control_shows: {{output_contains: harmless}}
 """
-PRINT = "print(@PAYLOAD)"
-PRINT_JSON = "import json; print(json.dumps(@PAYLOAD))"
-ECHO = "echo @PAYLOAD"
+INVOKE = {"python": "print(@PAYLOAD)", "sh": "echo @PAYLOAD"}
 READ_YAML = """
 import pathlib, yaml
 for path in pathlib.Path("specs").iterdir():
@@ -41,20 +39,19 @@ APPLY = (*WITH_PLAIN_PYTHON, "apply", "specs", "--min-isolation", "os")
 
 def measure() -> Iterator[Ratio]:
     with tempfile.TemporaryDirectory() as folder:
-        yield _validating(suite(Path(folder, "validate"), 1000, "python", PRINT))
-        yield _beside_xargs("500 Python harness specs", Path(folder, "print"), PRINT, limit=1.6)
-        yield _beside_xargs("The same, each importing `json`", Path(folder, "json"), PRINT_JSON)
+        yield _validating(suite(Path(folder, "validate"), 1000, "python"))
+        yield _beside_xargs(suite(Path(folder, "python"), 500, "python"))
         # A shell starts sooner than Python, so it hides less of what grows in nyx-orch itself.
         yield from _tenfold(
-            suite(Path(folder, "some"), 1000, "sh", ECHO), suite(Path(folder, "many"), 10_000, "sh", ECHO)
+            suite(Path(folder, "some"), 1000, "sh"), suite(Path(folder, "many"), 10_000, "sh")
         )
 
 
-def suite(project: Path, count: int, lang: str, invoke: str) -> Path:
+def suite(project: Path, count: int, lang: str) -> Path:
     """One spec a file, all in one folder, which is also their workspace."""
     (project / "specs").mkdir(parents=True)
     for number in range(count):
-        text = SPEC.format(number=number, lang=lang, invoke=invoke)
+        text = SPEC.format(number=number, lang=lang, invoke=INVOKE[lang])
         (project / "specs" / f"{number}.yaml").write_text(text)
     return project
 
@@ -68,17 +65,18 @@ def _validating(project: Path) -> Ratio:
     return Ratio("`validate` of 1,000 specs", "PyYAML's C loader", ours, theirs, limit=5)
 
 
-def _beside_xargs(what: str, project: Path, invoke: str, limit: float | None = None) -> Ratio:
-    suite(project, 500, "python", invoke)
+def _beside_xargs(project: Path) -> Ratio:
     (project / "words").write_text("word\n" * 1000)
-    code = "import sys; " + invoke.replace("@PAYLOAD", "sys.argv[1]")
+    code = "import sys; print(sys.argv[1])"
     ours, theirs = medians(
         command(APPLY, project),
         command(["sh", "-c", 'xargs -P2 -n1 "$0" -c "$1" < words', PYTHON, code], project),
         rounds=3,
         warm_up=False,
     )
-    return Ratio(what, "`xargs -P2`, 1,000 runs with no sandbox", ours, theirs, limit)
+    return Ratio(
+        "500 Python harness specs", "`xargs -P2`, 1,000 runs with no sandbox", ours, theirs, limit=1.6
+    )
 
 
 def _tenfold(some: Path, many: Path) -> Iterator[Ratio]:
