@@ -28,15 +28,14 @@ class Run:
 
     def __init__(self, plan):
         self._plan = plan
+        self._image_names = {"SHELL_IMAGE": shell_image(), "REDIS": redis_image()}
         self.cancel = threading.Event()
         self.progress = []
         self.images = Images(self.progress.append, self.cancel)
         self.stacks = []
 
     def plan(self, *repos, **options):
-        return self._plan(
-            *repos, passed_env={"SHELL_IMAGE": shell_image(), "REDIS": redis_image()}, **options
-        )
+        return self._plan(*repos, passed_env=self._image_names, **options)
 
     def up(self, *repos, reach_ports=(), files=None, hide=None, **options):
         self.stacks.append(Stack(self.plan(*repos, **options), self.images, self.cancel))
