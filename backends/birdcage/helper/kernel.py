@@ -15,6 +15,7 @@ CLONE_NEWNET = 0x40000000
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
+_MFD_CLOEXEC = 1
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -34,6 +35,11 @@ def call(name: str, *arguments: int | bytes | None) -> int:
 def address_of(data: bytes) -> int:
     """Valid for as long as the caller keeps `data`."""
     return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+
+
+def memory_file(name: bytes) -> int:
+    """A Python that was built for an old C library, as conda's is, has no `os.memfd_create`."""
+    return call("memfd_create", name, _MFD_CLOEXEC)
 
 
 def become_subreaper() -> None:

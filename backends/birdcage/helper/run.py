@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from nyx_orch.backends import inner
-from nyx_orch.backends.birdcage.helper import box, landlock, namespaces
+from nyx_orch.backends.birdcage.helper import box, kernel, landlock, namespaces
 from nyx_orch.backends.birdcage.helper.launcher import Launcher
 from nyx_orch.backends.birdcage.helper.tree import Tree
 from nyx_orch.backends.birdcage.helper.watch import INTERVAL, Watch
@@ -27,7 +27,7 @@ class Log:
 
     def __init__(self, pipe: int) -> None:
         self.pipe = pipe
-        self.file = os.memfd_create("log")
+        self.file = kernel.memory_file(b"log")
         self.room = 0
 
     def pump(self) -> bool:

@@ -42,6 +42,7 @@ _TABLE = {
     "listen": (50, 201),
     "lremovexattr": (198, 15),
     "lsetxattr": (189, 6),
+    "memfd_create": (319, 279),
     "migrate_pages": (256, 238),
     "mknod": (133, None),
     "mknodat": (259, 33),

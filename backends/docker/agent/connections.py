@@ -19,6 +19,8 @@ from nyx_orch.backends.docker.agent.wire import (
 LOOPBACK = "127.0.0.1"
 # Each connection that a container opens costs the host a descriptor. Further ones wait their turn.
 MAX_ACCEPTED = 128
+# Not `socket.SOMAXCONN`, which is 128 in some builds of Python.
+_BACKLOG = 4096
 _WINDOW = 4 * CHUNK
 
 
@@ -81,7 +83,7 @@ class Connections:
 
     def listen(self, port: int) -> None:
         """Carry connections to this port of our loopback to the same port of the other end's."""
-        listener = socket.create_server((LOOPBACK, port), backlog=socket.SOMAXCONN)
+        listener = socket.create_server((LOOPBACK, port), backlog=_BACKLOG)
         listener.setblocking(False)
         self._listeners.append(listener)
         self._watch_listeners()

@@ -82,7 +82,10 @@ OTHERS = {
     "unix-datagram": "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', outside + '/datagram')",
     "signal": "os.kill(bystander, signal.SIGCONT)",
     "signal-a-group": "os.killpg(bystander, signal.SIGCONT)",
-    "signal-by-pidfd": "signal.pidfd_send_signal(os.pidfd_open(bystander), signal.SIGCONT)",
+    "signal-by-pidfd": """
+        pidfd_open, pidfd_send_signal = 434, 424
+        handle = libc.syscall(pidfd_open, bystander, 0)
+        checked(libc.syscall(pidfd_send_signal, handle, signal.SIGCONT, None, 0))""",
     "renice": "os.setpriority(os.PRIO_PROCESS, bystander, 19)",
     "pin-to-a-cpu": "os.sched_setaffinity(bystander, os.sched_getaffinity(0))",
     "lower-a-limit": "resource.prlimit(bystander, resource.RLIMIT_CORE, (0, 0))",

@@ -1,4 +1,4 @@
-"""The same suites again, where users run them: without root, and in a default container."""
+"""The same suites again, as users run them: without root, on conda's Python, in a default container."""
 
 import importlib
 import os
@@ -58,6 +58,20 @@ def test_both_tiers_hold_for_a_user_who_is_not_root(bundle):
         user=_NOBODY,
         group=_NOBODY,
         extra_groups=[],
+        capture_output=True,
+        text=True,
+    )
+    _assert_all_passed(done)
+
+
+def test_both_tiers_work_on_condas_python(bundle):
+    """It is built for an old C library, so it lacks some of `os` and `signal`."""
+    if not (python := os.environ.get("NYX_ORCH_TEST_CONDA_PYTHON")):
+        lacking("NYX_ORCH_TEST_CONDA_PYTHON does not name a Python from conda-forge")
+    done = subprocess.run(
+        [python, *_PYTEST, "-k", "(namespaces or landlock) and not abi and not node and not test_limits"],
+        cwd=bundle,
+        env={"PATH": f"{Path(python).parent}:/usr/bin:/bin"},
         capture_output=True,
         text=True,
     )

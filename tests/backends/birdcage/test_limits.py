@@ -11,7 +11,7 @@ from support.host import lacking
 from support.processes import carrying
 
 _LIMITS = {"memory": 64 * MIB, "pids": 20, "open_files": 64, "disk": 4 * MIB}
-_PRELUDE = "import contextlib, mmap, os, threading, time\n"
+_PRELUDE = "import contextlib, ctypes, mmap, os, threading, time\n"
 # A limit must be reported even to a caller that swallows every error.
 FLOODS = {
     "a-spike": (Limit.MEMORY, "b'x' * (100 << 20)"),
@@ -37,7 +37,10 @@ FLOODS = {
         Limit.DISK,
         "file = open('file', 'wb'); os.unlink('file'); file.write(bytes(8 << 20)); time.sleep(HOLD)",
     ),
-    "a-memfd": (Limit.DISK, "os.write(os.memfd_create('file'), bytes(8 << 20)); time.sleep(HOLD)"),
+    "a-memfd": (
+        Limit.DISK,
+        "os.write(ctypes.CDLL(None).memfd_create(b'file', 0), bytes(8 << 20)); time.sleep(HOLD)",
+    ),
 }
 
 
