@@ -77,7 +77,7 @@ def test_a_run_within_its_limits_is_left_alone(cage, tmp_path):
 
 
 def test_there_is_a_limit_by_default(cage, tmp_path):
-    script = "threading.stack_size(65536); [threading.Timer(9, int).start() for _ in range(600)]"
+    script = "threading.stack_size(1 << 18); [threading.Timer(9, int).start() for _ in range(600)]"
     assert run(cage, python(_PRELUDE + script, tmp_path)).limits_reached == (Limit.PIDS,)
 
 
