@@ -35,6 +35,7 @@ class LazyGroup(click.Group):
             return None
         with lasting_objects():
             command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        command.short_help = COMMANDS[cmd_name]
         return command
 
     def invoke(self, ctx: click.Context) -> object:
