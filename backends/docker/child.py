@@ -31,11 +31,7 @@ from nyx_orch.backends.streams import Capped
 
 NAME = "docker"
 
-_MODULES = (
-    "inner",
-    *(f"birdcage.helper.{name}" for name in ("syscalls", "kernel", "bpf", "set_id")),
-    *(f"docker.agent.{name}" for name in ("connections", "files", "limits", "tree", "step")),
-)
+_MODULES = ("inner", *(f"docker.agent.{name}" for name in ("connections", "files", "limits", "tree", "step")))
 # The agent keeps the time. This is how much later the host stops waiting for it.
 _GRACE = 20.0
 

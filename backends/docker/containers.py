@@ -177,7 +177,6 @@ class DockerBackend:
             open_files=_or(options.open_files, DEFAULT_OPEN_FILES),
             limits={"memory": memory, "pids": pids},
             writable=[str(place) for place in sizes],
-            writes_on_host=bool(options.allow_write),
         )
         child = DockerChild(
             self._engine,

@@ -52,10 +52,9 @@ _BOOT = """import json, os, sys
 left, sources = int(sys.argv[1]), b""
 while left > len(sources):
     sources += os.read(0, left - len(sources)) or sys.exit()
+package = sys.modules["nyx_orch.backends"] = type(sys)("backends")
 for name, source in json.loads(sources):
-    parent, _, last = name.rpartition(".")
-    package = sys.modules.setdefault(parent, type(sys)(parent))
-    module = sys.modules[name] = vars(package)[last] = type(sys)(name)
+    module = sys.modules[name] = vars(package)[name.split(".", 2)[2]] = type(sys)(name)
     exec(compile(source, name, "exec"), vars(module))
 module.main()"""
 

@@ -272,6 +272,14 @@ def test_verdicts(tmp_path, table, program):
     assert len(results) == len(table)
 
 
+def test_a_grant_to_write_hides_no_bug_that_sets_a_setuid_bit(tmp_path):
+    (granted := tmp_path / "granted").mkdir()
+    spec = shell(
+        "touch file; chmod 4700 file || :; [ ! -u file ] || echo HIT", sandbox={"allow_write": [str(granted)]}
+    )
+    assert outcome(run_one(tmp_path / "project", spec, "--allow-write", granted)) == FIRED
+
+
 def awkward_payloads(seed, without=b""):
     draw = random.Random(seed)
     pieces = [

@@ -7,7 +7,7 @@ import os
 import resource
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, set_id
+from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock
 from nyx_orch.backends.birdcage.helper.watch import DISK_SLACK, PIDS_SLACK
 from nyx_orch.backends.birdcage.helper.wire import Channel, Failure, Plan, Setup, close_all
 
@@ -37,8 +37,7 @@ class Launcher:
     def launch(self, plan: Plan) -> list[int]:
         """Return once the child's program runs, with its seccomp listener if it has one."""
         with suppress(OSError):
-            limits = _limits(plan, self._setup)
-            self._channel.send("run", (plan.argv, plan.env, plan.cwd, limits, bool(plan.writable)))
+            self._channel.send("run", (plan.argv, plan.env, plan.cwd, _limits(plan, self._setup)))
         kind, reason, listeners = self._channel.receive()
         if kind == "ready":
             # Every descriptor but the standard three closes on exec, this channel included.
@@ -60,11 +59,9 @@ def _become_child(channel: Channel, ruleset: landlock.Ruleset, program: bytes, l
     channel.send("ready", None, [listener] if listen else [])
     kind, body, _ = channel.receive()
     if kind == "run":
-        argv, env, cwd, limits, writes_on_host = body
+        argv, env, cwd, limits = body
         os.chdir(cwd)
         ruleset.enforce()
-        if writes_on_host:
-            set_id.forbid()
         for limit, value in limits:
             resource.setrlimit(limit, (value, value))
         os.execve(argv[0], argv, env)

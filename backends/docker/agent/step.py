@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import partial
 
 from nyx_orch.backends import inner
-from nyx_orch.backends.birdcage.helper import set_id
 from nyx_orch.backends.docker.agent.connections import LOOPBACK, Connections
 from nyx_orch.backends.docker.agent.files import CannotFurnish, Unpacker, read_file
 from nyx_orch.backends.docker.agent.limits import Watch, unenforced
@@ -115,14 +114,11 @@ class _Step:
         open_files: int,
         limits: dict[str, int],
         writable: list[str],
-        writes_on_host: bool,
     ) -> None:
         try:
             self._unpacker.finish(files, cwd, self._locate)
             for port in reach_ports:
                 self._connections.listen(port)
-            if writes_on_host:
-                set_id.forbid()
             tree = Tree(argv, cwd, env, open_files)
         except (CannotFurnish, CannotStart, OSError) as error:
             self._wire.say(

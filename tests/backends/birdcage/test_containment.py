@@ -96,21 +96,6 @@ OTHERS = {
     "write-to-a-terminal": "os.write(os.open(terminal, os.O_WRONLY | os.O_NOCTTY), b'x')",
     "share-memory": "checked(libc.shmget(memory_key, 0, 0))",
 }
-# Each gives the file `name` the `mode`.
-MODE_SETTERS = {
-    "chmod": "open(name, 'x'); os.chmod(name, mode)",
-    "fchmod": "os.fchmod(os.open(name, os.O_CREAT), mode)",
-    "fchmodat": "open(name, 'x'); os.chmod(name, mode, dir_fd=os.open('.', os.O_PATH))",
-    "open": "os.open(name, os.O_CREAT, mode)",
-    "creat": "checked(libc.creat(name.encode(), mode))",
-    "mknod": "os.mknod(name, mode)",
-    "tmpfile": """
-        unnamed = os.open('.', os.O_TMPFILE | os.O_WRONLY, mode)
-        checked(libc.linkat(-100, b'/proc/self/fd/%d' % unnamed, -100, name.encode(), 0x400))""",
-    "openat2": """
-        how = (ctypes.c_uint64 * 3)(os.O_CREAT, mode, 0)
-        checked(libc.syscall(437, -100, name.encode(), how, ctypes.c_size_t(24)))""",
-}
 
 
 @pytest.fixture(scope="module", params=[*TIERS, "namespaces-abi4", "landlock-abi1", "landlock-abi5"])
@@ -226,32 +211,6 @@ def test_grants_open_what_they_name_and_end_with_the_run(cage, tmp_path):
     assert (tmp_path / "write/file").stat().st_mode & 0o777 == 0o600
     script += "; chmod 666 $1/write/file && echo changed"
     assert [run(cage, sh(script, tmp_path / "in", tmp_path)).stdout.data for _ in range(3)] == [b""] * 3
-
-
-def modes_left(backend, folder, mode):
-    """The files that the setters left with this mode, in a granted folder."""
-    workspace, granted = folder / f"in-{mode}", folder / f"write-{mode}"
-    workspace.mkdir()
-    granted.mkdir()
-    code = {
-        name: f"os.chdir(granted); name = {name!r}\n{textwrap.dedent(attempt)}"
-        for name, attempt in MODE_SETTERS.items()
-    }
-    names = {"granted": str(granted), "mode": mode}
-    outcome = run(backend, python(_ATTEMPTER, workspace, names, code, allow_write=(granted,)))
-    assert outcome.status == Exited(0), outcome.stderr.data
-    return {path.name for path in granted.iterdir() if path.stat().st_mode & 0o7777 == mode}
-
-
-@pytest.mark.parametrize("mode", [0o4700, 0o2710])
-def test_each_way_to_a_setuid_file_works_without_a_sandbox(unconfined, tmp_path, mode):
-    assert modes_left(unconfined, tmp_path, mode) == MODE_SETTERS.keys()
-
-
-def test_no_setuid_file_can_be_left_on_the_host(cage, tmp_path):
-    assert modes_left(cage, tmp_path, 0o4700) == modes_left(cage, tmp_path, 0o2710) == set()
-    # Not every filesystem has O_TMPFILE.
-    assert modes_left(cage, tmp_path, 0o710) >= MODE_SETTERS.keys() - {"openat2", "tmpfile"}
 
 
 def test_secrets_of_the_system_are_not_readable(cage, tmp_path):

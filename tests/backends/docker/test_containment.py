@@ -38,7 +38,6 @@ def test_files_sockets_processes_and_terminals_outside_are_out_of_reach(cage, tm
     "promise",
     [
         "test_grants_open_what_they_name_and_end_with_the_run",
-        "test_no_setuid_file_can_be_left_on_the_host",
         "test_the_child_has_no_capability_and_can_gain_none",
         "test_the_child_holds_no_channel_and_no_terminal",
         "test_the_status_cannot_be_forged",
