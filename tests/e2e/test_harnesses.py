@@ -1,7 +1,9 @@
 """Harnesses in every language, on which a careless verifier would give the wrong verdict."""
 
+import os
 import random
 import shutil
+import sys
 
 import pytest
 
@@ -278,6 +280,16 @@ def test_a_grant_to_write_hides_no_bug_that_sets_a_setuid_bit(tmp_path):
         "touch file; chmod 4700 file || :; [ ! -u file ] || echo HIT", sandbox={"allow_write": [str(granted)]}
     )
     assert outcome(run_one(tmp_path / "project", spec, "--allow-write", granted)) == FIRED
+
+
+def test_a_file_left_open_is_flushed_when_a_patched_module_holds_the_harness(tmp_path):
+    """On the system's Python, since what a venv's start imports can hide the loss."""
+    spec = python(
+        "out = open(1, 'w', closefd=False); out.write('HIT')",
+        code={"setup": "import os.path; os.path.exists = lambda path: False"},
+    )
+    path = os.pathsep.join([f"{sys.base_prefix}/bin", os.defpath])
+    assert outcome(run_one(tmp_path, spec, env={"PATH": path})) == FIRED
 
 
 def awkward_payloads(seed, without=b""):

@@ -1,6 +1,5 @@
-"""Runs a Python harness, on any Python from 3.6. It imports nothing that the view could shadow."""
+"""Runs a Python harness, on any Python from 3.6. It imports nothing that the start has not loaded already."""
 
-import gc
 import os
 import sys
 
@@ -107,8 +106,6 @@ def keep_evidence() -> None:
 
 
 def main(payload_kind: str, file: "str | None" = None) -> int:
-    # Python's exit is a tenth of a short run, most of it spent collecting what its start made.
-    getattr(gc, "freeze", gc.enable)()
     harness = type(sys)("__main__")
     sys.modules["__main__"] = harness
     sys.argv = [file or "harness"]
