@@ -63,5 +63,5 @@ def _run_to_bare_boot() -> Ratio:
             sandbox.run(RunOptions(argv=argv, workspace=Path(empty)))
             assert sandbox.wait().status == Exited(0)
 
-        ours, theirs = medians(run, bare, rounds=5)
+        ours, theirs = medians(run, bare, rounds=21)
     return Ratio("A run of `python3` under emulation", "a bare boot that runs it", ours, theirs, limit=1.3)
