@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -55,32 +55,31 @@ def measure() -> Iterator[Ratio]:
             "test_chain.tavern.yaml": _tavern_test(url),
         }.items():
             (folder / file).write_text(yaml.safe_dump(document, sort_keys=False))
+        (folder / "chain.hurl").write_text(_hurl_file(url))
+        if not (hurl := shutil.which("hurl")):
+            print("skipped hurl: it is not on PATH", file=sys.stderr)
         apply = (*WITH_PLAIN_PYTHON, "apply", "--backend", "birdcage", "--min-isolation", "os")
-        one_pass, two_passes, tavern = medians(
+        one_pass, two_passes, tavern, *by_hurl = medians(
             command([*apply, "chain.yaml"], folder),
             command([*apply, "controlled.yaml"], folder),
             command([pytest, "-q", "test_chain.tavern.yaml"], folder),
+            *([command([hurl, "chain.hurl"], folder)] if hurl else []),
             rounds=9,
         )
-        yield from _beside_hurl(command([*apply, "chain.yaml"], folder), folder, url)
+    if hurl:
+        yield Ratio("A chain of 200 `http` steps", "hurl", one_pass, by_hurl[0])
     yield Ratio("A chain of 200 `http` steps", "Tavern 3.7.1", one_pass, tavern, limit=1 / 3)
     yield Ratio(
         "The same with a control pass, 400 requests", "Tavern 3.7.1, 200 requests", two_passes, tavern
     )
 
 
-def _beside_hurl(ours: Callable[[], object], folder: Path, url: str) -> Iterator[Ratio]:
-    if not shutil.which("hurl"):
-        print("skipped hurl: it is not on PATH", file=sys.stderr)
-        return
-    entries = (
+def _hurl_file(url: str) -> str:
+    return "\n".join(
         f"GET {url}/count/{'{{next}}' if number else 0}\nHTTP 200\n"
         f'[Captures]\nnext: jsonpath "$.next"\n[Asserts]\njsonpath "$.next" == {number + 1}\n'
         for number in range(STEPS)
     )
-    (folder / "chain.hurl").write_text("\n".join(entries))
-    times = medians(ours, command(["hurl", "chain.hurl"], folder), rounds=5)
-    yield Ratio("A chain of 200 `http` steps", "hurl", *times)
 
 
 def chain(with_control: bool) -> dict[str, Any]:

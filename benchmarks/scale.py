@@ -67,10 +67,10 @@ def _validating(project: Path) -> Ratio:
 
 def _beside_xargs(project: Path) -> Ratio:
     (project / "words").write_text("word\n" * 1000)
-    code = "import sys; print(sys.argv[1])"
+    xargs = """xargs -P2 -n1 "$0" -c 'import sys; print(sys.argv[1])' < words"""
     ours, theirs = medians(
         command(APPLY, project),
-        command(["sh", "-c", 'xargs -P2 -n1 "$0" -c "$1" < words', PYTHON, code], project),
+        command(["sh", "-c", xargs, PYTHON], project),
         rounds=3,
         warm_up=False,
     )

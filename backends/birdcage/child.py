@@ -30,8 +30,6 @@ from nyx_orch.backends.views import Roots
 
 _CUT_SHORT: dict[str, Status] = {"killed": Killed(), "timed_out": TimedOut()}
 _LONGEST_POLL = 2_000_000
-# Asking the keeper for a socket takes longer than a quick request does, so it is asked for several.
-_SOCKETS_AT_ONCE = 8
 
 
 class KeptChild:
@@ -175,7 +173,7 @@ class KeptChild:
         ours, theirs = Channel.pair()
         with self._lock, suppress(OSError):
             if not self._released:
-                self._keeper.channel.send("sockets", _SOCKETS_AT_ONCE, [theirs.fileno()])
+                self._keeper.channel.send("sockets", None, [theirs.fileno()])
         theirs.close()
         _, _, descriptors = ours.receive()
         ours.close()

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nyx_orch.backends.docker.engine import EngineError, find_engine
+from nyx_orch.backends.docker.engine import find_engine
+from nyx_orch.backends.docker.images import inspect_image
 from nyx_orch.backends.errors import BackendUnavailable
 from support.host import lacking
 
@@ -68,9 +69,7 @@ def bare_image():
 def _image(name, list_files, *instructions):
     tag = f"nyx-orch-test-{name}:{hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]}"
     with FileLock(Path(tempfile.gettempdir(), f"nyx-orch-test-{name}-{os.getuid()}.lock")):
-        try:
-            engine().run("looking for the image", ["image", "inspect", tag])
-        except EngineError:
+        if inspect_image(engine(), tag) is None:
             changes = [
                 f"--change={line}" for line in (f"ENV PATH=/usr/local/bin:{_SYSTEM_PATH}", *instructions)
             ]

@@ -16,6 +16,8 @@ from nyx_orch.backends.birdcage.helper.watch import INTERVAL, Watch
 from nyx_orch.backends.birdcage.helper.wire import Channel, Plan, Setup, close_all
 
 _CHUNK = 65536
+# Asking for a socket takes longer than a quick request does, so each answer holds several.
+_SOCKETS_AT_ONCE = 8
 
 
 class Dismissed(Exception):
@@ -167,14 +169,15 @@ class Run:
 
 
 def take_order(channel: Channel) -> str:
-    kind, count, descriptors = channel.receive()
+    kind, _, descriptors = channel.receive()
     if kind == "gone":
         raise Dismissed
     if kind == "sockets":
         # A socket stays in the network namespace in which it was made, whoever connects it.
         reply = Channel.adopt(descriptors[0])
         with suppress(OSError), ExitStack() as made:
-            reply.send("sockets", None, [made.enter_context(socket.socket()).fileno() for _ in range(count)])
+            inside = [made.enter_context(socket.socket()).fileno() for _ in range(_SOCKETS_AT_ONCE)]
+            reply.send("sockets", None, inside)
         reply.close()
     return kind
 
