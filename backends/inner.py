@@ -12,6 +12,8 @@ from contextlib import suppress
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Where it exists, O_PATH passes through a folder that may be searched but not listed.
 _PASSAGE = _FOLDER | getattr(os, "O_PATH", 0)
+# With O_EXCL, a link counts as a file that is there, wherever it leads.
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -46,13 +48,10 @@ def write_file(root: int, path: str, data: bytes) -> None:
     """Replace whatever is at the path or in the way of it. A replaced program stays executable."""
     folder, name = _open_parent(root, path, make=True)
     try:
-        mode = 0o644
-        with _Unlocked(folder):
-            with suppress(FileNotFoundError):
-                old = os.lstat(name, dir_fd=folder).st_mode
-                mode |= old & 0o111 if stat.S_ISREG(old) else 0
-                _remove(folder, name)
-            file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+        try:
+            file = os.open(name, _NEW_FILE, 0o644, dir_fd=folder)
+        except (FileExistsError, PermissionError):
+            file = _replace(folder, name)
         try:
             write_all(file, data)
         finally:
@@ -103,6 +102,16 @@ class _Unlocked:
     def __exit__(self, *_: object) -> None:
         if not self._mode & stat.S_IWUSR:
             os.chmod(".", self._mode, dir_fd=self._folder)
+
+
+def _replace(folder: int, name: str) -> int:
+    mode = 0o644
+    with _Unlocked(folder):
+        with suppress(FileNotFoundError):
+            old = os.lstat(name, dir_fd=folder).st_mode
+            mode |= old & 0o111 if stat.S_ISREG(old) else 0
+            _remove(folder, name)
+        return os.open(name, _NEW_FILE, mode, dir_fd=folder)
 
 
 def _parts(path: str) -> list[str]:

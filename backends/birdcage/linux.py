@@ -26,6 +26,7 @@ from nyx_orch.backends.contract import (
     DEFAULT_OPEN_FILES,
     DEFAULT_PIDS,
     Child,
+    Lane,
     Layout,
     RunOptions,
     Strength,
@@ -197,6 +198,8 @@ def _plan(options: RunOptions, layout: Layout, launch: host.Launch) -> tuple[Pla
         cwd=launch.cwd,
         timeout=float(options.timeout),
         max_output=options.max_output_bytes,
+        # The gaps between a chain's steps may matter to its verdict.
+        takes_turns=options.lane is Lane.FAST,
         view=layout.view,
         scratch=layout.scratch,
         hide=tuple(options.hide),

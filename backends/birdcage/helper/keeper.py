@@ -1,4 +1,4 @@
-"""The parent of one run after another. It stays outside each run's confinement, and out of reach."""
+"""The parent of one run after another. It stays outside each run's Landlock domain, and out of reach."""
 
 import os
 import select
@@ -6,8 +6,10 @@ import signal
 from contextlib import suppress
 
 from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, namespaces, seccomp, syscalls
+from nyx_orch.backends.birdcage.helper.network import Network
 from nyx_orch.backends.birdcage.helper.run import Dismissed, Run, take_order
 from nyx_orch.backends.birdcage.helper.tree import Tree
+from nyx_orch.backends.birdcage.helper.turns import Turns
 from nyx_orch.backends.birdcage.helper.wire import Channel, Failure, Plan, Setup
 
 
@@ -24,14 +26,18 @@ def wake_on_child_exit() -> int:
 
 
 class Keeper:
-    def __init__(self, setup: Setup, program: bytes, channel: Channel, lifeline: int) -> None:
+    def __init__(self, setup: Setup, program: bytes, turns: Turns, channel: Channel, lifeline: int) -> None:
         self._setup = setup
         self._program = program
+        self._turns = turns
         self._channel = channel
         self._lifeline = lifeline
         self.host_pid = int(os.readlink("/proc/self"))
         if setup.namespaces:
             self._base = namespaces.seal_host()
+            self._network = Network()
+            # This tier's filter asks nothing and leaves a keeper all it needs, so one load serves every run.
+            bpf.load(program, listen=False)
         else:
             kernel.become_subreaper()
             # It acts for the child, so it must be able to do no more than the child's user.
@@ -55,10 +61,11 @@ class Keeper:
     def _prepare(self) -> Run:
         if self._setup.namespaces:
             namespaces.renew(self._base)
+            self._network.make_pristine()
         ruleset = landlock.Ruleset(self._setup.abi, deny_tcp=not self._setup.namespaces)
         for handle, rights in self._system:
             ruleset.grant_open(handle, rights)
-        return Run(self._setup, self._tree, ruleset, self._program)
+        return Run(self._setup, self._tree, ruleset, self._program, self._turns)
 
     def _carry_out(self, run: Run) -> None:
         self._await_message()
@@ -84,7 +91,7 @@ class Keeper:
 def _open_system_paths(setup: Setup) -> list[tuple[int, int]]:
     wanted = [(path, landlock.READ) for path in setup.readable]
     wanted += [(path, landlock.DEVICE) for path in setup.devices]
-    wanted += [("/proc", landlock.LIST)]
+    wanted += [("/proc", landlock.READ if setup.namespaces else landlock.LIST)]
     opened = []
     for path, rights in wanted:
         with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import struct
 
 from nyx_orch.backends.birdcage.helper.syscalls import NUMBERS
@@ -15,6 +16,7 @@ CLONE_NEWNET = 0x40000000
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
+_OWN_CAPABILITIES, _NO_CAPABILITIES = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)
 _MFD_CLOEXEC = 1
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
@@ -42,6 +44,11 @@ def memory_file(name: bytes) -> int:
     return call("memfd_create", name, _MFD_CLOEXEC)
 
 
+def fork() -> int:
+    """For a child that soon execs. `os.fork` would first mend locks and threads, which a helper lacks."""
+    return call("clone", signal.SIGCHLD)
+
+
 def become_subreaper() -> None:
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1)
 
@@ -49,7 +56,7 @@ def become_subreaper() -> None:
 def drop_privileges() -> None:
     """For good: with no_new_privs, not even root regains a capability by running a program."""
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
-    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+    call("capset", _OWN_CAPABILITIES, _NO_CAPABILITIES)
 
 
 def read_small(path: str) -> bytes:

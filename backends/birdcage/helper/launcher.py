@@ -1,70 +1,78 @@
-"""A fork of the keeper that confines itself and becomes the child.
+"""Start a run's child: a fork of the keeper confines itself, and becomes it.
 
-It is forked before its run is known, so that a start waits only for what depends on the run.
+Until it does, the two share their memory, and a page that either one writes must be copied. So all
+that can be worked out is worked out before the fork, and the keeper only waits.
 """
 
 import os
 import resource
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 
 from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock
 from nyx_orch.backends.birdcage.helper.watch import DISK_SLACK, PIDS_SLACK
 from nyx_orch.backends.birdcage.helper.wire import Channel, Failure, Plan, Setup, close_all
 
+Step = Callable[[], object]
 
-class Launcher:
-    """The keeper's handle on it. `stdout` and `stderr` are the pipes' reading ends."""
 
-    def __init__(self, setup: Setup, ruleset: landlock.Ruleset, program: bytes) -> None:
-        self._setup = setup
-        self._channel, theirs = Channel.pair()
-        self.stdout, stdout = os.pipe()
-        self.stderr, stderr = os.pipe()
-        self.pid = os.fork()
-        if self.pid == 0:
-            try:
-                self._channel.close()
-                os.dup2(stdout, 1)
-                os.dup2(stderr, 2)
-                _become_child(theirs, ruleset, program, listen=not setup.namespaces)
-            except Exception as error:
-                theirs.send("failed", getattr(error, "strerror", None) or str(error))
-            finally:
-                os._exit(127)
-        theirs.close()
-        close_all((stdout, stderr))
-
-    def launch(self, plan: Plan) -> list[int]:
-        """Return once the child's program runs, with its seccomp listener if it has one."""
-        with suppress(OSError):
-            self._channel.send("run", (plan.argv, plan.env, plan.cwd, _limits(plan, self._setup)))
-        kind, reason, listeners = self._channel.receive()
-        if kind == "ready":
-            # Every descriptor but the standard three closes on exec, this channel included.
-            kind, reason, _ = self._channel.receive()
-            if kind == "gone":
-                return listeners
+def launch(
+    plan: Plan, setup: Setup, ruleset: landlock.Ruleset, program: bytes, outputs: list[int]
+) -> tuple[int, list[int]]:
+    """Return once the child's program runs, with its PID and its seccomp listener if it has one."""
+    ours, theirs = Channel.pair()
+    pid = _fork_for(_steps(plan, setup, ruleset, program, outputs, theirs), theirs)
+    theirs.close()
+    listeners: list[int] = []
+    # Every descriptor but the standard three closes on exec, this channel included.
+    while (message := ours.receive())[0] == "listener":
+        listeners += message[2]
+    ours.close()
+    kind, reason, _ = message
+    if kind != "gone":
         close_all(listeners)
-        raise Failure("spawn", f"cannot start {plan.argv[0]}: {reason or 'its launcher died'}")
-
-    def close(self) -> None:
-        self._channel.close()
-        close_all((self.stdout, self.stderr))
+        raise Failure("spawn", f"cannot start {plan.argv[0]}: {reason}")
+    return pid, listeners
 
 
-def _become_child(channel: Channel, ruleset: landlock.Ruleset, program: bytes, listen: bool) -> None:
-    os.setsid()
-    kernel.drop_privileges()
-    listener = bpf.load(program, listen)
-    channel.send("ready", None, [listener] if listen else [])
-    kind, body, _ = channel.receive()
-    if kind == "run":
-        argv, env, cwd, limits = body
-        os.chdir(cwd)
-        ruleset.enforce()
-        for limit, value in limits:
-            resource.setrlimit(limit, (value, value))
-        os.execve(argv[0], argv, env)
+def _steps(
+    plan: Plan,
+    setup: Setup,
+    ruleset: landlock.Ruleset,
+    program: bytes,
+    outputs: list[int],
+    keeper: Channel,
+) -> list[Step]:
+    steps: list[Step] = [
+        *(partial(os.dup2, pipe, number) for number, pipe in enumerate(outputs, start=1)),
+        os.setsid,
+        kernel.drop_privileges,
+        partial(os.chdir, plan.cwd),
+    ]
+    # In the namespaces tier it inherits the filter from the keeper.
+    if not setup.namespaces:
+        # Only the first process can be given its own folder of a /proc that the host shares.
+        steps.append(partial(ruleset.grant, "/proc/self", landlock.READ))
+        steps.append(lambda: keeper.send("listener", None, [bpf.load(program, listen=True)]))
+    return [
+        *steps,
+        ruleset.enforce,
+        *(partial(resource.setrlimit, limit, (value, value)) for limit, value in _limits(plan, setup)),
+        partial(os.execve, plan.argv[0], plan.argv, plan.env),
+    ]
+
+
+def _fork_for(steps: list[Step], keeper: Channel) -> int:
+    """The first step that fails is the last: no program runs half confined."""
+    if pid := kernel.fork():
+        return pid
+    try:
+        for step in steps:
+            step()
+    except Exception as error:
+        keeper.send("failed", getattr(error, "strerror", None) or str(error))
+    finally:
+        os._exit(127)
 
 
 def _limits(plan: Plan, setup: Setup) -> list[tuple[int, int]]:

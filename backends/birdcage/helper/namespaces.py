@@ -1,12 +1,10 @@
-"""The namespaces tier's mounts and network.
+"""The namespaces tier's mounts.
 
 The host's tree stays where it is, read-only, and Landlock hides its contents. So a path that is
 denied fails with EACCES or EROFS, and is never mistaken for one that does not exist.
 """
 
-import fcntl
 import os
-import socket
 import struct
 
 from nyx_orch.backends.birdcage.helper import kernel
@@ -17,7 +15,6 @@ SHARED_MEMORY = "/dev/shm"
 
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _BIND, _REC, _PRIVATE = 1, 2, 4, 8, 1 << 12, 1 << 14, 1 << 18
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 def enter() -> None:
@@ -37,11 +34,9 @@ def seal_host() -> int:
 
 
 def renew(base: int) -> None:
-    """Drop the last run's mounts, network and IPC objects, and take fresh ones."""
+    """Drop the last run's mounts and IPC objects, and take fresh ones."""
     kernel.call("setns", base, kernel.CLONE_NEWNS)
-    kernel.call("unshare", kernel.CLONE_NEWNS | kernel.CLONE_NEWNET | kernel.CLONE_NEWIPC)
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    kernel.call("unshare", kernel.CLONE_NEWNS | kernel.CLONE_NEWIPC)
 
 
 def mount_box(plan: Plan) -> None:
@@ -67,13 +62,6 @@ def mount_shared_memory(plan: Plan) -> bool:
     os.mkdir(folder)
     _mount(folder, SHARED_MEMORY, "", _BIND)
     return True
-
-
-def listen(port: int) -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", port))
-        listener.listen(128)
-        return listener.detach()
 
 
 def _mount_overlay(lower: list[str], box: str, view: str) -> None:

@@ -9,15 +9,16 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from nyx_orch.backends import inner
-from nyx_orch.backends.birdcage.helper import box, kernel, landlock, namespaces
-from nyx_orch.backends.birdcage.helper.launcher import Launcher
+from nyx_orch.backends.birdcage.helper import box, kernel, landlock, network
+from nyx_orch.backends.birdcage.helper.launcher import launch
 from nyx_orch.backends.birdcage.helper.tree import Tree
+from nyx_orch.backends.birdcage.helper.turns import LONGEST_TURN, Turns
 from nyx_orch.backends.birdcage.helper.watch import INTERVAL, Watch
 from nyx_orch.backends.birdcage.helper.wire import Channel, Plan, Setup, close_all
 
 _CHUNK = 65536
 # Asking for a socket takes longer than a quick request does, so each answer holds several.
-_SOCKETS_AT_ONCE = 8
+_SOCKETS_AT_ONCE = 24
 
 
 class Dismissed(Exception):
@@ -27,42 +28,44 @@ class Dismissed(Exception):
 class Log:
     """A stream's start, in a memfd that the orchestrator reads. One byte too many marks a cut."""
 
-    def __init__(self, pipe: int) -> None:
-        self.pipe = pipe
+    def __init__(self) -> None:
+        # The keeper holds the inlet too, so the stream has no end: the run is over when its child is.
+        self.pipe, self.inlet = os.pipe()
         self.file = kernel.memory_file(b"log")
         self.room = 0
 
-    def pump(self) -> bool:
-        """False at the end of the stream."""
+    def pump(self) -> None:
         chunk = os.read(self.pipe, _CHUNK)
         if self.room > 0:
             inner.write_all(self.file, chunk[: self.room])
             self.room -= len(chunk)
-        return bool(chunk)
 
     def finish(self) -> None:
         os.set_blocking(self.pipe, False)
         with suppress(BlockingIOError):
-            while self.room > 0 and self.pump():
-                pass
+            while self.room > 0:
+                self.pump()
 
 
 class Run:
-    def __init__(self, setup: Setup, tree: Tree, ruleset: landlock.Ruleset, program: bytes) -> None:
+    def __init__(
+        self, setup: Setup, tree: Tree, ruleset: landlock.Ruleset, program: bytes, turns: Turns
+    ) -> None:
         self._setup = setup
         self._tree = tree
         self._ruleset = ruleset
-        self._launcher = Launcher(setup, ruleset, program)
-        self._logs = Log(self._launcher.stdout), Log(self._launcher.stderr)
-        self._held = [ruleset.descriptor, *(log.file for log in self._logs)]
+        self._program = program
+        self._turns = turns
+        self._logs = stdout, stderr = Log(), Log()
+        self._inlets = [stdout.inlet, stderr.inlet]
+        self._held = [ruleset.descriptor, stdout.file, stdout.pipe, stderr.file, stderr.pipe, *self._inlets]
+        self._pid = 0
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], object]] = {}
         self._closers: list[Callable[[], None]] = []
         self._status: int | None = None
         self._peak_kib = 0
         self._cut_short = ""
-        # Only the first process can be given its own folder of a /proc that the host shares.
-        ruleset.grant("/proc" if setup.namespaces else f"/proc/{self._launcher.pid}", landlock.READ)
 
     def start(self, plan: Plan, channel: Channel) -> None:
         shared: list[int] = []
@@ -70,8 +73,11 @@ class Run:
             refusals = box.build(plan, self._ruleset, self._setup.namespaces, shared)
             if self._setup.namespaces:
                 refusals += _listen(plan.reach_ports, shared)
+            if plan.takes_turns:
+                self._turns.take()
             self._watch = Watch(plan, self._tree)
-            for listener in self._launcher.launch(plan):
+            self._pid, listeners = launch(plan, self._setup, self._ruleset, self._program, self._inlets)
+            for listener in listeners:
                 self._broker(listener, plan)
             self._began = time.monotonic()
             channel.send("started", refusals, [*(log.file for log in self._logs), *shared])
@@ -98,6 +104,9 @@ class Run:
             elif now >= next_sample:
                 self._watch.sample()
                 next_sample = time.monotonic() + INTERVAL
+                if not self._watch.is_busy or now - self._began >= LONGEST_TURN:
+                    self._turns.end()
+        self._turns.end()
         channel.send("ended", self._conclude(time.monotonic() - self._began))
 
     def watch(self, source: int, events: int, handler: Callable[[int], object]) -> None:
@@ -109,8 +118,8 @@ class Run:
         self._poll.unregister(source)
 
     def close(self) -> None:
+        self._turns.end()
         self._end_tree()
-        self._launcher.close()
         close_all(self._held)
         for close in self._closers:
             close()
@@ -138,8 +147,7 @@ class Run:
         return self._cut_short, code, duration, sorted(self._watch.reached)
 
     def _pump(self, pipe: int) -> None:
-        if not self._logs[pipe == self._launcher.stderr].pump():
-            self.unwatch(pipe)
+        self._logs[pipe == self._logs[1].pipe].pump()
 
     def _obey(self, channel: Channel) -> None:
         if take_order(channel) == "kill" and self._reap() and self._status is None:
@@ -159,7 +167,7 @@ class Run:
             if pid == 0:
                 return True
             self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
-            if pid == self._launcher.pid and self._status is None:
+            if pid == self._pid and self._status is None:
                 self._status = status
 
     def _end_tree(self) -> None:
@@ -190,7 +198,7 @@ def _listen(ports: list[int], shared: list[int]) -> list[str]:
     refusals = []
     for port in ports:
         try:
-            shared.append(namespaces.listen(port))
+            shared.append(network.listen(port))
         except (OSError, OverflowError) as error:
             refusals.append(f"port {port} was not granted: {error}")
     return refusals

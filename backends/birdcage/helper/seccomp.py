@@ -15,7 +15,7 @@ from nyx_orch.backends.birdcage.helper.bpf import (
     has_flag,
     when,
 )
-from nyx_orch.backends.birdcage.helper.kernel import CLONE_NEWUSER
+from nyx_orch.backends.birdcage.helper.kernel import CLONE_NEWNS, CLONE_NEWUSER
 
 _REFUSE = fail(errno.EPERM)
 _DENY = fail(errno.EACCES)
@@ -42,7 +42,11 @@ SCHEDULING = ("sched_setaffinity", "sched_setattr", "sched_setparam", "sched_set
 
 def rules(namespaces: bool, abi: int) -> dict[str, Code]:
     found = _everywhere(abi)
-    more = [_own_network()] if namespaces else [_shared_network(), _shared_files(), _shared_processes(abi)]
+    more = (
+        [_own_network(), _own_mounts()]
+        if namespaces
+        else [_shared_network(), _shared_files(), _shared_processes(abi)]
+    )
     for part in more:
         for name, code in part.items():
             found[name] = found.get(name, []) + code
@@ -59,7 +63,7 @@ def _ioctls(requests: tuple[int, ...]) -> Code:
 
 def _everywhere(abi: int) -> dict[str, Code]:
     found = {
-        **_each("ptrace process_vm_readv process_vm_writev pidfd_getfd setns open_by_handle_at", _REFUSE),
+        **_each("ptrace process_vm_readv process_vm_writev pidfd_getfd open_by_handle_at", _REFUSE),
         **_each("add_key request_key keyctl bpf perf_event_open userfaultfd fanotify_init syslog", _REFUSE),
         **_each("io_uring_setup clone3", _ABSENT),
         "clone": when(_REFUSE, has_flag(0, CLONE_NEWUSER)),
@@ -101,6 +105,11 @@ def _own_network() -> dict[str, Code]:
     }
 
 
+def _own_mounts() -> dict[str, Code]:
+    """The keeper is under this filter too, and returns to its first mounts. That takes a capability."""
+    return {"setns": when(ALLOW, equals(1, CLONE_NEWNS)) + always(_REFUSE)}
+
+
 def _shared_network() -> dict[str, Code]:
     return {
         "socket": when(ASK_KEEPER, equals(0, socket.AF_INET))
@@ -131,7 +140,7 @@ def _shared_files() -> dict[str, Code]:
 def _shared_processes(abi: int) -> dict[str, Code]:
     found = {
         **_each("shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl", _DENY),
-        **_each("mq_open mq_unlink migrate_pages move_pages", _REFUSE),
+        **_each("setns mq_open mq_unlink migrate_pages move_pages", _REFUSE),
         **{name: when(ALLOW, equals(0, 0)) + always(ASK_KEEPER) for name in SCHEDULING},
         "setpriority": when(ALLOW, equals(0, _PRIO_PROCESS), equals(1, 0)) + always(_REFUSE),
         "ioprio_set": when(ALLOW, equals(0, _IOPRIO_WHO_PROCESS), equals(1, 0)) + always(_REFUSE),

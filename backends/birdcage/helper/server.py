@@ -10,6 +10,7 @@ from contextlib import suppress
 from nyx_orch.backends.birdcage.helper import kernel, landlock, namespaces
 from nyx_orch.backends.birdcage.helper.keeper import Keeper, compile_filter, wake_on_child_exit
 from nyx_orch.backends.birdcage.helper.tree import Tree
+from nyx_orch.backends.birdcage.helper.turns import Turns
 from nyx_orch.backends.birdcage.helper.wire import Channel, Setup, close_all
 
 
@@ -37,6 +38,7 @@ class Server:
         self._setup = setup
         self._control = control
         self._program = compile_filter(setup)
+        self._turns = Turns(len(os.sched_getaffinity(0)))
         self._keepers: set[int] = set()
         # Only this process holds the writing end, so keepers see it close if this process dies.
         self._lifeline, self._alive = os.pipe()
@@ -75,7 +77,7 @@ class Server:
                 namespaces.enter()
                 if os.fork():
                     return
-            keeper = Keeper(self._setup, self._program, channel, self._lifeline)
+            keeper = Keeper(self._setup, self._program, self._turns, channel, self._lifeline)
             channel.send("hello", keeper.host_pid)
             keeper.serve()
         except Exception as error:

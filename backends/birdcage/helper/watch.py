@@ -34,6 +34,8 @@ class Watch:
         self._headroom = plan.disk
         self._next_audit = time.monotonic() + 0.25
         self.reached: set[str] = set()
+        # Whether a process was running, or ready to, at the last sample.
+        self.is_busy = True
 
     def sample(self) -> None:
         members = self._tree.members()
@@ -52,8 +54,10 @@ class Watch:
 
     def _sample_processes(self, members: list[int]) -> None:
         tasks = memory = 0
+        self.is_busy = False
         for pid in members:
             status = _status(pid)
+            self.is_busy |= b"\nState:\tR" in status
             tasks += _field(status, b"Threads")
             memory += _kib(status, b"RssAnon", b"RssShmem", b"VmSwap")
             if tasks > self._plan.pids:

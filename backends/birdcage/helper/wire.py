@@ -5,7 +5,11 @@ import os
 import socket
 import struct
 from collections.abc import Sequence
-from typing import Any
+
+# `typing` would be a fifth of a keeper's memory, and each fork costs in proportion to that.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _HEADER = struct.Struct("I")
 _MAX_DESCRIPTORS = 253
@@ -37,6 +41,7 @@ class Plan(Record):
     cwd: str
     timeout: float
     max_output: int
+    takes_turns: bool
 
     view: str
     scratch: str
@@ -83,7 +88,7 @@ class Channel:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def send(self, kind: str, body: Any = None, descriptors: Sequence[int] = ()) -> None:
+    def send(self, kind: str, body: "Any" = None, descriptors: Sequence[int] = ()) -> None:
         # Version 2 interns no string, so the table of those does not churn and grow.
         payload = marshal.dumps((kind, body), 2)
         message = _HEADER.pack(len(payload)) + payload
@@ -92,7 +97,7 @@ class Channel:
         if sent < len(message):
             self._socket.sendall(memoryview(message)[sent:])
 
-    def receive(self) -> tuple[str, Any, list[int]]:
+    def receive(self) -> "tuple[str, Any, list[int]]":
         """The kind is "gone" once the other end has closed."""
         descriptors: list[int] = []
         try:

@@ -228,6 +228,18 @@ print(int(status["CapPrm"], 16), int(status["NoNewPrivs"]), ctypes.CDLL(None).un
     assert run(cage, python(script, tmp_path)).stdout.data == b"0 1 -1\n"
 
 
+def test_the_child_can_enter_no_namespace(cage, tmp_path):
+    script = """
+import ctypes, os
+libc = ctypes.CDLL(None, use_errno=True)
+ourselves = libc.syscall(434, os.getpid(), 0)  # pidfd_open
+for kind in (0x20000, 0x8000000, 0x40000000):  # Mounts, IPC, network.
+    print(libc.setns(ourselves, kind), ctypes.get_errno())
+print(dict(line.split(":", 1) for line in open("/proc/self/status"))["Seccomp"].strip())
+"""
+    assert run(cage, python(script, tmp_path)).stdout.data.decode() == f"-1 {errno.EPERM}\n" * 3 + "2\n"
+
+
 def test_the_child_holds_no_channel_and_no_terminal(cage, tmp_path):
     script = """
 import os
