@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import Backend, Lane
 from nyx_orch.backends.selection import Choice
+from nyx_orch.orchestrator.execute.bytecode import HostBytecode
 from nyx_orch.orchestrator.execute.history.archive import Archive, Pin
 from nyx_orch.orchestrator.execute.requirements import PackageCache
 from nyx_orch.orchestrator.results import Revision, Variant
@@ -29,6 +30,7 @@ class Facilities:
         self.permissions = permissions
         self.cancel = cancel
         self.packages = PackageCache(permissions.install, cancel, self.note)
+        self.bytecode = HostBytecode()
         self.archive = Archive(cancel)
         self.on_note = on_note
         # With --keep-env, the latest stack of each target, by the target's `id`.

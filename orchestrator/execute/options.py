@@ -38,7 +38,7 @@ def sandbox_options(
         timeout=settings.timeout,
         max_output_bytes=max(settings.max_output, _LEAST_OUTPUT),
         lane=prepared.lane,
-        files={**fixtures, **command.files, **python_module(layout, "sitecustomize", "python_site.py")},
+        files={**fixtures, **command.files, **python_module(layout, "sitecustomize")},
         allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
         allow_write=settings.allow_write,
         allow_loopback=settings.allow_loopback,

@@ -19,6 +19,7 @@ from nyx_orch.orchestrator.spec.model import Argv, Script, Step, to_text
 _MOST_IN_A_VARIABLE = 100_000
 # A quicker look while `slower_than` waits for `invoke` to begin.
 _QUICK_TICK = 0.005
+_MOST_UNWATCHED = 0.3
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class ProcessStep:
         with Sandbox(self.prepared.backend) as sandbox:
             layout = sandbox.layout
             options = self.options(layout, brief)
-            sandbox.run(options)
+            sandbox.run(self.prepared.facilities.bytecode.laid_into(options, layout, sandbox.backend))
             watched = self._watch(sandbox, brief.stop_after)
             outcome = sandbox.wait()
         stop_if_cancelled(self.prepared.facilities.cancel)
@@ -106,6 +107,9 @@ class ProcessStep:
         clock = FairClock(lambda: [sandbox.pid])
         began_at: float | None = 0.0 if isinstance(self.action, Argv) else None
         invoked_for = 0.0
+        # Most runs are over before the clock could matter, and watching costs them a part of their time.
+        if stop_after is None and sandbox.ended(min(self.step.timeout / 100, _MOST_UNWATCHED)):
+            return Watched(invoked_for)
         while not sandbox.ended(
             _QUICK_TICK if stop_after and began_at is None else TICK / (5 if stop_after else 1)
         ):

@@ -21,6 +21,7 @@ from nyx_orch.orchestrator.spec.model import Script, Value, to_bytes
 _ES_MODULE = re.compile(
     r"""^[ \t]*(import\s*[\w{*"']|export\s+(default|const|function|class|async|\{))""", re.M
 )
+PYTHON_MODULES = {"_nyx_driver": "python_driver.py", "sitecustomize": "python_site.py"}
 # It is imported, since only a module can come compiled.
 _START_PYTHON_DRIVER = (
     "import sys; sys.path[0] = sys.argv.pop(1); import _nyx_driver; sys.exit(_nyx_driver.main(*sys.argv[1:]))"
@@ -49,12 +50,14 @@ def driver(name: str) -> bytes:
     return (Path(__file__).parent / "drivers" / name).read_bytes()
 
 
-def python_module(layout: Layout, module: str, name: str) -> dict[str, bytes]:
+def python_module(layout: Layout, module: str) -> dict[str, bytes]:
     """A driver as a module in scratch. A Python of our own version is spared compiling it in every run."""
-    return {
-        f"{layout.scratch}/{module}.py": driver(name),
-        f"{layout.scratch}/__pycache__/{module}.{sys.implementation.cache_tag}.pyc": _bytecode(name),
-    }
+    name = PYTHON_MODULES[module]
+    return {f"{layout.scratch}/{module}.py": driver(name), bytecode_path(layout, module): _bytecode(name)}
+
+
+def bytecode_path(layout: Layout, module: str, tag: str = sys.implementation.cache_tag) -> str:
+    return f"{layout.scratch}/__pycache__/{module}.{tag}.pyc"
 
 
 @cache
@@ -127,7 +130,7 @@ def _python(script: Script, layout: Layout, kind: str, file: str | None) -> Comm
     argv = (script.runtime.program, "-c", _START_PYTHON_DRIVER, layout.scratch, kind)
     return Command(
         (*argv, f"{layout.view}/{file}") if file else argv,
-        files | python_module(layout, "_nyx_driver", "python_driver.py"),
+        files | python_module(layout, "_nyx_driver"),
     )
 
 

@@ -3,12 +3,20 @@
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
 SCRATCH = os.path.dirname(__file__)
 OWN_PID = os.getpid()
 # Opened now: later the code may have used up its descriptors.
 NOTES = os.open(SCRATCH + "/notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 SOURCES: "dict[str, str]" = {}
 PRELOADED = set(sys.modules)
+
+
+class Compiled(Exception):
+    """Carries code that has not begun to run."""
 
 
 def note(key: str, text: object) -> None:
@@ -20,7 +28,7 @@ def note(key: str, text: object) -> None:
 
 def read(name: str) -> "bytes | None":
     try:
-        with open(f"{SCRATCH}/{name}", "rb") as file:
+        with open(f"{SCRATCH}/{name}", "rb", buffering=0) as file:
             return file.read()
     except FileNotFoundError:
         return None
@@ -29,7 +37,38 @@ def read(name: str) -> "bytes | None":
 def compiled(part: str, filename: "str | None" = None) -> "object":
     source, filename = read(part + ".code") or b"", filename or f"<{part}>"
     SOURCES[filename] = source.decode("utf-8", "replace").replace("_nyx_pay", "@PAYLOAD")
-    return compile(source, filename, "exec", dont_inherit=True)
+    if not source:
+        return source
+    return compiled_by_exec(source, filename) or compile(source, filename, "exec", dont_inherit=True)
+
+
+def compiled_by_exec(source: bytes, filename: str) -> "object":
+    """What `compile` would give, or None. It is spared for its first call, which builds all of `ast`.
+
+    That takes a tenth as long as Python's start. `exec` needs none of it, and a tracer stops the code
+    before its first instruction. Any error or warning is left for `compile` to give, with the file's name.
+    """
+    if sys.implementation.name != "cpython" or sys.gettrace():
+        return None
+    names: dict[str, object] = {}
+
+    def stop(frame: "FrameType", event: str, argument: object) -> None:
+        if frame.f_globals is names:
+            raise Compiled(frame.f_code)
+
+    filters = sys.modules["_warnings"].filters
+    filters.insert(0, ("error", None, Warning, None, 0))
+    try:
+        sys.settrace(stop)
+        exec(source, names)
+    except Compiled as stopped:
+        sys.modules["_imp"]._fix_co_filename(stopped.args[0], filename)
+        return stopped.args[0]
+    except Exception:
+        sys.settrace(None)
+    finally:
+        del filters[0]
+    return None
 
 
 def system_error(error: "BaseException | None") -> "str | None":
