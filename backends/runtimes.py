@@ -36,7 +36,7 @@ class Runtime:
 
 def on_operator_path(name: str) -> Runtime | None:
     """What this bare name runs for the operator, whichever folder they stand in."""
-    return _find(name, os.environ.get("PATH", os.defpath))
+    return _find(name, _operator_path())
 
 
 def inspect(path: Path) -> Runtime:
@@ -73,11 +73,25 @@ def without_planted_roots(runtime: Runtime, workspace: Path) -> Runtime:
 
 def standing_runtimes() -> list[Runtime]:
     """Those that every child on the host may run."""
-    return [runtime for name in ("python3", "node") if (runtime := on_operator_path(name))]
+    return list(_standing(_operator_path()))
 
 
 def child_path() -> str:
-    own = [str(runtime.executable.parent) for runtime in standing_runtimes()]
+    return _child_path(_operator_path())
+
+
+def _operator_path() -> str:
+    return os.environ.get("PATH", os.defpath)
+
+
+@functools.cache
+def _standing(search_path: str) -> tuple[Runtime, ...]:
+    return tuple(runtime for name in ("python3", "node") if (runtime := _find(name, search_path)))
+
+
+@functools.cache
+def _child_path(search_path: str) -> str:
+    own = [str(runtime.executable.parent) for runtime in _standing(search_path)]
     # A system folder goes last, or its python3 would shadow the one in a later folder.
     own.sort(key=lambda folder: folder in SYSTEM_PATH)
     return os.pathsep.join(dict.fromkeys([*own, *SYSTEM_PATH]))

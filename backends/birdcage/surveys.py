@@ -11,6 +11,7 @@ from nyx_orch.backends.views import Entry, walk
 
 # A survey stands for this many times as long as it took, so surveying is a small share of any work.
 _PATIENCE = 30
+_LEAST_SECONDS = 1.0
 _MAX_REMEMBERED = 32
 
 
@@ -39,8 +40,8 @@ class Surveys:
                 began = time.thread_time()
                 left_out: list[str] = []
                 survey = Survey(workspace, list(walk(workspace, left_out)), left_out)
-                took = 0 if survey.is_small else time.thread_time() - began
-                good_until = time.monotonic() + _PATIENCE * took
+                stands_for = max(_PATIENCE * (time.thread_time() - began), _LEAST_SECONDS)
+                good_until = 0 if survey.is_small else time.monotonic() + stands_for
             self._known[workspace] = survey, stamp, good_until
             if len(self._known) > _MAX_REMEMBERED:
                 del self._known[next(iter(self._known))]

@@ -1,9 +1,11 @@
 """Run jobs side by side, each lane within its own cap, so that a slow chain never holds up a harness."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
@@ -31,7 +33,7 @@ def run_jobs(
     """Return when all have finished, or, once `cancel` is set, when all have cleaned up."""
     for turn in caps.split({job.case.lane for job in jobs}):
         with (
-            ThreadPoolExecutor(turn.get(Lane.FAST, 1), "pass") as passes,
+            _Passes(turn.get(Lane.FAST, 1)) as passes,
             ThreadPoolExecutor(sum(turn.values()), "job") as workers,
         ):
             running = []
@@ -48,12 +50,28 @@ def run_jobs(
                 worker.result()
 
 
-def _work(
-    queue: list[tuple[int, Job]], passes: ThreadPoolExecutor, listener: Listener, cancel: threading.Event
-) -> None:
-    def map_passes(run_one: Callable[[PassPlan], Run], plans: Iterable[PassPlan]) -> list[Run]:
-        return list(passes.map(run_one, plans))
+class _Passes(ThreadPoolExecutor):
+    """Holds the passes of all harnesses to one cap."""
 
+    def __init__(self, cap: int) -> None:
+        super().__init__(cap, "pass")
+        self._room = threading.Semaphore(cap)
+
+    def run(self, waiting: Sized, run_one: Callable[[PassPlan], Run], plans: Iterable[PassPlan]) -> list[Run]:
+        """Side by side only once no job is `waiting`. Until then the other jobs fill the lane."""
+
+        def within_the_cap(plan: PassPlan) -> Run:
+            with self._room:
+                return run_one(plan)
+
+        left, runs = deque(plans), []
+        while left and waiting:
+            runs.append(within_the_cap(left.popleft()))
+        return [*runs, *self.map(within_the_cap, left)]
+
+
+def _work(queue: list[tuple[int, Job]], passes: _Passes, listener: Listener, cancel: threading.Event) -> None:
+    map_passes = partial(passes.run, queue)
     with suppress(Cancelled):
         while not cancel.is_set():
             try:

@@ -68,6 +68,23 @@ def test_payloads_run_side_by_side_up_to_the_cap(tmp_path, flags, wanted):
     assert most_at_once(tmp_path / "log") == wanted
 
 
+def test_many_specs_keep_to_the_cap_and_the_last_still_fills_it(tmp_path):
+    def spec(name, payloads, before_the_end):
+        code = f": @PAYLOAD; cd {tmp_path}; echo 1 >> log; {before_the_end}; sleep 0.05; echo -1 >> log"
+        return harness(code, "sh", name=name, payload=payloads, sandbox={"allow_write": ["."]})
+
+    for name in "abcdef":
+        save(tmp_path, spec(name, list("123"), ":"), f"{name}.yaml")
+    meet = "echo >> met; until [ $(wc -l < met) -ge 3 ]; do sleep 0.02; done"
+    save(tmp_path, spec("z", list("123456"), meet), "z.yaml")
+    _, results = apply(".", "--allow-write", ".", "--jobs", "3", cwd=tmp_path)
+    assert [[run["index"] for run in result["runs"] if run["clean"]] for result in results] == [
+        *[[0, 0, 1, 2]] * 6,
+        [0, 0, 1, 2, 3, 4, 5],
+    ]
+    assert most_at_once(tmp_path / "log") == 3
+
+
 @pytest.mark.parametrize("flags", [[], ["--jobs", "2"]])
 def test_waiting_chains_do_not_hold_up_a_harness(tmp_path, flags):
     shared = {"allow_write": ["."]}
