@@ -7,7 +7,7 @@ So a URL still works after one service has handed it to another.
 import graphlib
 import socket
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Self
@@ -37,8 +37,17 @@ class Environment:
             if name in self._reserved and service.port is not None:
                 self._publish(service, service.port)
 
-    def start(self, launches: Sequence[Launch], backend: Backend, cancel: threading.Event) -> None:
-        """Start local services, side by side as far as `depends_on` allows, and wait until they are up."""
+    def start(
+        self,
+        launches: Sequence[Launch],
+        backend: Backend,
+        cancel: threading.Event,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Start local services, side by side as far as `depends_on` allows, and wait until they are up.
+
+        `meanwhile` is called before each wait.
+        """
         by_name = {launch.name: launch for launch in launches}
         order = graphlib.TopologicalSorter({launch.name: launch.depends_on for launch in launches})
         order.prepare()
@@ -46,6 +55,7 @@ class Environment:
             wave = [by_name[name] for name in names if name in by_name]
             with ThreadPoolExecutor(len(wave) or 1) as pool:
                 starting = [pool.submit(self._launch, launch, backend) for launch in wave]
+            meanwhile()
             await_ready(
                 [(started.result(), launch.ready) for started, launch in zip(starting, wave, strict=True)],
                 cancel,

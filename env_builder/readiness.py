@@ -25,7 +25,7 @@ def await_ready(services: Sequence[tuple[Service, Ready]], cancel: threading.Eve
             if lack and waited > ready.within:
                 message = f"{service.name} was not ready within {ready.within:g}s: {lack}"
                 raise EnvironmentFailed(message + last_lines(service))
-        if waiting and cancel.wait(min(0.01 + waited / 20, 0.25)):
+        if waiting and cancel.wait(min(0.003 + waited / 20, 0.25)):
             raise EnvironmentFailed("interrupted")
 
 

@@ -1,5 +1,6 @@
 """What a pass runs against: its canary, its callback listener and its services."""
 
+import importlib
 import secrets
 import string
 from collections.abc import Iterator, Mapping
@@ -144,7 +145,12 @@ def _start_services(stage: Stage) -> None:
         )
         for service in prepared.target.environment.services
     ]
-    stage.environment.start(launches, prepared.backend, prepared.facilities.cancel)
+    stage.environment.start(launches, prepared.backend, prepared.facilities.cancel, _load_http_client)
+
+
+def _load_http_client() -> None:
+    """Services are there to be asked, and the time in which they start is free."""
+    importlib.import_module("nyx_orch.orchestrator.execute.http_step")
 
 
 def _probes_a_service(condition: Condition) -> bool:
