@@ -4,6 +4,7 @@ import os
 import selectors
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 _CHUNK = 65536
 # No pipe holds more than this, so a writer that outlives the child cannot keep a reader busy.
@@ -31,6 +32,9 @@ class Capped:
 def drain(pipes: Mapping[int, Capped], until: int, timeout: float | None = None) -> bool:
     """Read the pipes until the descriptor `until` is readable. False if the time ran out first."""
     deadline = None if timeout is None else time.monotonic() + timeout
+    for pipe in pipes:
+        # Through /proc, a child can empty its own pipe between our poll and our read.
+        os.set_blocking(pipe, False)
     with selectors.PollSelector() as selector:
         for source in (*pipes, until):
             selector.register(source, selectors.EVENT_READ)
@@ -42,10 +46,11 @@ def drain(pipes: Mapping[int, Capped], until: int, timeout: float | None = None)
             if left is not None and left <= 0:
                 return False
             for pipe in ready:
-                if chunk := os.read(pipe, _CHUNK):
-                    pipes[pipe].feed(chunk)
-                else:
-                    selector.unregister(pipe)
+                with suppress(BlockingIOError):
+                    if chunk := os.read(pipe, _CHUNK):
+                        pipes[pipe].feed(chunk)
+                    else:
+                        selector.unregister(pipe)
 
 
 def drain_rest(pipe: int, feed: Callable[[bytes], None]) -> None:

@@ -202,6 +202,23 @@ def test_a_grandchild_that_keeps_a_pipe_open_does_not_hold_up_the_end(backend, t
     assert outcome.duration < 30
 
 
+def test_a_child_that_reads_its_own_output_is_still_timed_out(backend, tmp_path):
+    script = """
+import contextlib, os, time
+with contextlib.suppress(OSError):
+    own, until = os.open("/proc/self/fd/1", os.O_RDONLY | os.O_NONBLOCK), time.monotonic() + 0.3
+    while time.monotonic() < until:
+        os.write(1, b"x")
+        with contextlib.suppress(BlockingIOError):
+            os.read(own, 9)
+time.sleep(600)
+"""
+    with Sandbox(backend) as sandbox:
+        sandbox.run(python(script, tmp_path, timeout=1))
+        assert sandbox.ended(60)
+        assert sandbox.wait().status == TimedOut()
+
+
 def test_a_live_child_can_be_read_dialled_and_killed(backend, tmp_path):
     port = free_port()
     with greeter(b"service") as service, greeter(b"operator") as operator, Sandbox(backend) as sandbox:

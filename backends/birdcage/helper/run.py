@@ -31,20 +31,25 @@ class Log:
     def __init__(self) -> None:
         # The keeper holds the inlet too, so the stream has no end: the run is over when its child is.
         self.pipe, self.inlet = os.pipe()
+        # Through /proc, a child can empty its own pipe between our poll and our read.
+        os.set_blocking(self.pipe, False)
         self.file = kernel.memory_file(b"log")
         self.room = 0
 
-    def pump(self) -> None:
-        chunk = os.read(self.pipe, _CHUNK)
+    def pump(self) -> bool:
+        """False if the pipe is empty."""
+        try:
+            chunk = os.read(self.pipe, _CHUNK)
+        except BlockingIOError:
+            return False
         if self.room > 0:
             inner.write_all(self.file, chunk[: self.room])
             self.room -= len(chunk)
+        return True
 
     def finish(self) -> None:
-        os.set_blocking(self.pipe, False)
-        with suppress(BlockingIOError):
-            while self.room > 0:
-                self.pump()
+        while self.room > 0 and self.pump():
+            pass
 
 
 class Run:
