@@ -44,8 +44,12 @@ class Watch:
             self._audit_disk(members)
 
     def note_peak(self, resident_kib: int) -> None:
-        """The kernel's record for an ended process catches a spike between two samples."""
-        if resident_kib * 1024 > self._plan.memory:
+        """The kernel's record for an ended process catches a spike between two samples.
+
+        The first process began as a fork of the keeper, fixtures and all, so that much proves nothing.
+        """
+        peak = resident_kib * 1024
+        if peak > self._plan.memory and peak > _kib(read_small("/proc/self/status"), b"VmRSS"):
             self.reached.add("memory")
 
     def finish(self) -> None:

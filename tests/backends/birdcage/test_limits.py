@@ -76,6 +76,13 @@ def test_a_run_within_its_limits_is_left_alone(cage, tmp_path):
     assert (outcome.status, outcome.limits_reached, outcome.refusals) == (Exited(0), (), ())
 
 
+def test_fixtures_count_against_the_memory_of_no_run(cage, tmp_path):
+    fixtures = {f"file-{number}": bytes([number]) * MIB for number in range(80)}
+    for files in (fixtures, {}, {}, {}):
+        outcome = run(cage, python("pass", tmp_path, files=files, memory=64 * MIB))
+        assert (outcome.status, outcome.limits_reached) == (Exited(0), ())
+
+
 def test_there_is_a_limit_by_default(cage, tmp_path):
     script = "threading.stack_size(1 << 18); [threading.Timer(9, int).start() for _ in range(600)]"
     assert run(cage, python(_PRELUDE + script, tmp_path)).limits_reached == (Limit.PIDS,)
