@@ -9,9 +9,6 @@ from pathlib import Path
 from nyx_orch.backends.contract import MIB
 from nyx_orch.backends.views import Entry, walk
 
-# A survey stands for this many times as long as it took, so surveying is a small share of any work.
-_PATIENCE = 30
-_LEAST_SECONDS = 1.0
 _MAX_REMEMBERED = 32
 
 
@@ -40,9 +37,14 @@ class Surveys:
                 began = time.thread_time()
                 left_out: list[str] = []
                 survey = Survey(workspace, list(walk(workspace, left_out)), left_out)
-                stands_for = max(_PATIENCE * (time.thread_time() - began), _LEAST_SECONDS)
-                good_until = 0 if survey.is_small else time.monotonic() + stands_for
+                took = time.thread_time() - began
+                good_until = 0 if survey.is_small else time.monotonic() + _stands_for(took)
             self._known[workspace] = survey, stamp, good_until
             if len(self._known) > _MAX_REMEMBERED:
                 del self._known[next(iter(self._known))]
             return survey
+
+
+def _stands_for(took: float) -> float:
+    """Surveying gets a hundredth of the time. Where an edit would wait over a second, up to a thirtieth."""
+    return max(min(100 * took, 1.0), 30 * took)

@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from nyx_orch.backends.contract import Backend, Exited, Layout, RunOptions, Strength
+from nyx_orch.backends.contract import Backend, Exited, Lane, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.folders import temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
@@ -38,7 +38,8 @@ class HostBytecode:
         """Only for the operator's own `python3`: what a spec's runtime made must not reach other specs."""
         if options.argv[0] != "python3" or backend.strength > Strength.OS:
             return options
-        if next(self._runs) == WORTHWHILE_FROM:
+        # A chain must not be held up between two of its steps.
+        if options.lane is Lane.FAST and next(self._runs) == WORTHWHILE_FROM:
             try:
                 self._compiled = _compile(backend)
             except (SandboxError, OSError):
