@@ -1,7 +1,8 @@
 """The namespaces tier's private network.
 
 Making and destroying a network namespace is the dearest part of a sandbox, and most harnesses never
-touch theirs. So a keeper replaces its own only once a run has left a trace in it.
+touch theirs. So a keeper replaces its own only once a run has sent a packet or left something
+behind. The kernel's statistics may still tell of an earlier run: see docs/security.md.
 """
 
 import fcntl
@@ -14,7 +15,7 @@ from nyx_orch.backends.birdcage.helper.wire import close_all
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 # A child has no capability, so it can configure nothing. It can leave a flow label, or a socket in
-# another's queue. All else, such as a port in TIME_WAIT, takes a packet, and even attempts are counted.
+# another's queue. All else that a later run could run into, such as a port in TIME_WAIT, takes a packet.
 _SOCKETS, _COUNTERS = "sockstat", "snmp"
 _IPV6_TRACES = ("snmp6", "ip6_flowlabel")
 

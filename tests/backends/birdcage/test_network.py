@@ -75,6 +75,19 @@ def test_nothing_that_a_run_left_in_its_network_reaches_the_next(cage, tmp_path,
     assert run_on(keeper, cage, look)[2] == when_new
 
 
+def test_a_multicast_group_is_left_with_its_run(cage, tmp_path):
+    """The kernel announces it from a timer, so the namespace may serve again though packets are to come."""
+    join = """
+member = socket.socket(type=socket.SOCK_DGRAM)
+group = socket.inet_aton("239.1.2.3") + socket.inet_aton("127.0.0.1")
+member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group)
+"""
+    show = 'print("030201EF" in open("/proc/net/igmp").read())'
+    keeper, _, joined = run_on(None, cage, python(SHOW_NAMESPACE + join + show, tmp_path))
+    _, _, inherited = run_on(keeper, cage, python(SHOW_NAMESPACE + show, tmp_path))
+    assert (joined, inherited) == (b"True\n", b"False\n")
+
+
 def test_a_network_in_which_the_orchestrator_still_holds_a_socket_is_replaced(cage, tmp_path):
     from nyx_orch.backends.birdcage.helper.wire import close_all
 
