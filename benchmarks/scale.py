@@ -71,7 +71,7 @@ def _beside_xargs(project: Path) -> Ratio:
     ours, theirs = medians(
         command(APPLY, project),
         command(["sh", "-c", xargs, PYTHON], project),
-        rounds=3,
+        rounds=7,
         warm_up=False,
     )
     return Ratio(
