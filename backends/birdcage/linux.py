@@ -25,6 +25,7 @@ from nyx_orch.backends.contract import (
     DEFAULT_MEMORY,
     DEFAULT_OPEN_FILES,
     DEFAULT_PIDS,
+    MIB,
     Child,
     Lane,
     Layout,
@@ -125,7 +126,7 @@ class LinuxBackend:
                 layout,
                 (*launch.refusals, *refusals, *more_refusals),
                 self._namespaces,
-                partial(self._release, keeper, cleanup.pop_all()),
+                partial(self._release, keeper, cleanup.pop_all(), _bloats_keeper(plan)),
             )
         with self._changed:
             self._children.add(child)
@@ -160,7 +161,10 @@ class LinuxBackend:
         if stage == "keeper":
             keeper.channel.close()
             raise SpawnError(f"cannot make a sandbox: {message}")
-        self.keepers.give_back(keeper)
+        if _bloats_keeper(plan):
+            keeper.channel.close()
+        else:
+            self.keepers.give_back(keeper)
         raise {"overlay": _NoOverlay, "workspace": WorkspaceError, "spawn": SpawnError}[stage](message)
 
     def _send(self, plan: Plan) -> Keeper:
@@ -174,9 +178,11 @@ class LinuxBackend:
                 return keeper
         raise SpawnError("cannot make a sandbox: its keepers keep dying")
 
-    def _release(self, keeper: Keeper, cleanup: ExitStack, child: KeptChild, keeper_is_fit: bool) -> None:
+    def _release(
+        self, keeper: Keeper, cleanup: ExitStack, is_bloated: bool, child: KeptChild, keeper_is_fit: bool
+    ) -> None:
         with cleanup:
-            if keeper_is_fit:
+            if keeper_is_fit and not is_bloated:
                 with suppress(OSError):
                     keeper.channel.send("release")
                 self.keepers.give_back(keeper)
@@ -215,6 +221,11 @@ def _plan(options: RunOptions, layout: Layout, launch: host.Launch) -> tuple[Pla
         disk=options.disk or DEFAULT_DISK,
     )
     return plan, refusals
+
+
+def _bloats_keeper(plan: Plan) -> bool:
+    """A keeper's memory shows in each child's peak, where it would mask a later run's own."""
+    return sum(map(len, plan.files.values())) > 2 * MIB
 
 
 def _tmpfs_has_user_attributes() -> bool:

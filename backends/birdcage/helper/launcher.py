@@ -2,6 +2,9 @@
 
 Until it does, the two share their memory, and a page that either one writes must be copied. So all
 that can be worked out is worked out before the fork, and the keeper only waits.
+
+Spawning from a confined thread would be cheaper still, but the child could signal that thread, and
+the thread's end would send it its parent-death signal.
 """
 
 import os

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import select
 import signal
 import time
@@ -19,6 +20,7 @@ def main() -> None:
     control = Channel.adopt(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     _reset_inheritance()
+    _allow_many_in_flight()
     kind, fields, _ = control.receive()
     if kind != "setup":
         return
@@ -105,6 +107,12 @@ class Server:
             with suppress(ChildProcessError):
                 while pid := os.waitpid(-1, os.WNOHANG)[0]:
                     self._keepers.discard(pid)
+
+
+def _allow_many_in_flight() -> None:
+    """All descriptors that a user has in flight, a child's too, count against each sender's limit."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _reset_inheritance() -> None:

@@ -1,11 +1,12 @@
 """Every flood here is bounded, so that it is harmless even where no limit stops it."""
 
+import resource
 import secrets
 import shutil
 
 import pytest
 
-from nyx_orch.backends.contract import MIB, Exited, Limit, RunOptions
+from nyx_orch.backends.contract import DEFAULT_OPEN_FILES, MIB, Exited, Limit, RunOptions
 from support.backends import TIERS, opened, python, run
 from support.host import lacking
 from support.processes import carrying
@@ -81,6 +82,21 @@ def test_fixtures_count_against_the_memory_of_no_run(cage, tmp_path):
     for files in (fixtures, {}, {}, {}):
         outcome = run(cage, python("pass", tmp_path, files=files, memory=64 * MIB))
         assert (outcome.status, outcome.limits_reached) == (Exited(0), ())
+
+
+def test_no_runs_peak_of_memory_holds_an_earlier_runs_fixtures(cage, tmp_path):
+    run(cage, python("pass", tmp_path, files={f"file-{n}": bytes([n]) * MIB for n in range(80)}))
+    show = python("import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)", tmp_path)
+    assert max(int(run(cage, show).stdout.data) for _ in range(6)) * 1024 < 40 * MIB
+
+
+def test_each_run_gets_its_own_limits_whatever_ran_before(cage, tmp_path):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    script = "import resource; print(*resource.getrlimit(resource.RLIMIT_NOFILE))"
+    for asked in (None, None, 5000, 64, None, 5000) * 2:
+        wanted = min(asked or DEFAULT_OPEN_FILES, most)
+        outcome = run(cage, python(script, tmp_path, open_files=asked))
+        assert outcome.stdout.data.decode() == f"{wanted} {wanted}\n"
 
 
 def test_there_is_a_limit_by_default(cage, tmp_path):
