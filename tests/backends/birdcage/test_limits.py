@@ -85,7 +85,9 @@ def test_fixtures_count_against_the_memory_of_no_run(cage, tmp_path):
 
 
 def test_no_runs_peak_of_memory_holds_an_earlier_runs_fixtures(cage, tmp_path):
-    run(cage, python("pass", tmp_path, files={f"file-{n}": bytes([n]) * MIB for n in range(80)}))
+    # After a few rounds, malloc keeps what it once gave back to the kernel.
+    for count in (20, 20, 20, 80, 80, 80):
+        run(cage, python("pass", tmp_path, files={f"file-{n}": bytes([n]) * MIB for n in range(count)}))
     show = python("import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)", tmp_path)
     assert max(int(run(cage, show).stdout.data) for _ in range(6)) * 1024 < 40 * MIB
 
