@@ -46,5 +46,5 @@ class Surveys:
 
 
 def _stands_for(took: float) -> float:
-    """Surveying gets a hundredth of the time. Where an edit would wait over a second, up to a thirtieth."""
-    return max(min(100 * took, 1.0), 30 * took)
+    """Surveying gets a 200th of the time. Where an edit would wait over a second, up to a 30th."""
+    return max(min(200 * took, 1.0), 30 * took)

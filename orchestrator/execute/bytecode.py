@@ -23,7 +23,7 @@ _COMPILE = """
 import py_compile, sys
 unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
 for path in sys.argv[1:]:
-    py_compile.compile(path, path + "c", doraise=True, invalidation_mode=unchecked)
+    py_compile.compile(path, path + "c", doraise=True, optimize=2, invalidation_mode=unchecked)
 print(sys.implementation.cache_tag, end="")
 """
 

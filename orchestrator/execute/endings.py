@@ -89,19 +89,18 @@ def names_a_denial(log: bytes) -> bool:
 
 
 def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observation:
-    ending = describe_ending(outcome)
+    ending, exit_code, signal = describe_ending(outcome), None, None
     match outcome.status:
         case Exited(code):
-            code = notes.code or code
-            seen = replace(seen, exit_code=code)
-            ending = f"exit {code}{_shells_meaning(code)}"
+            exit_code = notes.code or code
+            ending = f"exit {exit_code}{_shells_meaning(exit_code)}"
         case Signaled(number):
-            seen = replace(seen, signal=number)
+            signal = number
     if notes.raised:
         ending = f"raised {notes.raised.names[0]}" + (
             f": {notes.raised.message}" if notes.raised.message else ""
         )
-    return replace(seen, raised=notes.raised, ending=ending)
+    return replace(seen, exit_code=exit_code, signal=signal, raised=notes.raised, ending=ending)
 
 
 def _shells_meaning(code: int) -> str:

@@ -64,7 +64,7 @@ def bytecode_path(layout: Layout, module: str, tag: str = sys.implementation.cac
 def _bytecode(name: str) -> bytes:
     """In the form of PEP 552 that is used without a look at the source."""
     source, unchecked = driver(name), b"\1\0\0\0"
-    code = compile(source, name, "exec", dont_inherit=True, optimize=0)
+    code = compile(source, name, "exec", dont_inherit=True, optimize=2)
     return importlib.util.MAGIC_NUMBER + unchecked + importlib.util.source_hash(source) + marshal.dumps(code)
 
 

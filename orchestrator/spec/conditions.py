@@ -116,7 +116,7 @@ Kind = TypeVar("Kind")
 
 def parts_of(condition: Condition) -> Iterator[Condition]:
     yield condition
-    if isinstance(condition, AllOf | AnyOf):
+    if isinstance(condition, (AllOf, AnyOf)):
         for part in condition.parts:
             yield from parts_of(part)
     elif isinstance(condition, Not):
@@ -130,6 +130,6 @@ def found_in(conditions: Iterable[Condition | None], kind: type[Kind]) -> list[K
 def reads_effects(condition: Condition) -> bool:
     """Whether it looks beyond the step itself, at things that may happen a little later."""
     return any(
-        isinstance(part, Callback | LogContains) or (isinstance(part, SinkProbe) and part.service)
+        isinstance(part, (Callback, LogContains)) or (isinstance(part, SinkProbe) and part.service)
         for part in parts_of(condition)
     )

@@ -89,7 +89,9 @@ class Keeper:
 
 
 def _open_system_paths(setup: Setup) -> list[tuple[int, int]]:
-    wanted = [(path, landlock.READ) for path in setup.readable]
+    # Every rule costs in every run, and one for a folder holds for all beneath it.
+    covering = tuple(f"{path}/" for path in (*setup.readable, *(["/proc"] if setup.namespaces else [])))
+    wanted = [(path, landlock.READ) for path in setup.readable if not path.startswith(covering)]
     wanted += [(path, landlock.DEVICE) for path in setup.devices]
     wanted += [("/proc", landlock.READ if setup.namespaces else landlock.LIST)]
     opened = []

@@ -1,5 +1,6 @@
 """What the orchestrator and its helpers say to one another. No child ever holds a channel."""
 
+import _socket
 import marshal
 import os
 import socket
@@ -73,12 +74,13 @@ class Failure(Exception):
 class Channel:
     """Messages of a kind, a body and descriptors. Nothing is buffered, so polling tells the truth."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: _socket.socket) -> None:
         self._socket = connection
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:
-        one, other = socket.socketpair()
+        # Every run makes a pair, and `socket` would make each end twice.
+        one, other = _socket.socketpair()
         return cls(one), cls(other)
 
     @classmethod

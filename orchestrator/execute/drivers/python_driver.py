@@ -125,9 +125,10 @@ def note_raised(error: BaseException) -> None:
 def note_packages() -> None:
     """The versions of the installed packages that were imported."""
     imported: dict[str, set[str]] = {}
-    for name, module in list(sys.modules.items()):
-        folder, found, _ = str(getattr(module, "__dict__", {}).get("__file__")).partition("-packages/")
-        if found and name not in PRELOADED:
+    for name in sorted(set(sys.modules) - PRELOADED):
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        folder, found, _ = str(file).partition("-packages/")
+        if found:
             imported.setdefault(folder + found, set()).add(name.split(".")[0])
     for folder, names in imported.items():
         for entry in (entry for entry in os.listdir(folder) if entry.endswith(".dist-info")):
