@@ -18,6 +18,8 @@ class Keeper:
     channel: Channel
     pid: int
     server: subprocess.Popen[bytes]
+    # It has held large fixtures, and serves no other run.
+    is_bloated: bool = False
 
 
 class Keepers:
@@ -48,7 +50,8 @@ class Keepers:
 
     def give_back(self, keeper: Keeper) -> None:
         with self._lock:
-            if not self._closed and keeper.server is self._server and len(self._idle) < _MAX_IDLE:
+            is_reusable = keeper.server is self._server and not keeper.is_bloated
+            if not self._closed and is_reusable and len(self._idle) < _MAX_IDLE:
                 self._idle.append(keeper)
                 return
         keeper.channel.close()

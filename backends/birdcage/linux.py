@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -126,7 +127,7 @@ class LinuxBackend:
                 layout,
                 (*launch.refusals, *refusals, *more_refusals),
                 self._namespaces,
-                partial(self._release, keeper, cleanup.pop_all(), _bloats_keeper(plan)),
+                partial(self._release, keeper, cleanup.pop_all()),
             )
         with self._changed:
             self._children.add(child)
@@ -161,10 +162,7 @@ class LinuxBackend:
         if stage == "keeper":
             keeper.channel.close()
             raise SpawnError(f"cannot make a sandbox: {message}")
-        if _bloats_keeper(plan):
-            keeper.channel.close()
-        else:
-            self.keepers.give_back(keeper)
+        self.keepers.give_back(keeper)
         raise {"overlay": _NoOverlay, "workspace": WorkspaceError, "spawn": SpawnError}[stage](message)
 
     def _send(self, plan: Plan) -> Keeper:
@@ -175,14 +173,12 @@ class LinuxBackend:
                 on_failure.callback(keeper.channel.close)
                 keeper.channel.send("run", vars(plan))
                 on_failure.pop_all()
-                return keeper
+                return replace(keeper, is_bloated=True) if _bloats_keeper(plan) else keeper
         raise SpawnError("cannot make a sandbox: its keepers keep dying")
 
-    def _release(
-        self, keeper: Keeper, cleanup: ExitStack, is_bloated: bool, child: KeptChild, keeper_is_fit: bool
-    ) -> None:
+    def _release(self, keeper: Keeper, cleanup: ExitStack, child: KeptChild, keeper_is_fit: bool) -> None:
         with cleanup:
-            if keeper_is_fit and not is_bloated:
+            if keeper_is_fit:
                 with suppress(OSError):
                     keeper.channel.send("release")
                 self.keepers.give_back(keeper)
