@@ -49,7 +49,7 @@ def listen(port: int) -> int:
 
 
 def _open_traces() -> list[int]:
-    """None unless all can be opened, and then every run gets a new namespace."""
+    """Empty if any cannot be opened, and then every run gets a new namespace."""
     has_ipv6 = os.path.exists("/proc/self/net/if_inet6")
     files: list[int] = []
     try:

@@ -47,6 +47,9 @@ class Log:
             self.room -= len(chunk)
         return True
 
+    def on_readable(self, _: int) -> None:
+        self.pump()
+
     def finish(self) -> None:
         while self.room > 0 and self.pump():
             pass
@@ -61,9 +64,10 @@ class Run:
         self._ruleset = ruleset
         self._program = program
         self._turns = turns
-        self._logs = stdout, stderr = Log(), Log()
-        self._inlets = [stdout.inlet, stderr.inlet]
-        self._held = [ruleset.descriptor, stdout.file, stdout.pipe, stderr.file, stderr.pipe, *self._inlets]
+        self._logs = Log(), Log()
+        self._held = [ruleset.descriptor]
+        for log in self._logs:
+            self._held += log.file, log.pipe, log.inlet
         self._pid = 0
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[int], object]] = {}
@@ -81,7 +85,8 @@ class Run:
             if plan.takes_turns:
                 self._turns.take()
             self._watch = Watch(plan, self._tree)
-            self._pid, listeners = launch(plan, self._setup, self._ruleset, self._program, self._inlets)
+            inlets = [log.inlet for log in self._logs]
+            self._pid, listeners = launch(plan, self._setup, self._ruleset, self._program, inlets)
             for listener in listeners:
                 self._broker(listener, plan)
             self._began = time.monotonic()
@@ -92,7 +97,7 @@ class Run:
             close_all(shared[2:])
         for log in self._logs:
             log.room = plan.max_output + 1
-            self.watch(log.pipe, select.POLLIN, self._pump)
+            self.watch(log.pipe, select.POLLIN, log.on_readable)
 
     def supervise(self, plan: Plan, channel: Channel, lifeline: int, child_ended: int) -> None:
         self.watch(channel.fileno(), select.POLLIN, lambda _: self._obey(channel))
@@ -150,9 +155,6 @@ class Run:
         if code == -signal.SIGXFSZ:
             self._watch.reached.add("disk")
         return self._cut_short, code, duration, sorted(self._watch.reached)
-
-    def _pump(self, pipe: int) -> None:
-        self._logs[pipe == self._logs[1].pipe].pump()
 
     def _obey(self, channel: Channel) -> None:
         if take_order(channel) == "kill" and self._reap() and self._status is None:
