@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nyx_orch.orchestrator.execute.bytecode import WORTHWHILE_FROM
-from support.host import lacking
+from support.host import conda_python
 from support.specs import harness, outcome, run_one, run_table
 
 FIRED = "confirmed oracle_fired"
@@ -44,9 +44,7 @@ CASES = {
 
 @pytest.fixture(scope="module", params=["ours", "conda's"])
 def path(request):
-    python = f"{sys.base_prefix}/bin/python3"
-    if request.param != "ours" and not (python := os.environ.get("NYX_ORCH_TEST_CONDA_PYTHON")):
-        lacking("NYX_ORCH_TEST_CONDA_PYTHON does not name a Python from conda-forge")
+    python = f"{sys.base_prefix}/bin/python3" if request.param == "ours" else conda_python()
     return os.pathsep.join([str(Path(python).parent), os.defpath])
 
 

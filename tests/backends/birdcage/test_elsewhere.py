@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.command import ROOT
-from support.host import lacking
+from support.host import conda_python, lacking
 
 _NOBODY = 65534
 _SYSTEM_PYTHON = "/usr/bin/python3"
@@ -66,8 +66,7 @@ def test_both_tiers_hold_for_a_user_who_is_not_root(bundle):
 
 def test_both_tiers_work_on_condas_python(bundle):
     """It is built for an old C library, so it lacks some of `os` and `signal`."""
-    if not (python := os.environ.get("NYX_ORCH_TEST_CONDA_PYTHON")):
-        lacking("NYX_ORCH_TEST_CONDA_PYTHON does not name a Python from conda-forge")
+    python = conda_python()
     done = subprocess.run(
         [python, *_PYTEST, "-k", "(namespaces or landlock) and not abi and not node and not test_limits"],
         cwd=bundle,
