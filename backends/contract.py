@@ -121,8 +121,12 @@ Status = Exited | Signaled | TimedOut | Killed
 
 @dataclass(frozen=True)
 class Output:
+    """Evidence as it was read: whole, cut or unreadable. Only what is whole can show an absence."""
+
     data: bytes = b""
     truncated: bool = False
+    # Why it could not be read, or not all of it.
+    unreadable: str = ""
 
     def last_lines(self, count: int) -> list[str]:
         """For messages. Only whole lines, since half of a secret could no longer be found and redacted."""
@@ -155,6 +159,8 @@ class Outcome:
     duration: float
     # One sentence for each grant or limit that was asked for and not given.
     refusals: tuple[str, ...] = ()
+    # What the sandbox is known to have denied the child while it ran, such as "connect to port 25".
+    denials: tuple[str, ...] = ()
     limits_reached: tuple[Limit, ...] = ()
     captured: Mapping[str, CapturedFile | None] = field(default_factory=dict)
 

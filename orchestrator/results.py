@@ -28,6 +28,7 @@ class Reason(StrEnum):
     TIMED_OUT = "timed_out"
     LIMIT_REACHED = "limit_reached"
     OUTPUT_TRUNCATED = "output_truncated"
+    EVIDENCE_UNREADABLE = "evidence_unreadable"
     SANDBOX_DENIED = "sandbox_denied"
     SERVICE_DIED = "service_died"
     TRIGGER_FAILED = "trigger_failed"
@@ -149,6 +150,8 @@ class StepRecord:
     payload: bytes | None = None
     observation: Observation
     outputs: dict[str, str] = field(default_factory=dict)
+    # The names of those that say `secret: true`.
+    secret_outputs: tuple[str, ...] = ()
     clean: bool
     rejected: bool = False
     # Why it was not clean.

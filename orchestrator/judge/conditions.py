@@ -123,6 +123,9 @@ def _yes(says: str, source: str | None = None, excerpt: bytes = b"") -> Answer:
 def _found(condition: c.Condition, excerpt: bytes | None, source: str, *searched: Output) -> Answer:
     if excerpt is not None:
         return _yes(describe(condition), source, excerpt)
+    if why := next((output.unreadable for output in searched if output.unreadable), ""):
+        message = f"it cannot be told whether {describe(condition)}: {why}"
+        return Answer(None, doubts=(Fault(Reason.EVIDENCE_UNREADABLE, message),))
     if any(output.truncated for output in searched):
         message = f"it cannot be told whether {describe(condition)}: what was searched had been cut"
         return Answer(None, doubts=(Fault(Reason.OUTPUT_TRUNCATED, message),))

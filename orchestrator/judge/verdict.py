@@ -10,6 +10,7 @@ _OBSTACLES = (
     Reason.TIMED_OUT,
     Reason.LIMIT_REACHED,
     Reason.OUTPUT_TRUNCATED,
+    Reason.EVIDENCE_UNREADABLE,
     Reason.SANDBOX_DENIED,
     Reason.SERVICE_DIED,
 )
@@ -24,6 +25,7 @@ _ADVICE = {
     Reason.TIMED_OUT: "Raise the `timeout`. If slowness is the bug, use `slower_than` as the oracle.",
     Reason.LIMIT_REACHED: "Raise that limit under `sandbox`, or make the trigger smaller.",
     Reason.OUTPUT_TRUNCATED: "Raise `sandbox.max_output`, or print less.",
+    Reason.EVIDENCE_UNREADABLE: "Point the oracle at what can be read, or declare the refusal.",
     Reason.SANDBOX_DENIED: "Aim the payload at a canary in `files`, or grant the path in `allow_read`.",
     Reason.SERVICE_DIED: "Read the service's log. A crash may be a bug of its own, but it is no fix.",
     Reason.NO_CONTROL: "Give the step that has the payload a harmless `control` too.",
