@@ -13,9 +13,9 @@ from nyx_orch.orchestrator.cli.one_spec import load_one, name_option, tell_warni
 from nyx_orch.orchestrator.cli.options import BackendWishes, backend_options, permission_options, var_option
 from nyx_orch.orchestrator.cli.reporting import format_option
 from nyx_orch.orchestrator.cli.session import open_session, say, tell
-from nyx_orch.orchestrator.execute.history.git import HistoryError
 from nyx_orch.orchestrator.execute.history.search import Answer, Search
 from nyx_orch.orchestrator.execute.history.trees import Tree, trees_called, trees_of_one_repository
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.report.printable import one_line, printable
 from nyx_orch.orchestrator.report.redaction import Redactor

@@ -20,10 +20,10 @@ from nyx_orch.orchestrator.cli.options import (
 )
 from nyx_orch.orchestrator.cli.reporting import format_option
 from nyx_orch.orchestrator.cli.session import open_session, say, tell
-from nyx_orch.orchestrator.execute.history.git import HistoryError
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes import plan_passes
 from nyx_orch.orchestrator.execute.preview import Need, Previewer, Reader, largest
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.report.printable import one_line, printable
 from nyx_orch.orchestrator.report.redaction import Redactor
 from nyx_orch.orchestrator.results import Role

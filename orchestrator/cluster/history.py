@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from nyx_orch.orchestrator.execute.history.archive import Archive, Pin
-from nyx_orch.orchestrator.execute.history.git import HistoryError
 from nyx_orch.orchestrator.execute.history.repository import MayRead
 from nyx_orch.orchestrator.execute.history.trees import trees_under_test, wanted_revisions
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions

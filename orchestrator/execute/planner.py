@@ -8,12 +8,12 @@ from nyx_orch.backends.contract import Lane, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
 from nyx_orch.backends.selection import Choice, Selector, ladder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
-from nyx_orch.orchestrator.execute.history.git import HistoryError
 from nyx_orch.orchestrator.execute.history.trees import trees_under_test, wanted_revisions
 from nyx_orch.orchestrator.execute.job import Facilities, Job, Prepared
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.stacks import problems_of
 from nyx_orch.orchestrator.execute.stage import stack_request
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.document import KeyPath
 from nyx_orch.orchestrator.spec.model import Baseline, Case, Runtime, Script, Target

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from nyx_orch.orchestrator.execute.history.git import GitFailed, HistoryError, git
+from nyx_orch.orchestrator.git import GitFailed, HistoryError, git
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 
 MayRead = Callable[[Path], bool]

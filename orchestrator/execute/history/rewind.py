@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.execute.attempt import stop_if_cancelled
-from nyx_orch.orchestrator.execute.history.git import HistoryError
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.passes import MapPasses, run_passes
 from nyx_orch.orchestrator.execute.stage import stack_request
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
 
 

@@ -17,8 +17,8 @@ from nyx_orch.backends import views
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB
 from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.orchestrator.execute.attempt import stop_if_cancelled
-from nyx_orch.orchestrator.execute.history.git import HistoryError, streamed
 from nyx_orch.orchestrator.execute.history.repository import LINK, SUBMODULE, Entry, MayRead, Repository
+from nyx_orch.orchestrator.git import HistoryError, streamed
 
 _LFS_POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.orchestrator.execute.history.git import HistoryError
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.spec.model import HttpCall, Target
 from nyx_orch.orchestrator.spec.permissions import work_tree
 from nyx_orch.orchestrator.spec.problems import shortened, suggest

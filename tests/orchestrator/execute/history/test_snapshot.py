@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from nyx_orch.orchestrator.execute.history.archive import Archive
-from nyx_orch.orchestrator.execute.history.git import HistoryError
 from nyx_orch.orchestrator.execute.history.trees import Tree
+from nyx_orch.orchestrator.git import HistoryError
 from support.history import Repo
 
 
