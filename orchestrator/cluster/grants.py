@@ -34,6 +34,10 @@ class CasePermissions(Permissions):
         sent = (self.store / each for each in self.parcel.sent)
         return any(map(path.is_relative_to, (*sent, *self.paths, *self.writable)))
 
+    def withheld(self, folder: Path, spec_folder: Path) -> tuple[Path, ...]:
+        """What the client withholds was never sent."""
+        return () if folder.is_relative_to(self.store) else super().withheld(folder, spec_folder)
+
 
 def explained(refusal: str) -> str:
     """A refusal names the flag that would permit it, which the operator may well have passed."""

@@ -10,7 +10,8 @@ from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.bounded import OverLimit
 from nyx_orch.orchestrator.spec.document import KeyPath
 from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Late
-from nyx_orch.orchestrator.spec.permissions import PathUse
+from nyx_orch.orchestrator.spec.permissions import PathUse, read_refusal
+from nyx_orch.orchestrator.spec.private_files import is_private
 from nyx_orch.orchestrator.spec.problems import LimitExceeded, Problem, SpecError, shortened, suggest
 from nyx_orch.orchestrator.spec.reading import Reading, Scope
 from nyx_orch.orchestrator.spec.templates import (
@@ -202,14 +203,15 @@ class Field:
         return self.reading.permissions.locate(self.reading.document.source.folder, text, use)
 
     def host_path(self, use: PathUse = "grant") -> Path:
-        return self.permitted(Path(os.path.realpath(self.located(use))))
+        located = self.located(use)
+        # An ignored `.env` is often a link to a file with another name.
+        if os.path.islink(located) and is_private(link := located.parent.resolve() / located.name):
+            self.permitted(link)
+        return self.permitted(Path(os.path.realpath(located)))
 
     def permitted(self, path: Path) -> Path:
         if not self.reading.permissions.may_read(path, self.reading.spec_folder):
-            folder = path.parent if os.path.isfile(path) else path
-            raise self.error(
-                f"{path} is outside what a spec may read", f"to permit it, pass --allow-path {folder}"
-            )
+            raise self.error(*read_refusal(path))
         return path
 
     def host_folder(self) -> Path:

@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from nyx_orch.backends.contract import MIB
+from nyx_orch.orchestrator.spec.private_files import git_store, is_private, private_beneath, work_tree
+
+__all__ = ["PathUse", "Permissions", "may_read_history", "read_refusal", "work_tree"]
 
 # Why a spec names a path: to have it read or copied, to run it, or to let the sandbox at it by that name.
 PathUse = Literal["content", "program", "grant"]
@@ -36,19 +39,44 @@ class Permissions:
         return folder / os.path.expanduser(text)
 
     def may_read(self, path: Path, spec_folder: Path) -> bool:
-        roots = (*_implied_roots(self.current_folder, spec_folder), *self.paths, *self.writable)
-        return _within(path, roots)
+        """Only `--allow-path` grants a private file. For those beneath a folder, see `withheld`."""
+        if _within(path, self.paths):
+            return True
+        return self._is_implied(path, spec_folder) and (not is_private(path) or self._is_named(path))
+
+    def withheld(self, folder: Path, spec_folder: Path) -> tuple[Path, ...]:
+        """The paths beneath a folder that a spec may not see, though it may read the folder."""
+        if _within(folder, self.paths) or not self._is_implied(folder, spec_folder):
+            return ()
+        return tuple(path for path in private_beneath(folder) if not self._is_named(path))
 
     def may_write(self, path: Path) -> bool:
         return _within(path, self.writable)
 
+    def _is_named(self, path: Path) -> bool:
+        """Whether `--allow-path` covers it. For a link, the flag holds where the link leads."""
+        return _within(path, self.paths) or _within(Path(os.path.realpath(path)), self.paths)
 
-@cache
-def work_tree(folder: Path) -> Path | None:
-    """The git work tree that holds this folder."""
-    if os.path.exists(folder / ".git"):
-        return folder
-    return None if folder == folder.parent else work_tree(folder.parent)
+    def _is_implied(self, path: Path, spec_folder: Path) -> bool:
+        return _within(path, (*_implied_roots(self.current_folder, spec_folder), *self.writable))
+
+
+def may_read_history(place: Path, may_read: Callable[[Path], bool]) -> bool:
+    """Whether git may take commits from this place. The history of a folder goes with the folder."""
+    store = git_store(place)
+    return (store is not None and may_read(store.parent)) or may_read(place)
+
+
+def read_refusal(path: Path) -> tuple[str, str]:
+    """The message and the hint for a path that `may_read` refuses."""
+    if git_store(path):
+        message, granted = f"{path} is one of git's own files, which may hold a token", path
+    elif is_private(path):
+        message, granted = f"{path} may hold secrets: git ignores it, or cannot be asked", path
+    else:
+        message = f"{path} is outside what a spec may read"
+        granted = path.parent if os.path.isfile(path) else path
+    return message, f"to permit it, pass --allow-path {granted}"
 
 
 @cache

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nyx_orch.orchestrator.git import GitFailed, HistoryError, git
+from nyx_orch.orchestrator.spec.permissions import may_read_history
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 
 MayRead = Callable[[Path], bool]
@@ -42,7 +43,7 @@ class Repository:
     def check_permitted(self, may_read: MayRead) -> None:
         """A `.git` can lead anywhere, so the places that hold its objects must be permitted too."""
         for place in self._places(may_read):
-            if not may_read(place):
+            if not may_read_history(place, may_read):
                 raise HistoryError(
                     f"the history is kept in {place}, which is outside what a spec may read",
                     f"to permit it, pass --allow-path {place}",
@@ -156,7 +157,7 @@ class Repository:
     def _places(self, may_read: MayRead) -> Iterator[Path]:
         yield self.root
         # A linked work tree or a submodule: its folder lies where no spec writes, and names this one.
-        if may_read(self._own_folder) or not self._is_claimed:
+        if may_read_history(self._own_folder, may_read) or not self._is_claimed:
             yield from (self._own_folder, *self._stores)
 
     @cached_property
