@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
-from nyx_orch.orchestrator.execute.history.archive import Archive
-from nyx_orch.orchestrator.execute.history.trees import Tree
+from nyx_orch.orchestrator.baselines.archive import Archive
+from nyx_orch.orchestrator.baselines.trees import Tree
 
 FILES, SPECS = 3000, 10
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
+from nyx_orch.orchestrator.baselines.trees import Tree, trees_called, trees_of_one_repository
 from nyx_orch.orchestrator.cli import specs
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.one_spec import load_one, name_option, tell_warnings
 from nyx_orch.orchestrator.cli.options import BackendWishes, backend_options, permission_options, var_option
 from nyx_orch.orchestrator.cli.reporting import format_option
 from nyx_orch.orchestrator.cli.session import open_session, say, tell
-from nyx_orch.orchestrator.execute.history.search import Answer, Search
-from nyx_orch.orchestrator.execute.history.trees import Tree, trees_called, trees_of_one_repository
+from nyx_orch.orchestrator.execute.proof.search import Answer, Search
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.report.printable import one_line, printable

@@ -14,9 +14,9 @@ from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.one_spec import load_one, name_option, tell_warnings
 from nyx_orch.orchestrator.cli.options import BackendWishes, backend_options, permission_options, var_option
 from nyx_orch.orchestrator.cli.session import open_session, tell
-from nyx_orch.orchestrator.execute.history.rewind import rewound
 from nyx_orch.orchestrator.execute.passes import fault_of
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
+from nyx_orch.orchestrator.execute.rewind import rewound
 from nyx_orch.orchestrator.execute.visit import NotReached, Visit
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.report.printable import printable, visible

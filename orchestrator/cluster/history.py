@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from nyx_orch.orchestrator.execute.history.archive import Archive, Pin
-from nyx_orch.orchestrator.execute.history.repository import MayRead
-from nyx_orch.orchestrator.execute.history.trees import trees_under_test, wanted_revisions
+from nyx_orch.orchestrator.baselines.archive import Archive, Pin
+from nyx_orch.orchestrator.baselines.repository import MayRead
+from nyx_orch.orchestrator.baselines.trees import trees_under_test, wanted_revisions
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.model import Case

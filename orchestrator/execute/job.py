@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import Backend, Lane
 from nyx_orch.backends.selection import Choice
+from nyx_orch.orchestrator.baselines.archive import Archive, Pin
 from nyx_orch.orchestrator.execute.bytecode import HostBytecode
-from nyx_orch.orchestrator.execute.history.archive import Archive, Pin
 from nyx_orch.orchestrator.execute.requirements import PackageCache
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.model import Case, Target

@@ -8,7 +8,7 @@ from nyx_orch.backends.contract import Lane, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
 from nyx_orch.backends.selection import Choice, Selector, ladder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
-from nyx_orch.orchestrator.execute.history.trees import trees_under_test, wanted_revisions
+from nyx_orch.orchestrator.baselines.trees import trees_under_test, wanted_revisions
 from nyx_orch.orchestrator.execute.job import Facilities, Job, Prepared
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.stacks import problems_of

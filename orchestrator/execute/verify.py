@@ -5,9 +5,9 @@ import time
 from dataclasses import replace
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.orchestrator.execute.history.rewind import run_pinned
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes import MapPasses, run_passes
+from nyx_orch.orchestrator.execute.rewind import run_pinned
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, conclude, needs_baseline, satisfies
 from nyx_orch.orchestrator.results import BackendUsed, Result, Revision, Run, Variant, Verdict
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.folders import remove_tree, temporary_folder
-from nyx_orch.orchestrator.execute.history.repository import MayRead, Repository
-from nyx_orch.orchestrator.execute.history.snapshot import Snapshot
-from nyx_orch.orchestrator.execute.history.trees import WORKSPACE, Tree
+from nyx_orch.orchestrator.baselines.repository import MayRead, Repository
+from nyx_orch.orchestrator.baselines.snapshot import Snapshot
+from nyx_orch.orchestrator.baselines.trees import WORKSPACE, Tree
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.permissions import work_tree

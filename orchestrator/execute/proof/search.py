@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.orchestrator.execute.history.archive import Pin
-from nyx_orch.orchestrator.execute.history.bisection import Bisection, Change, Side
-from nyx_orch.orchestrator.execute.history.repository import Repository
-from nyx_orch.orchestrator.execute.history.rewind import run_pinned
-from nyx_orch.orchestrator.execute.history.trees import Tree
+from nyx_orch.orchestrator.baselines.archive import Pin
+from nyx_orch.orchestrator.baselines.bisection import Bisection, Change, Side
+from nyx_orch.orchestrator.baselines.repository import Repository
+from nyx_orch.orchestrator.baselines.trees import Tree
 from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.rewind import run_pinned
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, decide
 from nyx_orch.orchestrator.results import Verdict
 

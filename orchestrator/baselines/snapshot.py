@@ -16,8 +16,8 @@ from typing import IO
 from nyx_orch.backends import views
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB
 from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.orchestrator.baselines.repository import LINK, SUBMODULE, Entry, MayRead, Repository
 from nyx_orch.orchestrator.execute.attempt import stop_if_cancelled
-from nyx_orch.orchestrator.execute.history.repository import LINK, SUBMODULE, Entry, MayRead, Repository
 from nyx_orch.orchestrator.git import HistoryError, streamed
 
 _LFS_POINTER = re.compile(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
 
-from nyx_orch.orchestrator.execute.history.repository import Repository
+from nyx_orch.orchestrator.baselines.repository import Repository
 from nyx_orch.orchestrator.git import GitFailed, git
 
 # With so many commits of a range skipped, the rest of it is not tried.

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from nyx_orch.orchestrator.execute.history.archive import Archive
-from nyx_orch.orchestrator.execute.history.trees import Tree
+from nyx_orch.orchestrator.baselines.archive import Archive
+from nyx_orch.orchestrator.baselines.trees import Tree
 from nyx_orch.orchestrator.git import HistoryError
 from support.history import Repo
 
