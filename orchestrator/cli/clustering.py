@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from nyx_orch.orchestrator.spec.model import Case
 
 _ADDRESS = re.compile(r"(?:(tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})/?", re.ASCII)
-_LOOPBACK = re.compile(r"tcp://(localhost|127(\.[0-9]+){3}|\[::1\]):[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,6 @@ class Cluster:
             minimum=wishes.minimum,
             pinned=wishes.pinned,
         )
-        if self.address.startswith("tcp://") and not _LOOPBACK.fullmatch(self.address):
-            warning = f"code and --env values go to {self.address} unencrypted; use a tls:// address"
-            session.planner.warnings[warning] = None
         preparing = client.prepare(
             Endpoint(self.address, *self.tls_files), terms, cases, session.interrupts.cancel
         )
@@ -87,7 +84,22 @@ def _cluster(
     scheme = found[1] or ("tls" if any(files) else "tcp")
     if scheme == "tcp" and any(files):
         raise click.BadParameter("with TLS files, the address must start with tls://", param_hint="--cluster")
-    return Cluster(f"{scheme}://{found[2]}:{found[3]}", files, cluster_wait)
+    place = f"{found[2]}:{found[3]}"
+    if scheme == "tcp" and not found[1] and not _is_loopback(found[2]):
+        raise click.BadParameter(
+            f"your code and --env values would go to {place} unencrypted. Pass --tls-ca-file, --tls-cert "
+            f"and --tls-key, or, to permit it, write tcp://{place}",
+            param_hint="--cluster",
+        )
+    return Cluster(f"{scheme}://{place}", files, cluster_wait)
+
+
+def _is_loopback(host: str) -> bool:
+    """By its spelling alone: what a name resolves to can change before it is dialled."""
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -8,7 +8,7 @@ import stat
 import tarfile
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -21,12 +21,16 @@ class BadArchive(Exception):
     pass
 
 
-def pack(base: Path, paths: Sequence[Path], archive: Path, cancel: threading.Event) -> None:
+def pack(
+    base: Path, paths: Sequence[Path], withheld: Iterable[Path], archive: Path, cancel: threading.Event
+) -> None:
     """What a view of each path would hold, laid out as beneath `base`."""
+    left_out = tuple(f"{path.relative_to(base)}/" for path in withheld)
     with gzip.open(archive, "wb", compresslevel=1) as file, tarfile.open(fileobj=file, mode="w|") as tar:
         for name, info in sorted(dict(_entries(base, paths)).items()):
             stop_if_cancelled(cancel)
-            _add(tar, base, name, info)
+            if not f"{name}/".startswith(left_out):
+                _add(tar, base, name, info)
 
 
 def digest_of(archive: Path) -> str:

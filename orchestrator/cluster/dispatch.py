@@ -151,7 +151,7 @@ class Dispatcher:
             if len(ticket.lost_on) < _MOST_TRIES:
                 self._backlog.add(ticket)
             else:
-                message = f"each worker that it was given to was lost: {', '.join(ticket.lost_on)}"
+                message = f"each worker that it was given to was lost or paused: {', '.join(ticket.lost_on)}"
                 advice = "It may be what kills them, by its memory for instance. Their logs say more."
                 self._listener.finished(ticket.index, _errored(ticket, message, advice))
 
@@ -171,6 +171,10 @@ class Dispatcher:
         longer = "--cluster-wait sets how long to wait for one."
         if not self._roster.has_scheduler:
             return "the scheduler stopped answering", "Start it again, and run the specs again."
+        if self._roster.paused and not ticket.refusals:
+            names = ", ".join(self._roster.paused.values())
+            advice = f"Dask pauses a worker that nears its --memory-limit: raise that. {longer}"
+            return f"no worker could run it while these are paused: {names}", advice
         if not self._roster.members:
             return "the cluster has no worker that could run it", f"Start a worker. {longer}"
         if ticket.refusals:

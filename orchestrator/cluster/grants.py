@@ -32,11 +32,10 @@ class CasePermissions(Permissions):
 
     def may_read(self, path: Path, spec_folder: Path) -> bool:
         sent = (self.store / each for each in self.parcel.sent)
-        return any(map(path.is_relative_to, (*sent, *self.paths, *self.writable)))
+        return any(map(path.is_relative_to, sent)) or super().may_read(path, spec_folder)
 
-    def withheld(self, folder: Path, spec_folder: Path) -> tuple[Path, ...]:
-        """What the client withholds was never sent."""
-        return () if folder.is_relative_to(self.store) else super().withheld(folder, spec_folder)
+    def _is_implied(self, path: Path, spec_folder: Path) -> bool:
+        return self.may_write(path)
 
 
 def explained(refusal: str) -> str:
@@ -48,10 +47,10 @@ def narrowed(terms: Terms) -> Terms:
     """To what this worker offers. Raises `ValueError` for a variable that cannot be understood."""
     granted = terms.permissions
     writable, ports = _offered_paths("NYX_ORCH_ALLOW_WRITE"), os.environ.get("NYX_ORCH_ALLOW_LOOPBACK", "")
-    readable = _offered_paths("NYX_ORCH_ALLOW_PATH") + writable
+    readable = _offered_paths("NYX_ORCH_ALLOW_PATH")
     permissions = replace(
         granted,
-        paths=tuple(_in_both((*granted.paths, *granted.writable), readable)),
+        paths=(*_in_both(granted.paths, readable + writable), *_in_both(granted.writable, readable)),
         writable=tuple(_in_both(granted.writable, writable)),
         loopback_ports=tuple(port for port in granted.loopback_ports if str(port) in ports.split()),
         host_access=granted.host_access and _is_offered("NYX_ORCH_ALLOW_HOST_ACCESS"),

@@ -43,6 +43,8 @@ class WorkerInfo:
     name: str
     threads: int
     resources: Mapping[str, float]
+    # Dask gives it no work until its memory has room again.
+    is_paused: bool = False
 
 
 class Link:
@@ -98,12 +100,17 @@ class Link:
         return None if theirs == ours else f"runs Python {theirs}, and this is {ours}"
 
     async def workers(self) -> dict[str, WorkerInfo]:
-        """Those that take work, by address."""
+        """By address, but for those that are starting or closing."""
         identity = await _answered(lambda: self._client.scheduler.identity(n_workers=-1), _REPLY_SECONDS)
         return {
-            address: WorkerInfo(str(worker["name"]), worker["nthreads"], worker["resources"] or {})
+            address: WorkerInfo(
+                str(worker["name"]),
+                worker["nthreads"],
+                worker["resources"] or {},
+                worker["status"] == "paused",
+            )
             for address, worker in identity["workers"].items()
-            if worker["status"] == "running"
+            if worker["status"] in ("running", "paused")
         }
 
     async def call(

@@ -69,7 +69,7 @@ class Packer:
             target = case.baseline.target
             groups += [frozenset({path}) for path in (target.workspace, *rewound.stand_ins.values())]
             groups += self._repos(case, target, rewound)
-        trees = self._trees(_merged(groups))
+        trees = self._trees(_merged(groups), case.document.source.folder)
 
         def place(path: Path, otherwise: Path = _NOT_SENT) -> Path:
             root = next((root for root in trees if _holds(root, path)), None)
@@ -112,23 +112,24 @@ class Packer:
             )
             yield frozenset({path, *_read_by_compose(request)} - {environment.env_file})
 
-    def _trees(self, groups: Iterable[Group]) -> dict[Path, Tree]:
+    def _trees(self, groups: Iterable[Group], spec_folder: Path) -> dict[Path, Tree]:
         trees: dict[Path, Tree] = {}
         seen: Counter[str] = Counter()
         for group in groups:
             if group not in self._packed:
-                self._packed[group] = self._pack(group)
+                self._packed[group] = self._pack(group, spec_folder)
             tree = self._packed[group]
             # Two trees of one case stay two, even if they are alike: their baselines may differ.
             seen[tree.digest] += 1
             trees |= dict.fromkeys(group, replace(tree, name=f"{tree.name}-{seen[tree.digest]}"))
         return trees
 
-    def _pack(self, group: Group) -> Tree:
+    def _pack(self, group: Group, spec_folder: Path) -> Tree:
         paths = sorted(group)
         base = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
         packing = temporary_folder() / "packing.tar.gz"
-        archive.pack(base, paths, packing, self.cancel)
+        withheld = [each for path in paths for each in self.terms.permissions.withheld(path, spec_folder)]
+        archive.pack(base, paths, withheld, packing, self.cancel)
         digest = archive.digest_of(packing)
         stored = packing.with_name(f"{digest}.tar.gz")
         # The one that is there may be on its way to a worker.

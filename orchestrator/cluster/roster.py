@@ -9,6 +9,7 @@ from nyx_orch.orchestrator.cluster.member import Member
 from nyx_orch.orchestrator.cluster.messages import Terms
 
 _ROLL_CALL_SECONDS = 0.5
+_PAUSED = "Dask has paused it, as it does when a worker nears its --memory-limit"
 
 
 class Roster:
@@ -18,6 +19,8 @@ class Roster:
         # Those that are joining too.
         self.members: dict[str, Member] = {}
         self.ready: set[Member] = set()
+        # The names of those that Dask has paused, by address. Each joins when it resumes.
+        self.paused: dict[str, str] = {}
         self.last_loss: float | None = None
         self.has_scheduler = True
         self._link = link
@@ -35,13 +38,20 @@ class Roster:
             self.has_scheduler = True
         except Lost:
             self.has_scheduler = False
-        for member in [member for member in self.members.values() if member.address not in present]:
-            self.lose(
-                member, "it left the cluster" if self.has_scheduler else "the scheduler does not answer"
-            )
+        paused = {address: info.name for address, info in present.items() if info.is_paused}
+        for address in paused.keys() - self.paused.keys():
+            self._warn(f"worker {paused[address]} takes no work for now: {_PAUSED}")
+        self.paused = paused
+        for member in list(self.members.values()):
+            if member.address in paused:
+                self._release(member)
+            elif member.address not in present:
+                self.lose(
+                    member, "it left the cluster" if self.has_scheduler else "the scheduler does not answer"
+                )
         self._unfit &= present.keys()
         for address, info in present.items():
-            if address not in self.members and address not in self._unfit:
+            if address not in self.members and address not in self._unfit and not info.is_paused:
                 member = self.members[address] = Member(self._link, address, info)
                 self._attending[member] = asyncio.create_task(self._attend(member))
 
@@ -54,9 +64,7 @@ class Roster:
         """If the scheduler still lists it, it joins again with nothing in hand."""
         if member in self._attending:
             self._warn(f"worker {member.name} was lost: {why}")
-            self.last_loss = time.monotonic()
-            self._dismiss(member)
-            self._on_loss(member)
+            self._release(member)
 
     async def close(self) -> None:
         """Return when all that can be reached have cleaned up."""
@@ -81,6 +89,12 @@ class Roster:
             await member.keep_in_touch()
         except Lost as lost:
             self.lose(member, str(lost))
+
+    def _release(self, member: Member) -> None:
+        """Give its cases to others."""
+        self.last_loss = time.monotonic()
+        self._dismiss(member)
+        self._on_loss(member)
 
     def _dismiss(self, member: Member) -> None:
         del self.members[member.address]

@@ -316,6 +316,25 @@ def test_specs_that_can_run_nowhere_are_errored(own_cluster):
     assert eventually(lambda: not carrying(marker) and not cluster.leftovers("only"))
 
 
+def test_a_paused_worker_is_said_to_be_paused(own_cluster):
+    from distributed import Client, Status
+
+    cluster, folder, marker = own_cluster, own_cluster.home, uuid.uuid4().hex
+    cluster.start_worker("only", "--no-nanny")
+    save_all(folder, running=sleeper(marker))
+    cluster.wait_for("only")
+    client = cluster.start_apply("specs", "--cluster-wait", "500ms", cwd=folder)
+    assert eventually(lambda: carrying(marker))
+    with Client(cluster.address, set_as_default=False) as dask:
+        dask.run(lambda dask_worker: setattr(dask_worker, "status", Status.paused))
+
+    code, results, stderr = finish(client)
+    assert code == 3
+    assert "paused: only" in results["running"]["message"]
+    assert "--memory-limit" in stderr
+    assert "left the cluster" not in stderr
+
+
 def test_specs_are_errored_when_the_scheduler_dies(own_cluster):
     save_all(own_cluster.home, one=harness())
     client = own_cluster.start_apply("specs", "--cluster-wait", "3s", cwd=own_cluster.home)
@@ -341,7 +360,7 @@ def test_a_spec_that_kills_each_worker_is_errored_and_the_others_still_run(own_c
         assert eventually(lambda: not carrying(marker))
 
     _, results, _ = finish(client)
-    assert "was lost: only, only, only" in results.pop("a_deadly")["message"]
+    assert "was lost or paused: only, only, only" in results.pop("a_deadly")["message"]
     assert list(outcomes(results).values()) == ["confirmed oracle_fired"] * 3
 
 
@@ -417,6 +436,11 @@ def test_an_unreachable_scheduler_is_a_clear_error(tmp_path):
     [
         ("tcp://127.0.0.1:1", harness(), "pip install 'nyx-orch[cluster]'"),
         ("tcp://127.0.0.1:1", harness(baseline={"git": "v1"}), "is not in a git repository"),
+        ("tcp://127.1:1", harness(), "pip install 'nyx-orch[cluster]'"),
+        ("localhost:1", harness(), "pip install 'nyx-orch[cluster]'"),
+        ("[::1]:1", harness(), "pip install 'nyx-orch[cluster]'"),
+        # A spelling of loopback that is not known as one stands in for another machine.
+        ("127.1:1", harness(), "to permit it, write tcp://127.1:1"),
         ("", harness(), "write tls://HOST:PORT"),
         ("127.0.0.1", harness(), "write tls://HOST:PORT"),
         ("http://127.0.0.1:1", harness(), "write tls://HOST:PORT"),

@@ -12,7 +12,7 @@ from support.command import write
 
 def packed(tree, *paths):
     archive = tree.with_suffix(".tar.gz")
-    pack(tree, paths or [tree], archive, threading.Event())
+    pack(tree, paths or [tree], (), archive, threading.Event())
     return archive
 
 

@@ -6,6 +6,7 @@ import pytest
 from nyx_orch.orchestrator.cluster.history import History
 from nyx_orch.orchestrator.cluster.parcels import Packer
 from support.command import write
+from support.history import Repo
 from support.specs import chain, harness, load
 
 
@@ -52,3 +53,15 @@ def test_two_trees_that_are_alike_stay_two(tmp_path, parcel):
     services = {name: {"command": "true", "workspace": f"../{name}"} for name in "ab"}
     sent, _ = parcel(chain({"run": "true"}, environment={"services": services}))
     assert len(set(sent.places.values())) == 2
+
+
+@pytest.mark.parametrize(("granted", "sent"), [("specs", []), ("app/.env", [".env"])])
+def test_an_ignored_env_file_is_sent_only_with_the_grant(tmp_path, terms, granted, sent):
+    repo = Repo(tmp_path)
+    repo.commit({"app/.env.example": ""})
+    repo.write({".gitignore": ".env*", "app/.env": "A=1", "app/.env.local": "B=2"})
+    repo.git("clone", "--bare", ".", "app/store")
+    given, cancel = terms(paths=(tmp_path / granted,)), threading.Event()
+    [case] = load(tmp_path, harness(workspace="../app"), "specs/spec.yaml").cases
+    _, trees = Packer(given, History(given.permissions, cancel), cancel).parcel(case)
+    assert contents(trees) == [[*sent, ".env.example"]]
