@@ -2,10 +2,12 @@
 
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
+
+from nyx_orch.backends import os_errors
 
 MIB = 1024 * 1024
 DEFAULT_TIMEOUT = 30.0
@@ -67,7 +69,7 @@ class RunOptions:
     env: Mapping[str, str] = field(default_factory=dict)
     # Wall clock, from the moment the child starts. The whole process tree ends.
     timeout: float = DEFAULT_TIMEOUT
-    # For each stream and each captured file. The rest is drained and dropped.
+    # For each stream and each captured file. Of the rest of a stream, only its errors are noted.
     max_output_bytes: int = DEFAULT_MAX_OUTPUT
     lane: Lane = Lane.FAST
 
@@ -81,6 +83,8 @@ class RunOptions:
     # Host paths, seen under their own names. One that cannot be granted becomes a refusal.
     allow_read: tuple[Path, ...] = ()
     allow_write: tuple[Path, ...] = ()
+    # Real paths beneath those two that stay closed to the child. A folder stands for all in it.
+    withheld: tuple[Path, ...] = ()
     # Ports of the host's loopback that the child reaches at 127.0.0.1: the operator's own...
     allow_loopback: tuple[int, ...] = ()
     # ...and those that belong to this run (services, the callback), which every lane permits.
@@ -127,6 +131,22 @@ class Output:
     truncated: bool = False
     # Why it could not be read, or not all of it.
     unreadable: str = ""
+    # The names of the `os_errors` that were mentioned in the part that was cut off.
+    errors_after_cut: tuple[str, ...] = ()
+
+    @classmethod
+    def from_sieve(cls, passed: bytes, limit: int) -> Self:
+        """From all that an `os_errors.Sieve` with this limit has passed on."""
+        named = passed[limit:].split()
+        errors = tuple(name for name in os_errors.ERRORS if name.encode() in named)
+        return cls(passed[:limit], len(passed) > limit, errors_after_cut=errors)
+
+    def cut_to(self, limit: int) -> Self:
+        if len(self.data) <= limit:
+            return self
+        errors = os_errors.mentioned_in(self.data[max(0, limit - os_errors.OVERLAP) :])
+        after_cut = tuple(dict.fromkeys((*errors, *self.errors_after_cut)))
+        return replace(self, data=self.data[:limit], truncated=True, errors_after_cut=after_cut)
 
     def last_lines(self, count: int) -> list[str]:
         """For messages. Only whole lines, since half of a secret could no longer be found and redacted."""
@@ -143,11 +163,18 @@ class Logs:
 
 @dataclass(frozen=True)
 class CapturedFile:
-    """A regular file. Anything else, a link or a FIFO say, counts as not there."""
+    """A regular file. Anything else at its path, a link or a FIFO say, counts as not there.
+
+    If its content is `unreadable`, it is not even known to be there.
+    """
 
     content: Output
     # By the sandbox's clock: compare it only with other files of the same child.
     modified_ns: int
+
+    @classmethod
+    def unreadable(cls, why: str) -> Self:
+        return cls(Output(unreadable=why), 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,6 +253,10 @@ class Backend(Protocol):
     @property
     def private_network(self) -> bool:
         """False if a child's listening port is a port of the host's own loopback."""
+
+    @property
+    def emulated(self) -> bool:
+        """Whether code runs on an emulated processor, many times slower than on the host."""
 
     def new_layout(self) -> Layout:
         """Paths for one child at a time. Creates nothing."""

@@ -1,13 +1,15 @@
 """Read and write inside a tree that a child controls, without following any link.
 
 Every function takes an open folder and a path relative to it. Only the standard library is
-imported, so that helpers inside a sandbox or a guest can use this file as it is.
+imported, so that helpers inside a sandbox, or a guest with Python 3.9, can use this file as it is.
 """
+
+from __future__ import annotations
 
 import errno
 import os
 import stat
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Where it exists, O_PATH passes through a folder that may be searched but not listed.
@@ -15,6 +17,14 @@ _PASSAGE = _FOLDER | getattr(os, "O_PATH", 0)
 # With O_EXCL, a link counts as a file that is there, wherever it leads.
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+# A live child can put a FIFO in a file's place between a look and the opening, hence O_NONBLOCK.
+_EVIDENCE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+# A write can fail for want of space while a few blocks are still free.
+_NEARLY_FULL = 64 * 1024
+
+
+class Unreadable(Exception):
+    """It cannot be told whether a file is there, or what it holds. The text says why."""
 
 
 def open_root(path: str | os.PathLike[str]) -> int:
@@ -26,22 +36,62 @@ def locate(path: str, scratch: str) -> tuple[bool, str]:
     return path.startswith(f"{scratch}/"), path.removeprefix(f"{scratch}/")
 
 
+def open_file(root: int, path: str) -> int | None:
+    """Open a file of evidence. None only if it is certain that no regular file is at the path.
+
+    Raises `Unreadable` for all else, such as a path that leads through a link.
+    """
+    *folders, name = _parts(path) or ["."]
+    try:
+        with ExitStack() as undo:
+            folder = root
+            if _is_locked(info := os.fstat(root), stat.S_IXUSR):
+                os.fchmod(root, stat.S_IMODE(info.st_mode) | stat.S_IXUSR)
+                undo.callback(os.fchmod, root, stat.S_IMODE(info.st_mode))
+            for depth, part in enumerate(folders, 1):
+                info = os.lstat(part, dir_fd=folder)
+                if stat.S_ISLNK(info.st_mode):
+                    link = "/".join(folders[:depth])
+                    raise Unreadable(f"{link} is a link, and none is followed: name the folder it leads to")
+                if not stat.S_ISDIR(info.st_mode):
+                    return None
+                _unlock(folder, part, info, stat.S_IRUSR | stat.S_IXUSR, undo)
+                folder = os.open(part, _PASSAGE, dir_fd=folder)
+                undo.callback(os.close, folder)
+            if not stat.S_ISREG((info := os.lstat(name, dir_fd=folder)).st_mode):
+                return None
+            _unlock(folder, name, info, stat.S_IRUSR, undo)
+            file = os.open(name, _EVIDENCE, dir_fd=folder)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+            return None
+        raise Unreadable(f"{path} cannot be read: {error.strerror}") from None
+    if stat.S_ISREG(os.fstat(file).st_mode):
+        return file
+    os.close(file)
+    return None
+
+
+def read_evidence(root: int, path: str, limit: int) -> tuple[bytes, bool, int] | None:
+    """A file's first bytes, whether there were more, and its mtime in ns. Else as `open_file`."""
+    if (descriptor := open_file(root, path)) is None:
+        return None
+    with open(descriptor, "rb") as file:
+        info = os.fstat(descriptor)
+        return file.read(min(info.st_size, limit)), info.st_size > limit, info.st_mtime_ns
+
+
 def read_file(root: int, path: str, limit: int) -> tuple[bytes, bool, int] | None:
-    """A regular file's first bytes, whether there were more, and its mtime in ns. Else None."""
-    try:
-        folder, name = _open_parent(root, path, make=False)
-    except OSError as error:
-        if error.errno in (*_NOT_THERE, errno.EACCES):
-            return None
-        raise
-    try:
-        return _read(folder, name, limit)
-    except OSError as error:
-        if error.errno in (*_NOT_THERE, errno.EACCES, errno.ENXIO):
-            return None
-        raise
-    finally:
-        os.close(folder)
+    with suppress(Unreadable):
+        return read_evidence(root, path, limit)
+    return None
+
+
+def is_full(folder: int | str) -> bool:
+    """Whether the disk that holds this folder has run out of space or of files."""
+    space = os.statvfs(folder)
+    nearly = min(_NEARLY_FULL, space.f_blocks * space.f_frsize // 16)
+    return space.f_bavail * space.f_frsize < nearly or space.f_favail == 0 < space.f_files
 
 
 def write_file(root: int, path: str, data: bytes) -> None:
@@ -152,26 +202,21 @@ def _make_folder(parent: int, name: str) -> int:
     return os.open(name, _PASSAGE, dir_fd=parent)
 
 
-def _read(folder: int, name: str, limit: int) -> tuple[bytes, bool, int] | None:
-    info = os.lstat(name, dir_fd=folder)
-    if not stat.S_ISREG(info.st_mode):
-        return None
-    try:
-        # A live child can still put a FIFO there, hence O_NONBLOCK and the second look.
-        file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
-    except PermissionError:
-        # It is there, and that may be all the evidence that is wanted.
-        return b"", info.st_size > 0, info.st_mtime_ns
-    try:
-        info = os.fstat(file)
-        if not stat.S_ISREG(info.st_mode):
-            return None
-        data, wanted = b"", min(info.st_size, limit)
-        while len(data) < wanted and (chunk := os.read(file, wanted - len(data))):
-            data += chunk
-        return data, info.st_size > limit, info.st_mtime_ns
-    finally:
-        os.close(file)
+def _is_locked(info: os.stat_result, rights: int) -> bool:
+    return info.st_mode & rights != rights and info.st_uid == os.geteuid()
+
+
+def _unlock(folder: int, name: str, info: os.stat_result, rights: int, undo: ExitStack) -> None:
+    """Take back rights that the child took away, which must not hide evidence. `undo` restores the mode."""
+
+    def set_mode(mode: int) -> None:
+        # Where this fails, or the C library cannot do it without following a link, the file stays locked.
+        with suppress(OSError, NotImplementedError, ValueError):
+            os.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)
+
+    if _is_locked(info, rights):
+        set_mode(info.st_mode | rights)
+        undo.callback(set_mode, info.st_mode)
 
 
 def _remove(parent: int, name: str) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from nyx_orch.backends import host
+from nyx_orch.backends import host, inner
 from nyx_orch.backends.contract import (
     Backend,
     CapturedFile,
@@ -18,10 +18,10 @@ from nyx_orch.backends.contract import (
     Exited,
     Killed,
     Layout,
+    Limit,
     Logs,
     Needs,
     Outcome,
-    Output,
     RunOptions,
     Signaled,
     Status,
@@ -47,6 +47,7 @@ class ProcessBackend:
     strength = Strength.NONE
     isolation = "none: a copy of the workspace and a clean environment; the host's files and network are open"
     private_network = False
+    emulated = False
 
     def __init__(self) -> None:
         self._children: set[ProcessChild] = set()
@@ -68,7 +69,9 @@ class ProcessBackend:
                     raise StateError(f"the {self.name} backend is closed")
                 process = self._spawn(launch)
                 refusals = launch.refusals + host.unenforced_limits(options, self.name)
-                child = ProcessChild(self.name, process, options, refusals, roots.read, cleanup.pop_all())
+                child = ProcessChild(
+                    self.name, process, options, layout, refusals, roots.read, cleanup.pop_all()
+                )
                 child.on_release(lambda: self._forget(child))
                 self._children.add(child)
                 self._tell_guardian()
@@ -132,6 +135,7 @@ class ProcessChild:
         backend: str,
         process: subprocess.Popen[bytes],
         options: RunOptions,
+        layout: Layout,
         refusals: tuple[str, ...],
         read: Callable[[str, int], CapturedFile | None],
         cleanup: ExitStack,
@@ -139,6 +143,8 @@ class ProcessChild:
         self._backend = backend
         self._process = process
         self._options = options
+        self._disk = os.path.dirname(os.path.dirname(layout.view))
+        self._limits_reached: tuple[Limit, ...] = ()
         self._refusals = refusals
         self._read = read
         self._cleanup = cleanup
@@ -164,8 +170,7 @@ class ProcessChild:
             self._end_group()
 
     def logs(self) -> Logs:
-        stdout, stderr = (Output(stream.data, stream.truncated) for stream in self._streams)
-        return Logs(stdout, stderr)
+        return Logs(*(stream.output for stream in self._streams))
 
     def peek(self, path: str) -> CapturedFile | None:
         with self._lock:
@@ -187,6 +192,7 @@ class ProcessChild:
                 stderr=logs.stderr,
                 duration=self._duration,
                 refusals=self._refusals,
+                limits_reached=self._limits_reached,
                 captured={path: self.peek(path) for path in self._options.capture_files},
             )
         finally:
@@ -221,6 +227,8 @@ class ProcessChild:
         self._process.wait()
         self._duration = time.monotonic() - self._began
         self._end_group()
+        with suppress(OSError):
+            self._limits_reached = (Limit.DISK,) if inner.is_full(self._disk) else ()
         os.close(exiting)
 
     def _end_group(self) -> None:

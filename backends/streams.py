@@ -1,10 +1,13 @@
-"""Keep the start of a child's output and drop the rest. Imports the standard library only."""
+"""Drain a child's output, and keep its start."""
 
 import os
 import selectors
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.backends.os_errors import Sieve
 
 _CHUNK = 65536
 # No pipe holds more than this, so a writer that outlives the child cannot keep a reader busy.
@@ -16,17 +19,15 @@ class Capped:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._data = bytearray()
-        self.truncated = False
+        self._sieve = Sieve(limit)
+        self._passed = bytearray()
 
     def feed(self, chunk: bytes) -> None:
-        room = self._limit - len(self._data)
-        self._data += chunk[:room]
-        self.truncated |= len(chunk) > room
+        self._passed += self._sieve.feed(chunk)
 
     @property
-    def data(self) -> bytes:
-        return bytes(self._data)
+    def output(self) -> Output:
+        return Output.from_sieve(bytes(self._passed), self._limit)
 
 
 def drain(pipes: Mapping[int, Capped], until: int, timeout: float | None = None) -> bool:

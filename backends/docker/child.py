@@ -16,7 +16,6 @@ from nyx_orch.backends.contract import (
     Limit,
     Logs,
     Outcome,
-    Output,
     RunOptions,
     Signaled,
     Status,
@@ -31,7 +30,8 @@ from nyx_orch.backends.streams import Capped
 
 NAME = "docker"
 
-_MODULES = ("inner", *(f"docker.agent.{name}" for name in ("connections", "files", "limits", "tree", "step")))
+_AGENT = ("connections", "files", "limits", "tree", "step")
+_MODULES = ("inner", "os_errors", *(f"docker.agent.{name}" for name in _AGENT))
 # The agent keeps the time. This is how much later the host stops waiting for it.
 _GRACE = 20.0
 
@@ -119,7 +119,7 @@ class DockerChild:
                 self._news.notify_all()
 
     def logs(self) -> Logs:
-        return Logs(_output(self._stdout), _output(self._stderr))
+        return Logs(self._stdout.output, self._stderr.output)
 
     def peek(self, path: str) -> CapturedFile | None:
         return self._read([path])[path]
@@ -141,8 +141,8 @@ class DockerChild:
         return Outcome(
             backend=NAME,
             status=Killed() if self._killed or end is None else _status(end),
-            stdout=_output(self._stdout),
-            stderr=_output(self._stderr),
+            stdout=self._stdout.output,
+            stderr=self._stderr.output,
             duration=end["duration"] if end else time.monotonic() - self._began,
             refusals=tuple(self._refusals),
             limits_reached=tuple(map(Limit, end["reached"] if end else ())),
@@ -182,9 +182,11 @@ class DockerChild:
     def _captured(self, read: _Read) -> CapturedFile | None:
         if read.answer is None:
             raise self._lost()
-        if not read.answer["found"]:
+        if why := read.answer.get("unreadable"):
+            return CapturedFile.unreadable(why)
+        if "modified_ns" not in read.answer:
             return None
-        return CapturedFile(_output(read.content), read.answer["modified_ns"])
+        return CapturedFile(read.content.output, read.answer["modified_ns"])
 
     def _is_over(self) -> bool:
         return "ended" in self._heard or "gone" in self._heard or time.monotonic() >= self._give_up_at
@@ -212,10 +214,6 @@ class DockerChild:
             elif read := self._reads.get(message["number"]):
                 read.answer = message
             self._news.notify_all()
-
-
-def _output(stream: Capped) -> Output:
-    return Output(stream.data, stream.truncated)
 
 
 def _status(end: dict[str, Any]) -> Status:

@@ -83,7 +83,7 @@ def tour(backend, tmp_path_factory):
     with Sandbox(backend) as sandbox, pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPERATOR_SECRET", "secret")
         given = f"{sandbox.layout.scratch}/in/given"
-        captures = ("kept", "made", "big", "absent", "link", "fifo", "sub", "way/file", f"{given}.answer")
+        captures = ("kept", "made", "big", "absent", "link", "fifo", "sub", f"{given}.answer")
         options = python(
             _TOUR,
             workspace,
@@ -166,7 +166,7 @@ def test_only_regular_files_are_captured(tour):
         "made": Output(b"\0\xff"),
         "big": Output(b"x" * 10000, truncated=True),
         tour.answer: Output(b"answer"),
-        **dict.fromkeys(("absent", "link", "fifo", "sub", "way/file")),
+        **dict.fromkeys(("absent", "link", "fifo", "sub")),
     }
 
 

@@ -1,16 +1,11 @@
 """Write the view before the child starts, and read from it without trusting what the child made of it."""
 
-import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 
 from nyx_orch.backends import inner
 from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY_HEADER, Frame, message
-
-# Any other failure ends the agent, since "not there" may pass for a fixed bug.
-_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class CannotFurnish(Exception):
@@ -83,41 +78,17 @@ class Unpacker:
 
 def read_file(number: int, root: int, path: str, limit: int) -> Iterator[Frame]:
     """The frames that answer one request for a file: its chunks, then a message."""
-    with ExitStack() as opened:
-        try:
-            file = _open_regular(root, path, opened)
-        except OSError as error:
-            if error.errno not in _NOT_THERE:
-                raise SystemExit(f"cannot read {path}: {error.strerror}") from None
-            file = None
-        if file is None:
-            yield message(event="file", number=number, found=False)
-            return
-        modified_ns = os.fstat(file).st_mtime_ns
-        while limit and (chunk := os.read(file, min(CHUNK, limit))):
-            limit -= len(chunk)
-            yield CONTENT, number, chunk
-        yield message(event="file", number=number, found=True, modified_ns=modified_ns)
-
-
-def _open_regular(root: int, path: str, opened: ExitStack) -> int | None:
-    current = root
-    # The child may have taken our rights away, which must not hide evidence. It gets its modes back.
-    with ExitStack() as modes:
-        _lend(current, stat.S_IXUSR, modes)
-        for part in filter(None, path.split("/")):
-            current = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=current)
-            opened.callback(os.close, current)
-            _lend(current, stat.S_IXUSR if stat.S_ISDIR(os.fstat(current).st_mode) else stat.S_IRUSR, modes)
-        if stat.S_ISREG(os.fstat(current).st_mode):
-            file = os.open(f"/proc/self/fd/{current}", os.O_RDONLY | os.O_NONBLOCK)
-            opened.callback(os.close, file)
-            return file
-    return None
-
-
-def _lend(handle: int, right: int, modes: ExitStack) -> None:
-    mode = os.fstat(handle).st_mode
-    if not mode & right and not stat.S_ISLNK(mode):
-        os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(mode) | right)
-        modes.callback(os.chmod, f"/proc/self/fd/{handle}", stat.S_IMODE(mode))
+    try:
+        file = inner.open_file(root, path)
+    except inner.Unreadable as why:
+        yield message(event="file", number=number, unreadable=str(why))
+        return
+    if file is None:
+        yield message(event="file", number=number)
+        return
+    modified_ns = os.fstat(file).st_mtime_ns
+    while limit and (chunk := os.read(file, min(CHUNK, limit))):
+        limit -= len(chunk)
+        yield CONTENT, number, chunk
+    os.close(file)
+    yield message(event="file", number=number, modified_ns=modified_ns)

@@ -4,6 +4,8 @@ import os
 import time
 from contextlib import suppress
 
+from nyx_orch.backends import inner
+
 # For each limit: where cgroup v2 and v1 keep it, where they count its breaches, and under what word.
 _FILES = {
     "memory": (
@@ -45,7 +47,7 @@ class Watch:
         return sorted(self._seen)
 
     def _look(self) -> None:
-        if any(map(_is_full, self._folders)):
+        if any(map(inner.is_full, self._folders)):
             self._seen.add("disk")
         for process in os.listdir("/proc"):
             with suppress(OSError):
@@ -53,11 +55,6 @@ class Watch:
                 if process.isdigit() and process != "1":
                     os.readlink(f"/proc/{process}/fd/{self._open_files - 1}")
                     self._seen.add("open_files")
-
-
-def _is_full(folder: str) -> bool:
-    usage = os.statvfs(folder)
-    return usage.f_bavail == 0 < usage.f_blocks or usage.f_favail == 0 < usage.f_files
 
 
 def _words(names: tuple[str, ...]) -> list[str]:

@@ -16,9 +16,9 @@ from typing import Any
 
 # All that the agent imports, and two that Python itself wants late: `linecache` and `warnings`.
 MODULES = (
-    *("atexit", "collections", "collections.abc", "contextlib", "ctypes", "errno", "fcntl", "functools"),
-    *("json", "linecache", "mmap", "os", "pathlib", "resource", "selectors", "signal", "socket", "stat"),
-    *("struct", "tempfile", "threading", "time", "warnings"),
+    *("__future__", "atexit", "collections", "collections.abc", "contextlib", "ctypes", "errno", "fcntl"),
+    *("functools", "json", "linecache", "mmap", "os", "pathlib", "resource", "selectors", "signal"),
+    *("socket", "stat", "struct", "tempfile", "threading", "time", "warnings"),
 )
 
 _AT_BASE = 7

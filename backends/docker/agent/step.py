@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from nyx_orch.backends import inner
+from nyx_orch.backends import inner, os_errors
 from nyx_orch.backends.docker.agent.connections import LOOPBACK, Connections
 from nyx_orch.backends.docker.agent.files import CannotFurnish, Unpacker, read_file
 from nyx_orch.backends.docker.agent.limits import Watch, unenforced
@@ -41,12 +41,13 @@ class _Stream:
     """Sends the start of the child's stdout or stderr, and drains the rest."""
 
     def __init__(self, wire: Wire, kind: int, pipe: int, limit: int) -> None:
-        self._wire, self._kind, self._pipe, self._room = wire, kind, pipe, limit
+        self._wire, self._kind, self._pipe = wire, kind, pipe
+        self._sieve = os_errors.Sieve(limit)
         self._is_open = True
         os.set_blocking(pipe, False)
 
     def watch(self) -> None:
-        may_read = self._is_open and not (self._room and self._wire.is_backed_up)
+        may_read = self._is_open and not (self._sieve.room and self._wire.is_backed_up)
         self._wire.loop.watch(self._pipe, self.read if may_read else None)
 
     def read(self) -> bool:
@@ -55,9 +56,8 @@ class _Stream:
         except BlockingIOError:
             return False
         self._is_open = bool(data)
-        if kept := data[: self._room]:
+        if kept := self._sieve.feed(data):
             self._wire.send(self._kind, payload=kept)
-            self._room -= len(kept)
         return self._is_open
 
 
