@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+from collections.abc import Sequence
 
 from nyx_orch.backends.contract import Child, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import ConfigError, SpawnError
@@ -16,9 +17,13 @@ class VmBackend:
     strength = Strength.VM
     private_network = True
 
-    def __init__(self, name: str, launcher: Launcher, guest: Guest, boot_timeout: float) -> None:
+    def __init__(
+        self, name: str, launcher: Launcher, guest: Guest, boot_timeout: float, failures: Sequence[str] = ()
+    ) -> None:
+        """`failures` say why better launchers than this one are not used."""
         self.name = name
-        self.isolation = launcher.isolation
+        self.isolation = "; ".join([launcher.isolation, *failures])
+        self.emulated = launcher.emulated
         self._launcher = launcher
         self._guest = guest
         self._boot_timeout = _operators_boot_timeout() or boot_timeout

@@ -33,14 +33,14 @@ _ANSWERS = "vm/probes"
 
 def first_that_boots(name: str, launchers: Sequence[Launcher], guest: Guest) -> Backend:
     ext4.find_mke2fs()
-    failure = ""
+    failures: list[str] = []
     for launcher in launchers:
-        failure = _remembered_failure(name, launcher, guest)
-        if not failure:
-            return VmBackend(
-                name, launcher, guest, _EMULATED_BOOT_TIMEOUT if launcher.emulated else _BOOT_TIMEOUT
-            )
-    raise BackendUnavailable(failure, "mend that, then run `nyx-orch doctor --refresh`")
+        if failure := _remembered_failure(name, launcher, guest):
+            failures.append(failure)
+        else:
+            timeout = _EMULATED_BOOT_TIMEOUT if launcher.emulated else _BOOT_TIMEOUT
+            return VmBackend(name, launcher, guest, timeout, failures)
+    raise BackendUnavailable("; ".join(failures), "fix that, then run `nyx-orch doctor --refresh`")
 
 
 def forget_answers() -> None:
@@ -72,9 +72,15 @@ def _remembered_failure(name: str, launcher: Launcher, guest: Guest) -> str:
 
 
 def _circumstances(launcher: Launcher, guest: Guest) -> str:
+    """All that the answer is known to depend on. When any of it changes, the trial is run again."""
     programs = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in launcher.programs]
-    timeout = os.environ.get("NYX_ORCH_BOOT_TIMEOUT") if not launcher.emulated else None
-    return repr((programs, guest.files, tuple(os.uname()), os.getuid(), timeout))
+    facts = [programs, guest.files, tuple(os.uname()), os.getuid()]
+    if not launcher.emulated:
+        # An emulator's failure is never kept, and its trial is too slow to repeat for these.
+        temporary = temporary_folder().parent
+        facts += [str(temporary), os.statvfs(temporary).f_flag, str(guest.folder), sorted(os.getgroups())]
+        facts += [os.environ.get(name) for name in ("NYX_ORCH_BOOT_TIMEOUT", "LD_LIBRARY_PATH")]
+    return repr(facts)
 
 
 def _boot_failure(name: str, launcher: Launcher, guest: Guest) -> str:

@@ -17,7 +17,7 @@ def named_program(variable: str) -> Path | None:
     found = shutil.which(name)
     if found is None:
         raise BackendUnavailable(
-            f"{variable} names {name}, which is not a program", f"mend or unset {variable}"
+            f"{variable} names {name}, which is not a program", f"correct or unset {variable}"
         )
     return Path(found).absolute()
 

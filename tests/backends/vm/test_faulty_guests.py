@@ -43,6 +43,7 @@ def end(code=0):
 class Scripted:
     script: str
     isolation = "none"
+    emulated = False
     folder: Path | None = None
 
     def prepare(self, machine):
