@@ -39,6 +39,17 @@ def _installed() -> Path:
 
 
 def _usable_jailer(program: Path) -> list[Path]:
-    """It needs root, and must be of the same release as the program, so it is looked for beside it."""
-    jailer = program.with_name(program.name.replace("firecracker", "jailer"))
-    return [jailer] if os.geteuid() == 0 and jailer != program and os.access(jailer, os.X_OK) else []
+    """The jailer beside the program, if this is root. The two must be of one release.
+
+    Behind a link, the one beside the real file is the surest match, and the one beside the link the least.
+    """
+    if os.geteuid() != 0:
+        return []
+    names = [program]
+    while names[-1].is_symlink():
+        names.append(names[-1].parent / names[-1].readlink())
+    for name in reversed(names):
+        jailer = name.with_name(name.name.replace("firecracker", "jailer"))
+        if jailer != name and shutil.which(jailer):
+            return [jailer]
+    return []

@@ -9,13 +9,15 @@ from pathlib import Path
 
 from nyx_orch.backends.vm.agent import wire
 from nyx_orch.backends.vm.guest import INITRD, KERNEL, ROOT, architecture
+from nyx_orch.backends.vm.launchers.runners import with_devices_in, without_capabilities
 from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine, kernel_arguments
 
 _CONFIG = "firecracker.json"
 _VSOCK = "vsock"
 # Where a connection that the guest makes arrives.
 _CHANNEL = f"{_VSOCK}_{wire.VSOCK_PORT}"
-_OPTIONS = ("--no-api", "--config-file", _CONFIG, "--level", "Warning")
+# It warns of each port that a booting kernel probes, which would push an error's cause off the console.
+_OPTIONS = ("--no-api", "--config-file", _CONFIG, "--level", "Error")
 _ID = "vm"
 # Each jailed VM runs as a user of its own, from a range that systems leave unused.
 _UIDS = range(0x7000_0000, 0x7FFE_0000)
@@ -33,7 +35,13 @@ class Firecracker:
 
     @property
     def isolation(self) -> str:
-        around = "inside its jailer" if self.jailer else "with its seccomp filter but not its jailer"
+        # Its seccomp filter is not claimed: many builds have one that allows all, and none says so.
+        if self.jailer:
+            around = "inside its jailer"
+        elif os.geteuid() == 0:
+            around = "without its jailer, as root with no capabilities"
+        else:
+            around = "without its jailer, which needs root"
         return f"a kernel of its own and no network device, under Firecracker {around}"
 
     @property
@@ -44,7 +52,7 @@ class Firecracker:
         if self.jailer:
             return self._prepare_jail(self.jailer, machine)
         (machine.folder / _CONFIG).write_text(json.dumps(config(machine, machine.guest.folder)))
-        return Launch((str(self.program), *_OPTIONS), machine.folder / _CHANNEL)
+        return Launch(without_capabilities(str(self.program), *_OPTIONS), machine.folder / _CHANNEL)
 
     def _prepare_jail(self, jailer: Path, machine: Machine) -> Launch:
         uid = secrets.choice(_UIDS)
@@ -60,7 +68,8 @@ class Firecracker:
         (jail / _CONFIG).write_text(json.dumps(config(machine, Path())))
         for name in (DATA_DISK, _CONFIG):
             os.chown(jail / name, uid, uid)
-        argv = (
+        argv = with_devices_in(
+            jail,
             *(str(jailer), "--id", _ID, "--exec-file", str(program), "--uid", str(uid), "--gid", str(uid)),
             *("--chroot-base-dir", str(machine.folder), "--", *_OPTIONS),
         )

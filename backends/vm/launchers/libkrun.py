@@ -1,27 +1,17 @@
 """The request to libkrun's runner. The library takes over the process that calls it, so it gets its own."""
 
 import json
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.vm.agent import wire
 from nyx_orch.backends.vm.guest import INIT, ROOT
+from nyx_orch.backends.vm.launchers.runners import own_program
 from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine
 
 _RUNNER = Path(__file__).with_name("libkrun_runner.py")
 _REQUEST = "libkrun.json"
 _CHANNEL = "channel"
-
-# With no site-packages, so that it finds this very package however that was installed.
-_BOOT = """
-import sys
-for name, path in (("nyx_orch", []), ("nyx_orch.backends", [sys.argv[1]])):
-    sys.modules[name] = type(sys)(name)
-    sys.modules[name].__path__ = path
-from nyx_orch.backends.vm.launchers.libkrun_runner import main
-main(sys.argv[2])
-"""
 
 
 @dataclass(frozen=True)
@@ -54,6 +44,5 @@ class Libkrun:
             "channel": _CHANNEL,
         }
         (machine.folder / _REQUEST).write_text(json.dumps(request))
-        own = (sys.executable, "-I", "-S", "-c", _BOOT, str(_RUNNER.parents[2]))
-        runner = (str(self.runner),) if self.runner else own
+        runner = (str(self.runner),) if self.runner else own_program(_RUNNER.stem, "main")
         return Launch((*runner, _REQUEST), machine.folder / _CHANNEL)

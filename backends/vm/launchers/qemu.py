@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nyx_orch.backends.vm.agent import wire
 from nyx_orch.backends.vm.guest import KERNEL, ROOT, architecture
+from nyx_orch.backends.vm.launchers.runners import without_capabilities
 from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine, kernel_arguments
 
 _CHANNEL = "channel"
@@ -42,7 +43,7 @@ class Qemu:
 
     def prepare(self, machine: Machine) -> Launch:
         guest = machine.guest
-        argv = (
+        argv = without_capabilities(
             *self.boot(guest.folder / KERNEL, guest.initrd, self.kernel_arguments(), machine.memory_mib),
             *drive("root", guest.folder / ROOT, read_only=True),
             *drive("data", Path(DATA_DISK), read_only=False),
