@@ -15,10 +15,10 @@ from nyx_orch.orchestrator.cli.session import Session, open_session, tell
 from nyx_orch.orchestrator.cli.sharding import Sharding
 from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.execute.lanes import run_jobs
+from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.merge import suite_digest
 from nyx_orch.orchestrator.report.outputs import Outputs
-from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.results import Result
 from nyx_orch.orchestrator.spec.loader import Loaded
@@ -54,7 +54,7 @@ class Run:
                 ):
                     exit_code = self._reported(run, reporter, session, loaded)
             except ReportError as error:
-                raise Refused(printable(str(error))) from None
+                raise Refused(str(error)) from None
             if self.keep_env and not session.interrupts.received:
                 from nyx_orch.orchestrator.cli.keeping import keep_held
 
@@ -76,7 +76,7 @@ class Run:
         return Reporter(
             self.outputs,
             subjects=[case.subject for case in cases],
-            secrets=session.secrets,
+            redactor=REDACTOR,
             shard=self.sharding.shard,
             suite=suite_digest(case.subject.label for case in of_all_shards),
         )
@@ -113,7 +113,7 @@ class _Gate:
         self.reporter.warn(text)
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
-        self.reporter.add_secrets(secrets)
+        REDACTOR.add(secrets)
 
     @property
     def why_stopped(self) -> str | None:

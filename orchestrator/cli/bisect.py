@@ -17,8 +17,8 @@ from nyx_orch.orchestrator.cli.session import open_session, say, tell
 from nyx_orch.orchestrator.execute.proof.search import Answer, Search
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
-from nyx_orch.orchestrator.report.printable import one_line, printable
-from nyx_orch.orchestrator.report.redaction import Redactor
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.report.printable import one_line
 from nyx_orch.orchestrator.results import Verdict
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
@@ -71,7 +71,6 @@ def command(
         case = load_one(spec, name, permissions, variables)
         [job] = session.plan([replace(case, baseline=None)])
         tell_warnings(session)
-        redactor = Redactor(session.secrets)
         try:
             trees, baseline = _searched(case, repo)
             repository = job.current.facilities.archive.repository(trees[0], job.current.may_read)
@@ -85,14 +84,14 @@ def command(
             head = new or repository.commit("HEAD")
         except HistoryError as error:
             problem = case.problem(("baseline", "git"), error.message, error.mend)
-            raise specs.refusal(InvalidSpecs([problem]), session.secrets) from None
+            raise specs.refusal(InvalidSpecs([problem])) from None
 
         def on_judged(commit: str, decision: Decision) -> None:
             is_judged = decision.verdict in (Verdict.CONFIRMED, Verdict.NOT_CONFIRMED)
             how = (
                 decision.verdict
                 if is_judged
-                else f"skipped: {one_line(redactor.text(decision.message), 200)}"
+                else f"skipped: {one_line(REDACTOR.text(decision.message), 200)}"
             )
             tell(f"{commit[:12]}  {how}")
 
@@ -101,9 +100,9 @@ def command(
             if introduced and not new and baseline and search.judge(head).verdict is not Verdict.CONFIRMED:
                 head = baseline
             answer = search.run(old if introduced else old or baseline, head)
-            document = _document(search, answer, redactor)
+            document = _document(search, answer)
         except HistoryError as error:
-            raise Refused(printable(redactor.text(str(error)))) from None
+            raise Refused(str(error)) from None
     say(document, _lines(document), stdout_format)
     sys.exit(_EXIT_CODES[answer.outcome])
 
@@ -126,24 +125,24 @@ def _searched(case: Case, repo: str | None) -> tuple[list[Tree], str | None]:
         raise HistoryError(error.message, "pass --repo NAME") from None
 
 
-def _document(search: Search, answer: Answer, redactor: Redactor) -> dict[str, Any]:
+def _document(search: Search, answer: Answer) -> dict[str, Any]:
     suspects = answer.change.suspects if answer.change else ()
     described = search.repository.describe(suspects)
     return {
         "schema_version": 1,
-        "name": redactor.text(search.job.case.subject.label),
+        "name": REDACTOR.text(search.job.case.subject.label),
         "looking_for": "introduced" if search.introduced else "fixed",
-        "repository": redactor.text(str(search.repository.root)),
+        "repository": REDACTOR.text(str(search.repository.root)),
         "outcome": answer.outcome,
-        "message": redactor.text(answer.message),
+        "message": REDACTOR.text(answer.message),
         "commit": suspects[0] if answer.outcome == "found" else None,
-        "suspects": [{key: redactor.text(text) for key, text in asdict(each).items()} for each in described],
+        "suspects": [{key: REDACTOR.text(text) for key, text in asdict(each).items()} for each in described],
         "tested": [
             {
                 "commit": commit,
                 "verdict": decision.verdict,
                 "reason": decision.reason,
-                "message": redactor.text(decision.message),
+                "message": REDACTOR.text(decision.message),
             }
             for commit, decision in search.judged.items()
         ],

@@ -62,7 +62,7 @@ class Cluster:
             try:
                 prepared = closing.enter_context(preparing)
             except InvalidSpecs as invalid:
-                raise refusal(invalid, session.secrets) from None
+                raise refusal(invalid) from None
             except (ClusterError, OSError) as error:
                 raise Refused(printable(str(error))) from None
             yield partial(prepared.run, caps, self.patience)

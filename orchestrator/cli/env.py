@@ -1,7 +1,7 @@
 """`nyx-orch env`: a chain's compose environment on its own, for someone who is writing the chain."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -23,8 +23,8 @@ from nyx_orch.orchestrator.cli.options import permission_options, var_option
 from nyx_orch.orchestrator.cli.session import tell
 from nyx_orch.orchestrator.execute.stacks import problems_of, request_for
 from nyx_orch.orchestrator.execute.stage import new_canary
+from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.report.redaction import Redactor
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, SpecError, suggest
@@ -72,11 +72,10 @@ def up(*, spec: str, name: str | None, variables: dict[str, str], permissions: P
         if local := [service.name for service in case.current.environment.services]:
             tell(f"warning: only `apply` starts {', '.join(local)}: a sandbox ends with its command")
         names = _lasting_names(plan, case)
-        secrets = (*plan.secrets, *permissions.env.values())
-        images = Images(lambda text: tell(Redactor(secrets).text(text)), interrupts.cancel)
+        images = Images(tell, interrupts.cancel)
         closing.callback(images.close)
         interrupts.stop_unwinding()
-        with _reported(secrets), _refusals(case, permissions):
+        with _reported(), _refusals(case):
             plan = _plan(case, permissions, names)
             images.check(plan)
             stack = Stack(plan, images, interrupts.cancel)
@@ -111,11 +110,12 @@ def logs(words: tuple[str, ...], tail: int) -> None:
         environment = _only(chosen, "name one")
         if unknown := next((name for name in services if name not in environment.ports), None):
             raise Refused(printable(f"there is no service {unknown}; {suggest(unknown, environment.ports)}"))
-        redactor, seen = Redactor(environment.secrets), containers.look(engine, environment.project)
+        REDACTOR.add(environment.secrets, whole_words=True)
+        seen = containers.look(engine, environment.project)
         width = max(map(len, services or environment.ports))
         for name in services or environment.ports:
             for container in seen.get(name, ()):
-                text = redactor.text("\n".join(containers.last_lines(engine, container.id, tail)))
+                text = REDACTOR.text("\n".join(containers.last_lines(engine, container.id, tail)))
                 for line in text.splitlines():
                     click.echo(printable(f"{name:<{width}} | {line}"))
 
@@ -139,8 +139,9 @@ def down(which: str | None, everything: bool) -> None:
 
 
 def _plan(case: Case, permissions: Permissions, names: Names | None = None) -> StackPlan:
-    with _refusals(case, permissions):
+    with _refusals(case):
         plan = plan_stack(request_for(case.current, permissions, case.document.source.folder, names))
+    REDACTOR.add(plan.secrets, whole_words=True)
     if not plan.services:
         raise Refused(printable(f"{case.subject.name} has no `environment.repos` with a compose file"))
     return plan
@@ -186,17 +187,17 @@ def _none_kept(which: str | None) -> str:
 
 
 @contextmanager
-def _refusals(case: Case, permissions: Permissions) -> Iterator[None]:
+def _refusals(case: Case) -> Iterator[None]:
     try:
         yield
     except EnvironmentRefused as refusal:
-        raise specs.refusal(InvalidSpecs(problems_of(case, refusal)), permissions.env.values()) from None
+        raise specs.refusal(InvalidSpecs(problems_of(case, refusal))) from None
 
 
 @contextmanager
-def _reported(secrets: Iterable[str] = ()) -> Iterator[None]:
+def _reported() -> Iterator[None]:
     try:
         yield
     except (EnvironmentFailed, SandboxError, SpecError) as error:
         remedy = f"; {error.remedy}" if isinstance(error, BackendUnavailable) else ""
-        raise _Failed(printable(Redactor(secrets).text(f"{error}{remedy}"))) from None
+        raise _Failed(printable(REDACTOR.text(f"{error}{remedy}"))) from None

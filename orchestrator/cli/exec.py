@@ -19,8 +19,8 @@ from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.rewind import rewound
 from nyx_orch.orchestrator.execute.visit import NotReached, Visit
 from nyx_orch.orchestrator.git import HistoryError
-from nyx_orch.orchestrator.report.printable import printable, visible
-from nyx_orch.orchestrator.report.redaction import Redactor
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.report.printable import visible
 from nyx_orch.orchestrator.report.streams import Stream
 from nyx_orch.orchestrator.results import Role
 from nyx_orch.orchestrator.spec.cases import Overrides
@@ -84,7 +84,7 @@ def command(
             raise Refused("no step of this spec has a `control`")
         step = _chosen_step(prepared.target, step_id)
         tell_warnings(session)
-        echo = _Echo(session.secrets)
+        echo = _Echo()
         try:
             role = Role.CONTROL if control else Role.TRIGGER
             visit = Visit(rewound(prepared), step, role, argv, timeout or step.timeout)
@@ -110,7 +110,7 @@ def _plain_case(permissions: Permissions) -> Case:
     here = permissions.current_folder
     if not permissions.may_read(here, here):
         mend = f"change to a project's folder, or pass --allow-path {here}"
-        raise Refused(printable(f"a sandbox gets no view of {here} unasked: {mend}"))
+        raise Refused(f"a sandbox gets no view of {here} unasked: {mend}")
     return load_sources([Source("exec", here, _PLAIN_HARNESS)], permissions, Overrides()).cases[0]
 
 
@@ -120,7 +120,7 @@ def _chosen_step(target: Target, step_id: str | None) -> Step:
     if step_id is None:
         return next((step for step in target.steps if not isinstance(step.action, HttpCall)), target.steps[0])
     if step_id not in steps:
-        raise Refused(printable(f"there is no step `{step_id}`; {suggest(step_id, steps)}"))
+        raise Refused(f"there is no step `{step_id}`; {suggest(step_id, steps)}")
     return steps[step_id]
 
 
@@ -144,27 +144,25 @@ def _exit_code(outcome: Outcome, visit: Visit, echo: "_Echo") -> int:
 class _Echo:
     """Passes the command's output on as it comes."""
 
-    def __init__(self, secrets: list[str]) -> None:
-        self._redactor = Redactor(secrets)
-        self._has_secrets = bool(secrets)
+    def __init__(self) -> None:
         self._shown = {sys.stdout: 0, sys.stderr: 0}
 
     def so_far(self, logs: Logs, is_all: bool = False) -> None:
         for file, output in ((sys.stdout, logs.stdout), (sys.stderr, logs.stderr)):
             data = output.data
-            if self._has_secrets:
+            if REDACTOR:
                 # Half a line may hold half a secret.
                 whole = data if is_all else data[: data.rfind(b"\n") + 1]
-                data = self._redactor.data(whole, truncated=output.truncated or not is_all)
+                data = REDACTOR.data(whole, truncated=output.truncated or not is_all)
             if new := data[self._shown[file] :]:
                 self._shown[file] = len(data)
                 _write(file, new)
 
     def warn(self, text: str) -> None:
-        tell(self._redactor.text(f"warning: {text}"))
+        tell(f"warning: {text}")
 
     def fail(self, text: str, code: int) -> NoReturn:
-        tell(self._redactor.text(f"Error: {text}"))
+        tell(f"Error: {text}")
         sys.exit(code)
 
 

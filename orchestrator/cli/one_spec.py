@@ -6,8 +6,6 @@ from nyx_orch.orchestrator.cli import specs
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.options import option
 from nyx_orch.orchestrator.cli.session import Session, tell
-from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.report.redaction import Redactor
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
@@ -16,20 +14,16 @@ name_option = option("--name", metavar="NAME", help="The spec to take, or the co
 
 
 def load_one(path: str, name: str | None, permissions: Permissions, variables: Mapping[str, str]) -> Case:
-    redactor = Redactor(permissions.env.values())
     loaded = specs.load([path], permissions, variables)
     for warning in loaded.warnings:
-        tell(redactor.text(f"warning: {specs.as_warning(warning)}"))
+        tell(f"warning: {specs.as_warning(warning)}")
     cases = specs.select(loaded.cases, Selection(names=(name,) if name else ()))
     if len(cases) > 1:
         labels = "".join(f"\n  {case.subject.label}" for case in cases[:20])
-        raise Refused(
-            printable(redactor.text(f"there are {len(cases)} specs; choose one with --name:{labels}"))
-        )
+        raise Refused(f"there are {len(cases)} specs; choose one with --name:{labels}")
     return cases[0]
 
 
 def tell_warnings(session: Session) -> None:
-    redactor = Redactor(session.secrets)
     for warning in session.planner.warnings:
-        tell(redactor.text(f"warning: {warning}"))
+        tell(f"warning: {warning}")

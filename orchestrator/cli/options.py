@@ -16,7 +16,7 @@ import click
 
 from nyx_orch.backends.contract import Strength
 from nyx_orch.backends.selection import BACKENDS
-from nyx_orch.orchestrator.report.redaction import SHORTEST_SECRET
+from nyx_orch.orchestrator.redaction import REDACTOR, SHORTEST_SECRET
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
@@ -65,8 +65,16 @@ def _passed_variable(text: str) -> tuple[str, str]:
     if not has_value and name not in os.environ:
         raise click.BadParameter(f"{name} is not set in your environment", param_hint="--env")
     value = value if has_value else os.environ[name]
-    if 0 < len(value) < SHORTEST_SECRET:
-        click.echo(f"warning: the value of {name} is too short to be redacted", err=True)
+    lines = [line.strip() for line in value.splitlines()]
+    # A line of mere punctuation, as in JSON, gives nothing away.
+    if any(0 < len(line) < SHORTEST_SECRET and (len(lines) == 1 or re.search(r"\w", line)) for line in lines):
+        what = "the value" if len(lines) == 1 else "a line"
+        raise click.BadParameter(
+            f"{what} of {name} is too short to mask, under {SHORTEST_SECRET} characters;"
+            " pass a value that is no secret with --var, or set it in the spec's `sandbox.env`",
+            param_hint="--env",
+        )
+    REDACTOR.add([value])
     return name, value
 
 

@@ -24,8 +24,8 @@ from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes import plan_passes
 from nyx_orch.orchestrator.execute.preview import Need, Previewer, Reader, largest
 from nyx_orch.orchestrator.git import HistoryError
-from nyx_orch.orchestrator.report.printable import one_line, printable
-from nyx_orch.orchestrator.report.redaction import Redactor
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.report.printable import one_line
 from nyx_orch.orchestrator.results import Role
 from nyx_orch.orchestrator.spec.cases import Overrides
 from nyx_orch.orchestrator.spec.model import Case
@@ -75,13 +75,12 @@ def command(
             if previewer.problems:
                 raise InvalidSpecs(previewer.problems)
         except InvalidSpecs as invalid:
-            raise specs.refusal(invalid, session.secrets) from None
+            raise specs.refusal(invalid) from None
         except (SandboxError, OSError) as error:
-            raise Refused(printable(f"the run could not be planned: {error}")) from None
-        redactor = Redactor(session.secrets)
+            raise Refused(f"the run could not be planned: {error}") from None
         for warning in (*map(specs.as_warning, reader.warnings), *previewer.warnings):
-            tell(redactor.text(f"warning: {warning}"))
-        document = _redacted(_document(cases, jobs, reader), redactor)
+            tell(f"warning: {warning}")
+        document = _redacted(_document(cases, jobs, reader))
     say(document, _lines(document), stdout_format)
 
 
@@ -151,12 +150,12 @@ def _baseline(case: Case, job: Job | None) -> Json | None:
     return {"vars": list(changed), "git": case.baseline.git, "revisions": revisions}
 
 
-def _redacted(value: Any, redactor: Redactor) -> Any:
+def _redacted(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _redacted(each, redactor) for key, each in value.items()}
+        return {key: _redacted(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_redacted(each, redactor) for each in value]
-    return redactor.text(value) if isinstance(value, str) else value
+        return [_redacted(each) for each in value]
+    return REDACTOR.text(value) if isinstance(value, str) else value
 
 
 def _lines(document: Json) -> Iterator[str]:

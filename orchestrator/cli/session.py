@@ -16,7 +16,8 @@ from nyx_orch.orchestrator.cli.specs import refusal
 from nyx_orch.orchestrator.execute.descriptors import allow_many_descriptors
 from nyx_orch.orchestrator.execute.job import Facilities, Job
 from nyx_orch.orchestrator.execute.planner import Planner
-from nyx_orch.orchestrator.report.printable import printable
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.report.printable import printable_json
 from nyx_orch.orchestrator.report.streams import Stream
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
@@ -24,8 +25,8 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 
 def tell(text: str) -> None:
-    """On stderr, which may be closed."""
-    Stream(sys.stderr).show([[(line, "")] for line in text.split("\n")])
+    """Masked, on stderr, which may be closed."""
+    Stream(sys.stderr).show([[(line, "")] for line in REDACTOR.text(text).split("\n")])
 
 
 def say(document: object, lines: Iterable[str], stdout_format: str) -> None:
@@ -33,9 +34,9 @@ def say(document: object, lines: Iterable[str], stdout_format: str) -> None:
     stream = Stream(sys.stdout)
     if stdout_format == "json":
         with suppress(OSError):
-            stream.write_all([json.dumps(document, indent=2).encode(), b"\n"])
+            stream.write_all([printable_json(json.dumps(document, indent=2).encode()), b"\n"])
     else:
-        stream.show([(line, "")] for line in lines)
+        stream.show([(REDACTOR.text(line), "")] for line in lines)
     if stream.error and not isinstance(stream.error, BrokenPipeError):
         raise Refused(f"the answer could not be written: {stream.error.strerror}")
 
@@ -49,13 +50,9 @@ class Session:
         try:
             return self.planner.plan(cases)
         except InvalidSpecs as invalid:
-            raise refusal(invalid, self.secrets) from None
+            raise refusal(invalid) from None
         except (SandboxError, OSError) as error:
-            raise Refused(printable(f"the run could not be prepared: {error}")) from None
-
-    @property
-    def secrets(self) -> list[str]:
-        return [*self.planner.facilities.permissions.env.values(), *self.planner.secrets]
+            raise Refused(f"the run could not be prepared: {error}") from None
 
     def send_notes_to(self, note: Callable[[str], None]) -> None:
         self.planner.facilities.on_note = note

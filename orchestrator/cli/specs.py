@@ -1,11 +1,10 @@
 """Load the specs that a command was given, and show what is wrong with them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.report.redaction import Redactor
 from nyx_orch.orchestrator.spec.cases import Overrides
 from nyx_orch.orchestrator.spec.loader import Loaded, load_specs
 from nyx_orch.orchestrator.spec.model import Case
@@ -25,7 +24,7 @@ def load(
         with lasting_objects():
             return load_specs(paths, permissions, overrides)
     except InvalidSpecs as invalid:
-        raise refusal(invalid, permissions.env.values()) from None
+        raise refusal(invalid) from None
 
 
 def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
@@ -35,11 +34,11 @@ def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
     raise Refused(printable(f"none of the {len(cases)} specs fits {selection}"))
 
 
-def refusal(invalid: InvalidSpecs, secrets: Iterable[str]) -> Refused:
+def refusal(invalid: InvalidSpecs) -> Refused:
     errors = sum(not problem.is_warning for problem in invalid.problems)
     shown = "\n\n".join(map(str, invalid.problems[:_MOST_SHOWN]))
     summary = f"{errors} error{'s' * (errors != 1)}; nothing ran"
-    return Refused(summary, details=printable(Redactor(secrets).text(shown)))
+    return Refused(summary, details=shown)
 
 
 def as_warning(problem: Problem) -> str:

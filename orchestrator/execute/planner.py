@@ -14,6 +14,7 @@ from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.stacks import problems_of
 from nyx_orch.orchestrator.execute.stage import stack_request
 from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.document import KeyPath
 from nyx_orch.orchestrator.spec.model import Baseline, Case, Runtime, Script, Target
@@ -131,6 +132,7 @@ class Planner:
             self.problems.append(case.problem(("environment", "repos"), str(failure)))
             return prepared
         self.secrets.update(plan.secrets)
+        REDACTOR.add(plan.secrets, whole_words=True)
         self.warnings |= dict.fromkeys(plan.notes)
         for name, path in target.named_services.items():
             if name not in plan.services:

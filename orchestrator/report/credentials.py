@@ -1,17 +1,13 @@
-"""Credentials that a result carries in HTTP headers: secrets that nobody declared."""
+"""Credentials that a result carries in HTTP headers and outputs: secrets that the operator never saw."""
 
 import binascii
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from nyx_orch.orchestrator.report.redaction import MASK
-from nyx_orch.orchestrator.results import Result
+from nyx_orch.orchestrator.redaction import MASK, is_credential
+from nyx_orch.orchestrator.results import Result, StepRecord
 
-_CREDENTIAL = re.compile(
-    r"(?:^|[-_])(?:authorization|auth|cookie|(?:api|access|subscription|secret)[-_]?key"
-    r"|(?:auth|csrf|xsrf)?token|jwt|secret|password|session(?:[-_]?id)?)$"
-)
 _SCHEME = re.compile(r"(?:basic|bearer|digest|token|negotiate|apikey) +", re.IGNORECASE)
 _COOKIE_VALUE = re.compile(r"(?<==)[^;]+")
 # Shorter cookies are settings, such as `role=admin`. They are masked in their header only.
@@ -28,13 +24,21 @@ _PRINTED_HINTS = (b"authorization", b"cookie", b"api-key", b"auth-token")
 
 def masked(name: str, value: str) -> str:
     """A header's value without its credential. The scheme, and cookies' names and attributes, stay."""
-    name = name.lower()
-    if not value or not _CREDENTIAL.search(name):
+    if not value or not is_credential(name):
         return value
+    name = name.lower()
     if name in ("cookie", "set-cookie") and "=" in value.partition(";")[0]:
         return _COOKIE_VALUE.sub(MASK, value, count=1 if name == "set-cookie" else 0)
     scheme = _SCHEME.match(value)
     return (scheme[0] if scheme else "") + MASK
+
+
+def secret_outputs(step: StepRecord) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in step.outputs.items()
+        if value and (name in step.secret_outputs or is_credential(name))
+    }
 
 
 def credentials_in(result: Result) -> set[str]:
@@ -61,7 +65,7 @@ def _printed(data: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _secrets(name: str, value: str) -> Iterator[str]:
-    if not _CREDENTIAL.search(name):
+    if not is_credential(name):
         return
     if name in ("cookie", "set-cookie"):
         cookies = value.split(";")[: 1 if name == "set-cookie" else None]

@@ -9,10 +9,10 @@ import msgspec
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator import results
+from nyx_orch.orchestrator.redaction import MASK, Redactor
 from nyx_orch.orchestrator.report import document
-from nyx_orch.orchestrator.report.credentials import credentials_in, masked
+from nyx_orch.orchestrator.report.credentials import credentials_in, masked, secret_outputs
 from nyx_orch.orchestrator.report.document import Content, Entry
-from nyx_orch.orchestrator.report.redaction import Redactor
 
 # For the names of files and steps: they are in the repository already, and reports link to them.
 _unredacted = Redactor().text
@@ -61,8 +61,11 @@ def unfinished_entry(subject: results.Subject, redactor: Redactor) -> Entry:
 
 def finished_entry(result: results.Result, redactor: Redactor) -> Entry:
     about = unfinished_entry(result.subject, redactor)
-    if credentials := credentials_in(result):
-        redactor = redactor.including(credentials)
+    redactor = redactor.copy()
+    redactor.add(credentials_in(result), whole_words=True)
+    redactor.add(
+        value for run in result.runs for step in run.steps for value in secret_outputs(step).values()
+    )
     text, backend = redactor.text, result.backend
     return msgspec.structs.replace(
         about,
@@ -127,7 +130,7 @@ class _Copier:
             output=self.content(seen.output),
             stderr=self.content(seen.stderr),
             files=self.contents(seen.files),
-            outputs=self.texts(step.outputs),
+            outputs=self.texts(step.outputs | dict.fromkeys(secret_outputs(step), MASK)),
             elapsed=_seconds(seen.elapsed),
         )
 

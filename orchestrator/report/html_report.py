@@ -8,6 +8,7 @@ from importlib.resources import files
 from nyx_orch.orchestrator.report import wording
 from nyx_orch.orchestrator.report.document import Entry, Report
 from nyx_orch.orchestrator.report.html_evidence import escaped, evidence
+from nyx_orch.orchestrator.report.printable import printable_html
 from nyx_orch.orchestrator.results import Verdict
 
 # In the order of the page.
@@ -28,12 +29,12 @@ def render(report: Report) -> Iterator[bytes]:
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>nyx-orch: {wording.headline(report)}</title>\n<style>{style}</style></head><body>\n"
-        f"{_header(report)}\n{_filters(report)}\n<main>\n"
+        f"{printable_html(_header(report))}\n{_filters(report)}\n<main>\n"
     ).encode()
     ordered = [each for standing in _STANDINGS for each in report.stored if each.brief.standing == standing]
     for place, each in enumerate(ordered):
         wanted = each.brief.standing in ("failed", "undecided") or len(ordered) == 1
-        yield _result(each.load(), opened=wanted and place < _MOST_OPEN).encode()
+        yield printable_html(_result(each.load(), opened=wanted and place < _MOST_OPEN)).encode()
     yield (
         f'<p id="nothing" hidden>No result matches.</p></main>\n<script>{script}</script></body></html>\n'
     ).encode()

@@ -10,6 +10,9 @@ _UNSEEN = re.compile(
 # GitHub obeys `::name` at the start of a line. It, Azure and TeamCity obey `##name[` anywhere.
 _LINE_COMMAND = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
 _INLINE_COMMAND = re.compile(r"(##[A-Za-z]*)\[")
+# What JSON may leave raw, but a terminal or a CI runner would act on: DEL, C1, bidi marks, `##[`.
+_JSON_ACTIVE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xd8\x9c|\xe2\x80[\x8e\x8f\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+_JSON_COMMAND = re.compile(rb"##(?=[A-Za-z]*\[)")
 
 
 def visible(text: str) -> str:
@@ -25,6 +28,18 @@ def printable(text: str) -> str:
     if "##" in text:
         text = _INLINE_COMMAND.sub(r"\1\\[", text)
     return text
+
+
+def printable_json(text: bytes) -> bytes:
+    """The same JSON value, fit for a CI job's log."""
+    if not text.isascii() or b"\x7f" in text:
+        text = _JSON_ACTIVE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), text)
+    return _JSON_COMMAND.sub(rb"#\\u0023", text) if b"##" in text else text
+
+
+def printable_html(markup: str) -> str:
+    """Markup that a browser shows the same, fit for a CI job's log."""
+    return _INLINE_COMMAND.sub(r"\1&#91;", _LINE_COMMAND.sub(r"\1&#58;:", markup))
 
 
 def one_line(text: str, limit: int = 500) -> str:

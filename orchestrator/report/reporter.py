@@ -3,18 +3,18 @@
 import shlex
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Self
 
 import msgspec
 
+from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report import destinations, store
 from nyx_orch.orchestrator.report.document import Invocation, Report, Shard, Stored
 from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
 from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, Outputs
-from nyx_orch.orchestrator.report.redaction import Redactor
 from nyx_orch.orchestrator.report.terminal import Terminal
 from nyx_orch.orchestrator.results import Result, Subject
 from nyx_orch.orchestrator.version import VERSION
@@ -32,12 +32,12 @@ class Reporter:
         outputs: Outputs,
         *,
         subjects: Sequence[Subject],
-        secrets: Iterable[str],
+        redactor: Redactor,
         shard: tuple[int, int] | None = None,
         suite: str = "",
     ) -> None:
         self._outputs = outputs
-        self._redactor = Redactor(secrets)
+        self._redactor = redactor
         self._spec_files = {subject.path for subject in subjects}
         self._stored = [Stored.of(unfinished_entry(subject, self._redactor)) for subject in subjects]
         self._invocation = Invocation(
@@ -64,11 +64,6 @@ class Reporter:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close("interrupted" if kind is KeyboardInterrupt else "it ended in an error" if kind else None)
-
-    def add_secrets(self, secrets: Iterable[str]) -> None:
-        """For secrets that come to light during the run. Call it before any text that holds them."""
-        with self._lock:
-            self._redactor = self._redactor.including(secrets)
 
     def started(self, index: int) -> None:
         with self._lock:

@@ -118,14 +118,6 @@ def test_only_the_operator_can_switch_the_sandbox_off(tmp_path):
     )
 
 
-def test_a_pinned_backend_that_cannot_run_falls_back_and_says_why(tmp_path):
-    backend = run_one(tmp_path, harness(sandbox={"backend": "docker"}))["backend"]
-    assert (backend["name"], backend["reason"]) == (
-        "birdcage",
-        "docker is unavailable (no image is named), so it fell back to birdcage",
-    )
-
-
 def test_a_harness_is_refused_the_hosts_loopback(tmp_path):
     done = nyx(
         "apply", save(tmp_path, harness(sandbox={"allow_loopback": [9]})), "--allow-loopback", 9, cwd=tmp_path

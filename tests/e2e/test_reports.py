@@ -2,11 +2,13 @@
 
 import base64
 import json
+import re
 import signal
 import subprocess
 from xml.etree import ElementTree
 
 import jsonschema_rs
+import pytest
 
 from support.command import NYX_ORCH, nyx, write
 
@@ -54,6 +56,30 @@ def test_a_finding_reaches_every_report_and_the_secret_none(tmp_path):
     assert nyx("apply", ".", cwd=tmp_path, env={"NYX_ORCH_JUNIT": "out/report.junit"}).returncode == 0
     assert ElementTree.parse(tmp_path / "out/report.junit").getroot().get("failures") == "0"
     assert nyx("diff", cwd=tmp_path).stdout.startswith("better   leaky  confirmed")
+
+
+@pytest.mark.parametrize("value", ["q7z", " 1  ", "a long line\nq7z"])
+def test_a_value_too_short_to_mask_is_refused(tmp_path, value):
+    write(tmp_path, {"a.yaml": spec("a")})
+    done = nyx("apply", ".", "--env", "PIN", cwd=tmp_path, env={"PIN": value})
+    assert (done.returncode, "too short to mask" in done.stderr, "q7z" in done.stderr) == (2, True, False)
+
+
+@pytest.mark.parametrize("command", ["apply", "plan", "validate", "bisect", "env render", "exec"])
+def test_a_refusal_shows_no_secret(tmp_path, command):
+    write(tmp_path, {"a.yaml": spec("a", workspace="s3cr3tvalue")})
+    words = ["--env", "TOKEN", "a.yaml"]
+    argv = ["exec", *words[:2], "--spec", "a.yaml", "true"] if "exec" in command else command.split() + words
+    done = nyx(*argv, cwd=tmp_path, env={"TOKEN": "s3cr3tvalue"})
+    assert (done.returncode, "[redacted]" in done.stderr, "s3cr3tvalue" in done.stderr) == (2, True, False)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_report_on_stdout_commands_no_ci_runner(tmp_path, name):
+    write(tmp_path, {"a.yaml": spec("a", payload="::error::BUG\n  ::add-mask::x ##[error]y ##vso[task.z]")})
+    done = nyx("apply", ".", f"--{name}=-", cwd=tmp_path)
+    assert (done.returncode, "add-mask" in done.stdout) == (1, True)
+    assert not re.search(r"^\s*::|##[a-z]*\[", done.stdout + done.stderr, re.MULTILINE)
 
 
 def test_shards_merge_to_the_whole(tmp_path):

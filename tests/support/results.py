@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report.document import Invocation, Report, Stored
 from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
 from nyx_orch.orchestrator.report.outputs import FORMATS, Destination, Outputs
-from nyx_orch.orchestrator.report.redaction import Redactor
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.results import (
     BackendUsed,
@@ -168,7 +168,7 @@ def all_formats(folder, **options):
 def run_through(results, outputs=None, *, secrets=(), stopped=None, **options):
     """Report the results as `apply` would, and return the exit code."""
     subjects = [each.subject for each in results]
-    with Reporter(outputs or Outputs(), subjects=subjects, secrets=secrets, **options) as reporter:
+    with Reporter(outputs or Outputs(), subjects=subjects, redactor=Redactor(secrets), **options) as reporter:
         for index, each in enumerate(results):
             reporter.started(index)
             reporter.finished(index, each)

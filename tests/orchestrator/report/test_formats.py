@@ -114,7 +114,7 @@ def test_any_text_leaves_every_report_valid(words):
     report = results.report_of(every)
     pages = {name: rendered(name, report) for name in FORMATS}
     for page in pages.values():
-        assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]|^\s*::", page, re.MULTILINE)
+        assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]|^\s*::|##[a-z]*\[", page, re.MULTILINE)
     REPORT.validate(json.loads(pages["json"]))
     assert len(sarif_run(report)["results"]) == 1
     assert len(ElementTree.fromstring(pages["junit"]).findall(".//testcase")) == 6

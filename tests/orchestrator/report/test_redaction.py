@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.redaction import MASK, Redactor, secrets_among
 from nyx_orch.orchestrator.report.entries import finished_entry
 from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.report.redaction import MASK, Redactor
 from nyx_orch.orchestrator.results import Role, Run
 from support import results
 
@@ -55,6 +55,50 @@ def test_base64_at_any_alignment(before, after, encoder):
     assert MASK in Redactor([SECRET]).text(quote(encoded, safe=""))
 
 
+@pytest.mark.parametrize(
+    "echo",
+    [
+        lambda text: text.encode("latin-1"),
+        lambda text: text.encode().decode("latin-1").encode(),
+        lambda text: text.encode("latin-1").decode(errors="replace").encode(),
+        lambda text: json.dumps(text.encode().decode("latin-1"))[1:-1].encode(),
+        lambda text: repr(text.encode("latin-1"))[2:-1].encode(),
+        lambda text: quote(text, encoding="latin-1").encode(),
+    ],
+)
+def test_a_secret_in_the_wrong_charset(echo):
+    assert Redactor(["pässwörd"]).data(b"<%s>" % echo("pässwörd")) == b"<[redacted]>"
+
+
+WORDS = st.text("ab", min_size=4, max_size=7)
+
+
+@given(st.sets(WORDS, min_size=1, max_size=8), st.text("abc", max_size=60))
+def test_just_the_bytes_of_overlapping_secrets_are_masked(secrets, text):
+    found = {at for start, end in Redactor(secrets).spans(text.encode()) for at in range(start, end)}
+    starts = [(at, each) for at in range(len(text)) for each in secrets if text.startswith(each, at)]
+    assert found == {at + offset for at, each in starts for offset in range(len(each))}
+
+
+def test_thousands_of_tokens_that_begin_alike_among_ellipses():
+    tokens = [f"eyJhbGciOiJIUzI1NiJ9.{n * 7919:012}" for n in range(3000)]
+    text = "".join(f"Wait...\n{token} {token[:-3]}...\n" for token in tokens)
+    assert Redactor(tokens).text(text) == f"Wait...\n{MASK} {MASK}...\n" * 3000
+
+
+def test_a_value_that_may_be_no_secret_leaves_other_words_alone():
+    redactor = Redactor()
+    redactor.add(["test"], whole_words=True)
+    assert redactor.text("the latest test") == f"the latest {MASK}"
+
+
+def test_which_variables_are_secret():
+    secret = "DB_PASSWORD PGPASSWORD accessToken STRIPE_KEY SECRET_KEY_BASE sessionid csrf X-API-Key TOKEN_2"
+    plain = "PORT token_count monkey bypass Access-Control-Allow-Credentials X-Cache-Key author"
+    assert secrets_among({name: name for name in f"{secret} {plain}".split()}) == secret.split()
+    assert "hunter22" in secrets_among({"DATABASE_URL": "postgres://app:hunter22@db/app"})
+
+
 def test_hundreds_of_secrets():
     redactor = Redactor([f"{n:03}-value" for n in range(300)])
     assert redactor.data(b"007-value 300-value 123%2Dvalue 299-v", truncated=True) == (
@@ -70,7 +114,16 @@ def test_base64_that_is_wrapped_into_lines():
     ("secrets", "text", "left"),
     [
         (["1", "", "on", "     "], "exit 1 on 127.0.0.1     ", "exit 1 on 127.0.0.1     "),
-        (["test"], "the latest test", f"the latest {MASK}"),
+        (["48213"], "PIN48213x", f"PIN{MASK}x"),
+        (["https://t0ken33@example.com/x"], "https://t0ken33", f"https://{MASK}"),
+        (["https://t0ken33:x-oauth-basic@example.com"], "as t0ken33", f"as {MASK}"),
+        (["https://example.com/?a=1&api_key=k3y%2Fs&b=2"], "key k3y/s", f"key {MASK}"),
+        (["https://example.com/hook/T0123456789abcdefg"], "no T0123456789abcdefg", f"no {MASK}"),
+        (["Bearer t0ken33"], "bad t0ken33", f"bad {MASK}"),
+        (["user=bob\npw=hunter22"], "user=bob, hunter22", f"{MASK}, {MASK}"),
+        (['{"id": 1, "clientSecret": "two words"}'], "1: two words", f"1: {MASK}"),
+        (["sk-live-0123456789"], "'sk-li...56789'", f"'{MASK}...{MASK}'"),
+        (["abcd", "abcdx1", "abcdz1"], "abcdy abcdx1", f"{MASK}y {MASK}"),
         (["abcdefgh", "efghijkl"], "<abcdefghijkl>", f"<{MASK}>"),
         (["postgres://app:hunter22@db/app"], "bad password hunter22", f"bad password {MASK}"),
         (["BEGIN\nMIIEvQIBADANBgkqhkiG\nEND"], "> MIIEvQIBADANBgkqhkiG", f"> {MASK}"),
@@ -115,6 +168,14 @@ def test_credential_headers(name, value, shown):
 @pytest.mark.parametrize("line", [b"> Authorization: Bearer s3cr3tvalue\r\n", b"{'Cookie': 'a=s3cr3tvalue'}"])
 def test_credential_headers_that_a_program_printed(line):
     assert "s3cr3t" not in stored(with_step(results.step(b"s3cr3tvalue", line)))
+
+
+def test_secret_outputs_go_from_the_whole_result():
+    outputs = {"accessToken": "t0ken33", "code": "c0de44", "otp": "7", "invoice": "inv-55"}
+    step = replace(results.step(output=b"t0ken33 c0de44 inv-55"), outputs=outputs, secret_outputs=("code",))
+    [seen] = finished_entry(with_step(step), Redactor()).runs[0].steps
+    assert seen.outputs == {"accessToken": MASK, "code": MASK, "otp": MASK, "invoice": "inv-55"}
+    assert seen.output.text == f"{MASK} {MASK} inv-55"
 
 
 def test_evidence_that_is_half_a_secret_is_masked_and_can_still_be_marked():

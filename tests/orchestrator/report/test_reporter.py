@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report import record
 from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.outputs import Destination, Outputs
@@ -29,8 +30,11 @@ def here(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path / "project")
 
 
-def reporter_for(every, outputs=None, secrets=()):
-    return Reporter(outputs or Outputs(), subjects=[each.subject for each in every], secrets=secrets)
+def reporter_for(every, outputs=None, redactor=None):
+    subjects = [each.subject for each in every]
+    return Reporter(
+        outputs or Outputs(), subjects=subjects, redactor=Redactor() if redactor is None else redactor
+    )
 
 
 def to_file(path, name="json"):
@@ -89,7 +93,7 @@ def test_the_unexpected_is_explained_and_the_expected_is_not(capfd):
 
 
 def test_json_is_alone_on_stdout_and_notes_are_redacted(capfd):
-    with reporter_for([], to_file("-"), ["s3cr3tvalue"]) as reporter:
+    with reporter_for([], to_file("-"), Redactor(["s3cr3tvalue"])) as reporter:
         reporter.note("::error::building with s3cr3tvalue")
         reporter.warn("s3cr3tvalue\x1b[2J")
     out, err = capfd.readouterr()
@@ -98,8 +102,9 @@ def test_json_is_alone_on_stdout_and_notes_are_redacted(capfd):
 
 
 def test_a_secret_that_comes_to_light_during_the_run():
-    with reporter_for([results.confirmed()]) as reporter:
-        reporter.add_secrets([results.CANARY])
+    redactor = Redactor()
+    with reporter_for([results.confirmed()], redactor=redactor) as reporter:
+        redactor.add([results.CANARY])
         reporter.finished(0, results.confirmed())
     assert record.load(RECORDS).stored[0].load().runs[1].steps[0].output.text == "private note: [redacted]\n"
 
@@ -118,7 +123,7 @@ def test_a_killed_run_leaves_its_results_and_no_stale_report():
     run_through([results.passing()], to_file("r.json"))
     in_a_process(
         "outputs = Outputs(destinations=(Destination('json', 'r.json'),))\n"
-        "with Reporter(outputs, subjects=[fixed().subject, subject('b')], secrets=()) as reporter:\n"
+        "with Reporter(outputs, subjects=[fixed().subject, subject('b')], redactor=Redactor()) as reporter:\n"
         "    reporter.finished(0, fixed()); os.kill(os.getpid(), 9)"
     )
     assert not Path("r.json").exists()
@@ -255,7 +260,7 @@ def test_a_terminal_gets_progress_and_then_the_lines(env):
     ours, theirs = pty.openpty()
     code = (
         "result = confirmed('[blink]x\\x1b]0;title')\n"
-        "with Reporter(Outputs(), subjects=[result.subject], secrets=()) as reporter:\n"
+        "with Reporter(Outputs(), subjects=[result.subject], redactor=Redactor()) as reporter:\n"
         "    reporter.started(0); reporter.warn('[bold]careful'); reporter.finished(0, result)"
     )
     process = start(code, env, stdout=theirs, stderr=theirs)

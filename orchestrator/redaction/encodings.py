@@ -16,6 +16,15 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _LETTER_ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f"}
 
 
+def charset_forms(secret: bytes) -> set[bytes]:
+    """As UTF-8 and as Latin-1, and each of those as a program shows it that took it for the other."""
+    if secret.isascii():
+        return {secret}
+    latin = secret.decode(errors="surrogateescape").encode("latin-1", "replace")
+    misread = (secret.decode("latin-1"), secret.decode("cp1252", "replace"), latin.decode(errors="replace"))
+    return {secret, latin, *(text.encode() for text in misread)}
+
+
 def base64_forms(secret: bytes) -> set[bytes]:
     """The characters that depend on the secret alone, wherever in the encoded data it starts."""
     forms = set()
