@@ -7,15 +7,20 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.peers import is_stranger
 
 # A child can open connections at will, and each costs the host two threads and two descriptors.
 MAX_CONNECTIONS = 128
 
 
 class Relay:
-    """Owns the listener. A connection that cannot be dialled onward is closed at once."""
+    """Owns the listener. It closes a connection that is another user's, or cannot be dialled onward."""
 
-    def __init__(self, listener: socket.socket, dial: Callable[[], socket.socket]) -> None:
+    def __init__(
+        self, listener: socket.socket, dial: Callable[[], socket.socket], *, on_host: bool = True
+    ) -> None:
+        """Without `on_host`, the listener lies in a sandbox's own network, where there is no other user."""
+        self._on_host = on_host
         self._listener = listener
         self._dial = dial
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
@@ -45,6 +50,10 @@ class Relay:
                 try:
                     near, _ = self._listener.accept()
                 except OSError:
+                    self._slots.release()
+                    continue
+                if self._on_host and is_stranger(near):
+                    near.close()
                     self._slots.release()
                 else:
                     threading.Thread(target=self._carry, args=(near,), name="relay", daemon=True).start()

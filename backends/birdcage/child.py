@@ -182,4 +182,4 @@ class KeptChild:
 
 def _relay(descriptor: int) -> Relay:
     listener = socket.socket(fileno=descriptor)
-    return Relay(listener, partial(dial_loopback, listener.getsockname()[1]))
+    return Relay(listener, partial(dial_loopback, listener.getsockname()[1]), on_host=False)
