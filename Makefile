@@ -7,8 +7,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench pins
 
+# These specs are our own, so where no sandbox works they run without one, after a warning.
 demo: .venv/with-nothing
-	$(BIN)/nyx-orch apply specs/path-traversal specs/two-services
+	$(BIN)/nyx-orch apply --min-isolation none specs/path-traversal specs/two-services
 
 test: .venv/with-test,cluster
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)

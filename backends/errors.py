@@ -1,17 +1,34 @@
 """What can go wrong in a backend. Each message is written for the user and stands alone."""
 
+import errno
+import os
+
+_SHORTAGES = (
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.EAGAIN,
+    errno.ENOMEM,
+    errno.ENOBUFS,
+    errno.ENOSPC,
+    errno.EDQUOT,
+)
+
 
 class SandboxError(Exception):
     """Base of all backend errors."""
 
 
 class BackendUnavailable(SandboxError):
-    """The backend cannot run on this host, so selection moves down the ladder."""
+    """The backend cannot run on this host, so the automatic choice moves down the ladder."""
 
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
         self.remedy = remedy
+
+
+class Shortage(SandboxError):
+    """The host lacks descriptors, processes, memory or disk just now. That says nothing of a backend."""
 
 
 class ConfigError(SandboxError):
@@ -32,3 +49,9 @@ class StateError(SandboxError):
 
 class SandboxIOError(SandboxError):
     """Contact with a running sandbox was lost, so its outcome is unknown."""
+
+
+def raise_if_shortage(failure: str) -> None:
+    """Raise `Shortage` if a trial failed from one. Most fail in another program, which gives only words."""
+    if any(os.strerror(code).lower() in failure.lower() for code in _SHORTAGES):
+        raise Shortage(f"this host is short of descriptors, processes, memory or disk: {failure}")

@@ -34,6 +34,17 @@ def temporary_folder() -> Path:
         return _temporary
 
 
+def closed_stand_in(is_folder: bool) -> Path:
+    """An empty file or folder that no child may read, to mount over one that it must not see."""
+    path = temporary_folder() / ("closed-folder" if is_folder else "closed-file")
+    with suppress(FileExistsError):
+        if is_folder:
+            path.mkdir(0)
+        else:
+            path.touch(0, exist_ok=False)
+    return path
+
+
 def owner_is_alive(folder: Path) -> bool:
     """Whether the process that made this `temporary_folder` still runs. In doubt, it does."""
     try:

@@ -4,10 +4,14 @@ import importlib
 import sys
 import threading
 from dataclasses import dataclass, replace
-from typing import Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from nyx_orch.backends.contract import Backend, Lane, Needs, Strength
-from nyx_orch.backends.errors import BackendUnavailable, ConfigError
+from nyx_orch.backends.errors import BackendUnavailable, ConfigError, raise_if_shortage
+
+if TYPE_CHECKING:
+    from nyx_orch.backends.setuid import SetuidSweeper
 
 # Each module offers `open_backend`, and is imported only when it is tried.
 BACKENDS = {
@@ -22,16 +26,10 @@ BACKENDS = {
 LANE_CAPS = {Lane.FAST: 8, Lane.CHAIN: 2}
 
 _LADDERS = {
-    "linux": {
-        Lane.FAST: ("birdcage", "process"),
-        Lane.CHAIN: ("firecracker", "libkrun", "docker", "birdcage", "process"),
-    },
-    "darwin": {
-        Lane.FAST: ("birdcage", "process"),
-        Lane.CHAIN: ("libkrun", "docker", "birdcage", "process"),
-    },
+    "linux": {Lane.FAST: ("birdcage",), Lane.CHAIN: ("firecracker", "libkrun", "docker", "birdcage")},
+    "darwin": {Lane.FAST: ("birdcage",), Lane.CHAIN: ("libkrun", "docker", "birdcage")},
 }
-_LADDER_ELSEWHERE = {Lane.FAST: ("process",), Lane.CHAIN: ("docker", "process")}
+_LADDER_ELSEWHERE = {Lane.FAST: (), Lane.CHAIN: ("docker",)}
 
 
 def ladder(lane: Lane, platform: str = sys.platform) -> tuple[str, ...]:
@@ -47,13 +45,15 @@ class Choice:
 class Selector:
     """Probes each backend once, keeps those that work, and closes them at the end."""
 
-    def __init__(self, needs: Needs, minimum: Strength = Strength.NONE) -> None:
+    def __init__(self, needs: Needs, minimum: Strength = Strength.OS) -> None:
         self._needs = needs
         self._minimum = minimum
         self._probed: dict[tuple[str, Needs], Backend | BackendUnavailable] = {}
+        self._sweeper: SetuidSweeper | None = None
         self._lock = threading.Lock()
 
     def probe(self, name: str, image: str | None = None) -> Backend | BackendUnavailable:
+        """Raises `Shortage`, which is not remembered."""
         # Only docker runs an image; the others are shared by all specs, whatever image they name.
         needs = replace(self._needs, image=(self._needs.image or image) if name == "docker" else None)
         with self._lock:
@@ -62,28 +62,13 @@ class Selector:
             return self._probed[name, needs]
 
     def choose(self, lane: Lane, pinned: str | None = None, image: str | None = None) -> Choice:
-        """The pinned backend if it can run, else the first on the lane's ladder that can."""
-        passed_over: dict[str, str] = {}
-        for name in (*([pinned] if pinned else []), *ladder(lane)):
-            found = self.probe(name, image)
-            if isinstance(found, BackendUnavailable):
-                passed_over[name] = found.reason
-            else:
-                return self._strong_enough(Choice(found, _reason(name, lane, pinned, passed_over)))
-        raise BackendUnavailable(f"no backend can run the {lane} lane: {_listed(passed_over)}")
-
-    def close(self) -> None:
-        for found in list(self._probed.values()):
-            if not isinstance(found, BackendUnavailable):
-                found.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _strong_enough(self, choice: Choice) -> Choice:
+        """The pinned backend, else docker if an image is named, else the first on the ladder that works."""
+        if pinned:
+            choice = Choice(self.require(pinned, image), "pinned")
+        elif named := self._needs.image or image:
+            choice = Choice(self.require("docker", image), f"it runs the image {named}")
+        else:
+            choice = self._first_that_works(lane)
         if choice.backend.strength < self._minimum:
             raise ConfigError(
                 f"--min-isolation {self._minimum.name.lower()} rules out {choice.backend.name} "
@@ -91,23 +76,56 @@ class Selector:
             )
         return choice
 
+    def require(self, name: str, image: str | None = None) -> Backend:
+        found = self.probe(name, image)
+        if isinstance(found, BackendUnavailable):
+            remedy = f". To get it, {found.remedy}" if found.remedy else ""
+            raise BackendUnavailable(f"{name} cannot run here: {found.reason}{remedy}")
+        return found
+
+    def expect_writes(self, paths: tuple[Path, ...]) -> None:
+        """Children will write to these host paths. `close` clears the setuid bits that they leave."""
+        if paths:
+            from nyx_orch.backends.setuid import SetuidSweeper
+
+            with self._lock:
+                self._sweeper = self._sweeper or SetuidSweeper()
+            self._sweeper.watch(paths)
+
+    def close(self) -> None:
+        for found in list(self._probed.values()):
+            if not isinstance(found, BackendUnavailable):
+                found.close()
+        if self._sweeper:
+            self._sweeper.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _first_that_works(self, lane: Lane) -> Choice:
+        skipped: list[str] = []
+        for name in ladder(lane):
+            found = self.probe(name)
+            if not isinstance(found, BackendUnavailable):
+                first = f"the first that works on the {lane} lane"
+                return Choice(found, f"{first}; unavailable: {', '.join(skipped)}" if skipped else first)
+            skipped.append(f"{name} ({found.reason})")
+        reason = f"no sandbox works on the {lane} lane: {', '.join(skipped) or 'this system has none'}"
+        if self._minimum is Strength.NONE:
+            return Choice(self.require("process"), reason)
+        raise BackendUnavailable(
+            f"{reason}. `nyx-orch doctor` says how to get one. "
+            "To run specs that you trust with no sandbox, pass --min-isolation none"
+        )
+
 
 def _open(name: str, needs: Needs) -> Backend | BackendUnavailable:
     try:
         backend: Backend = importlib.import_module(BACKENDS[name]).open_backend(needs)
     except BackendUnavailable as unavailable:
+        raise_if_shortage(unavailable.reason)
         return unavailable
     return backend
-
-
-def _reason(name: str, lane: Lane, pinned: str | None, passed_over: dict[str, str]) -> str:
-    if name == pinned:
-        return "pinned"
-    if pinned:
-        return f"{pinned} is unavailable ({passed_over[pinned]}), so it fell back to {name}"
-    first = f"the first that works on the {lane} lane"
-    return f"{first}; unavailable: {_listed(passed_over)}" if passed_over else first
-
-
-def _listed(passed_over: dict[str, str]) -> str:
-    return ", ".join(f"{name} ({why})" for name, why in passed_over.items())

@@ -4,7 +4,13 @@ import os
 import sys
 
 from nyx_orch.backends.contract import Backend, Needs
-from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
+from nyx_orch.backends.errors import (
+    BackendUnavailable,
+    ConfigError,
+    SandboxError,
+    Shortage,
+    raise_if_shortage,
+)
 
 TIER_VARIABLE = "NYX_ORCH_BIRDCAGE_TIER"
 TIERS = ("namespaces", "landlock")
@@ -30,8 +36,11 @@ def _open_on_linux() -> Backend:
     for tier in [pinned] if pinned else TIERS:
         try:
             return open_tier(tier)
+        except Shortage:
+            raise
         except (SandboxError, OSError) as error:
             reasons.append(f"{tier} tier: {error}")
+            raise_if_shortage(reasons[-1])
     raise BackendUnavailable(
         "; ".join(reasons),
         f"unset {TIER_VARIABLE}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nyx_orch.backends.birdcage.helper.wire import Channel, Setup
 from nyx_orch.backends.birdcage.server_process import take_server
-from nyx_orch.backends.errors import SpawnError, StateError
+from nyx_orch.backends.errors import Shortage, SpawnError, StateError
 
 _MAX_IDLE = 16
 
@@ -73,7 +73,7 @@ class Keepers:
         kind, body, _ = self._control.receive()
         if kind != "ready":
             self._drop_server()
-            raise SpawnError(body or "the fork server died as it started")
+            raise SpawnError(body) if body else Shortage("birdcage's fork server died as it started")
         self.abi: int = body
 
     def _drop_server(self) -> None:

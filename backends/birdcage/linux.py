@@ -33,7 +33,14 @@ from nyx_orch.backends.contract import (
     RunOptions,
     Strength,
 )
-from nyx_orch.backends.errors import BackendUnavailable, SpawnError, StateError, WorkspaceError
+from nyx_orch.backends.errors import (
+    BackendUnavailable,
+    Shortage,
+    SpawnError,
+    StateError,
+    WorkspaceError,
+    raise_if_shortage,
+)
 from nyx_orch.backends.folders import remove_tree, temporary_folder
 
 
@@ -57,6 +64,7 @@ def open_tier(tier: str, highest_abi: int = sys.maxsize) -> "LinuxBackend":
 class LinuxBackend:
     name = "birdcage"
     strength = Strength.OS
+    emulated = False
 
     def __init__(self, namespaces: bool, highest_abi: int) -> None:
         self.private_network = self._namespaces = namespaces
@@ -139,6 +147,7 @@ class LinuxBackend:
             try:
                 plan.lower, plan.small = cleanup.enter_context(self._layers.of(survey)), True
             except OSError as error:
+                raise_if_shortage(str(error))
                 raise _NoOverlay from error
             if self._upper_fits_in_memory:
                 return
@@ -158,11 +167,16 @@ class LinuxBackend:
             raise
         if kind == "started":
             return keeper, body, descriptors
-        stage, message = body or ("keeper", "its keeper died")
+        if not body:
+            keeper.channel.close()
+            raise Shortage("cannot make a sandbox: its keeper was killed, as when memory is short")
+        stage, message = body
         if stage == "keeper":
             keeper.channel.close()
             raise SpawnError(f"cannot make a sandbox: {message}")
         self.keepers.give_back(keeper)
+        if stage == "overlay":
+            raise_if_shortage(message)
         raise {"overlay": _NoOverlay, "workspace": WorkspaceError, "spawn": SpawnError}[stage](message)
 
     def _send(self, plan: Plan) -> Keeper:
@@ -174,7 +188,7 @@ class LinuxBackend:
                 keeper.channel.send("run", vars(plan))
                 on_failure.pop_all()
                 return replace(keeper, is_bloated=True) if _bloats_keeper(plan) else keeper
-        raise SpawnError("cannot make a sandbox: its keepers keep dying")
+        raise Shortage("cannot make a sandbox: its keepers keep dying, as when memory is short")
 
     def _release(self, keeper: Keeper, cleanup: ExitStack, child: KeptChild, keeper_is_fit: bool) -> None:
         with cleanup:

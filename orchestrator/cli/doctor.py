@@ -57,9 +57,9 @@ def command(verified: str | None, image: str | None, refresh: bool, form: str) -
         with Interrupts(), Selector(Needs(image=image)) as selector:
             if verified is None:
                 _survey(selector, as_json=form == "json")
-            elif not _verify(_required(selector, verified), as_json=form == "json"):
+            elif not _verify(selector.require(verified), as_json=form == "json"):
                 sys.exit(1)
-    except SandboxError as error:
+    except (SandboxError, OSError) as error:
         raise Refused(printable(str(error))) from error
 
 
@@ -78,7 +78,8 @@ def _survey(selector: Selector, *, as_json: bool) -> None:
             _row(state.name, "no", state.reason or "", "yellow")
     click.echo("\nLanes")
     for lane, choice in lanes.items():
-        why = f"the first that works of {', '.join(ladder(lane))}" if choice.backend else choice.reason
+        is_automatic = choice.backend not in (None, "docker")
+        why = f"the first that works of {', '.join(ladder(lane))}" if is_automatic else choice.reason
         _row(lane, choice.backend or "none", why)
     if mendable := [state for state in backends.values() if state.remedy]:
         stronger = {name for choice in lanes.values() for name in choice.stronger}
@@ -87,8 +88,6 @@ def _survey(selector: Selector, *, as_json: bool) -> None:
                 click.echo(f"\n{heading}")
                 for state in states:
                     _row(state.name, "", state.remedy or "")
-    if any(choice.backend == "process" for choice in lanes.values()):
-        click.echo("\nWarning: process isolates nothing. Run only specs that you trust.")
 
 
 def _state(selector: Selector, name: str) -> BackendState:
@@ -110,15 +109,9 @@ def _choice(selector: Selector, lane: Lane, backends: dict[str, BackendState]) -
         choice = selector.choose(lane)
     except SandboxError as error:
         return LaneState(None, str(error), tuple(name for name in names if not backends[name].available))
-    return LaneState(choice.backend.name, choice.reason, names[: names.index(choice.backend.name)])
-
-
-def _required(selector: Selector, name: str) -> Backend:
-    found = selector.probe(name)
-    if isinstance(found, BackendUnavailable):
-        remedy = f". To get it, {found.remedy}" if found.remedy else ""
-        raise Refused(printable(f"{name} cannot run here: {found.reason}{remedy}"))
-    return found
+    # An image selects docker, whatever else works.
+    name = choice.backend.name
+    return LaneState(name, choice.reason, () if name == "docker" else names[: names.index(name)])
 
 
 def _verify(backend: Backend, *, as_json: bool) -> bool:

@@ -185,19 +185,24 @@ class BackendWishes:
     minimum: Strength
 
 
+def _wishes(backend: str | None, image: str | None, min_isolation: str | None) -> BackendWishes:
+    least = min_isolation or ("none" if backend == "process" else "os")
+    return BackendWishes(backend, image, Strength[least.upper()])
+
+
 backend_options = gathered(
     "wishes",
-    lambda backend, image, min_isolation: BackendWishes(
-        backend, image, Strength[(min_isolation or "none").upper()]
-    ),
+    _wishes,
     option(
         "--backend",
         type=click.Choice(["auto", *BACKENDS]),
         metavar="NAME",
         help=f"One of auto, {', '.join(BACKENDS)}.",
     ),
-    option("--image", metavar="IMAGE", help="The image for the docker backend."),
+    option("--image", metavar="IMAGE", help="Run specs in this image, on the docker backend."),
     option(
-        "--min-isolation", type=click.Choice(["os", "container", "vm"]), help="Refuse any weaker backend."
+        "--min-isolation",
+        type=click.Choice(["none", "os", "container", "vm"]),
+        help="Refuse any weaker backend. The default is os; none lets specs run where no sandbox works.",
     ),
 )

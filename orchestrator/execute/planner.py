@@ -68,18 +68,18 @@ class Planner:
     def _choose(self, case: Case) -> Choice:
         settings = case.current.sandbox
         asked = settings.backend if self.pinned is None else None if self.pinned == "auto" else self.pinned
+        if settings.image and asked not in (None, "docker"):
+            if self.pinned is None:
+                raise ConfigError(f"only docker runs an image, and `backend` is {asked}: remove one of them")
+            self.warnings[f"--backend {asked} does not run the image {settings.image}"] = None
+        if asked == "process" and self.pinned is None:
+            self._check_no_sandbox_works(case)
+            asked = None
         choice = self.selector.choose(case.lane, asked, settings.image)
         if choice.backend.strength is Strength.NONE:
-            if self.pinned != "process" and (stronger := self._stronger(case)):
-                message = f"a spec may not switch the sandbox off where {stronger} works"
-                self.problems.append(
-                    case.problem(("sandbox", "backend"), message, "to permit it, pass --backend process")
-                )
             self.warnings[
                 f"the process backend isolates nothing: specs run with all your rights ({choice.reason})"
             ] = None
-        elif asked and asked != choice.backend.name:
-            self.warnings[choice.reason] = None
         if settings.allow_loopback and case.lane is Lane.FAST and choice.backend.name == "birdcage":
             message = "birdcage gives a Harness no port of the host's loopback"
             self.problems.append(
@@ -87,14 +87,17 @@ class Planner:
             )
         return choice
 
-    def _stronger(self, case: Case) -> str | None:
+    def _check_no_sandbox_works(self, case: Case) -> None:
         for name in ladder(case.lane):
-            found = self.selector.probe(name, case.current.sandbox.image)
-            if not isinstance(found, BackendUnavailable) and found.strength > Strength.NONE:
-                return name
-        return None
+            if not isinstance(self.selector.probe(name), BackendUnavailable):
+                message = f"a spec may not switch the sandbox off where {name} works"
+                self.problems.append(
+                    case.problem(("sandbox", "backend"), message, "to permit it, pass --backend process")
+                )
+                return
 
     def _prepare(self, case: Case, choice: Choice, variant: Variant, target: Target) -> Prepared:
+        self.selector.expect_writes(target.sandbox.allow_write)
         prepared = Prepared(
             variant=variant,
             target=target,

@@ -4,6 +4,7 @@ The host's tree stays where it is, read-only, and Landlock hides its contents. S
 denied fails with EACCES or EROFS, and is never mistaken for one that does not exist.
 """
 
+import errno
 import os
 import struct
 
@@ -19,6 +20,10 @@ _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 
 def enter() -> None:
     """Take a user and a mount namespace. The next child is PID 1 of a new PID namespace."""
+    # The kernel would answer ENOSPC, as it does when it has run out of them for a moment.
+    for kind in ("user", "pid", "mnt", "net", "ipc"):
+        if kernel.read_small(f"/proc/sys/user/max_{kind}_namespaces") == b"0\n":
+            raise OSError(errno.EPERM, f"user.max_{kind}_namespaces is 0")
     uid, gid = os.geteuid(), os.getegid()
     kernel.call("unshare", kernel.CLONE_NEWUSER | kernel.CLONE_NEWPID | kernel.CLONE_NEWNS)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):

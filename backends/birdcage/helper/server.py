@@ -68,8 +68,14 @@ class Server:
             os.read(self._child_ended, 4096)
 
     def _fork_keeper(self, descriptor: int) -> None:
-        if pid := os.fork():
-            self._keepers.add(pid)
+        try:
+            if pid := os.fork():
+                self._keepers.add(pid)
+                return
+        except OSError as error:
+            refused = Channel.adopt(os.dup(descriptor))
+            refused.send("failed", ("keeper", f"cannot start a keeper: {error.strerror}"))
+            refused.close()
             return
         channel = Channel.adopt(descriptor)
         try:

@@ -1,6 +1,7 @@
 """What the orchestrator and its helpers say to one another. No child ever holds a channel."""
 
 import _socket
+import errno
 import marshal
 import os
 import socket
@@ -103,7 +104,7 @@ class Channel:
         """The kind is "gone" once the other end has closed."""
         descriptors: list[int] = []
         try:
-            header, ancillary, _, _ = self._socket.recvmsg(_HEADER.size, _ANCILLARY_SPACE, _CLOSE_ON_EXEC)
+            header, ancillary, flags, _ = self._socket.recvmsg(_HEADER.size, _ANCILLARY_SPACE, _CLOSE_ON_EXEC)
             for _, _, rights in ancillary:
                 descriptors += memoryview(rights).cast("i")
             (size,) = _HEADER.unpack(header + self._read(_HEADER.size - len(header)))
@@ -111,6 +112,9 @@ class Channel:
         except (EOFError, ConnectionError):
             close_all(descriptors)
             return "gone", None, []
+        if flags & _socket.MSG_CTRUNC:
+            close_all(descriptors)
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         return kind, body, descriptors
 
     def hang_up(self) -> None:
