@@ -133,9 +133,14 @@ class Observation:
     raised: Raised | None = None
     request: Request | None = None
     http_status: int | None = None
+    # Trailers come last.
     http_headers: tuple[tuple[str, str], ...] = ()
+    # What else the request brought, in order: 1xx answers, followed redirects, bytes past an answer's end.
+    other_answers: tuple["Observation", ...] = ()
     # Seconds that `invoke` or the request took, less any time spent waiting for a busy CPU.
     elapsed: float = 0.0
+    # Where load or emulation leaves `elapsed` in doubt: the longest that it may really have taken.
+    elapsed_at_most: float = 0.0
     # Regular files of its view that the spec asked about.
     files: dict[str, Output] = field(default_factory=dict)
     # How it ended, in a few words: "exit 0", "HTTP 403", "raised ValueError: no".

@@ -58,6 +58,7 @@ class StepTaker:
             payload=brief.payload.data if brief.payload else None,
             observation=seen,
             outputs=outputs,
+            secret_outputs=tuple(name for name, each in self.rules.outputs.items() if each.secret),
             clean=not problem,
             rejected=rejected,
             problem=problem,

@@ -176,6 +176,12 @@ def _of_ending(condition: c.Condition, seen: Observation) -> Answer:
             holds = seen.signal in numbers
         case c.HttpStatus(codes):
             holds = seen.http_status in codes
+        case c.SlowerThan(seconds) if seen.elapsed < seconds <= seen.elapsed_at_most:
+            message = (
+                f"it passed {show_duration(seconds)} by the wall clock, but load or emulation may be "
+                "the cause: run it on an idle machine, or widen the margin"
+            )
+            return Answer(None, doubts=(Fault(Reason.TIMED_OUT, message),))
         case c.SlowerThan(seconds):
             holds = seen.elapsed >= seconds
         case c.HttpHeader(name, contains):

@@ -94,6 +94,7 @@ class HttpCall:
 class Extractor:
     source: Literal["json", "regex", "header", "file"]
     expression: str
+    secret: bool = False
 
 
 @dataclass(frozen=True)
