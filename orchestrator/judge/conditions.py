@@ -53,6 +53,8 @@ def evaluate(condition: c.Condition, seen: Observation | None, effects: Effects 
             if inner.holds is False:
                 return _yes(f"it is not so that {describe(part)}")
             return NO if inner.holds else inner
+        case c.Unknown():
+            return CANNOT_TELL
     if c.reads_effects(condition):
         return _of_effects(condition, effects) if effects else CANNOT_TELL
     if seen is None:
@@ -75,6 +77,8 @@ def describe(condition: c.Condition) -> str:
             return f"({' or '.join(map(describe, parts))})"
         case c.Not(part):
             return f"not ({describe(part)})"
+        case c.Unknown(part):
+            return describe(part)
     values = {name: _shown(value) for name, value in vars(condition).items()}
     if isinstance(condition, c.SlowerThan):
         values["seconds"] = show_duration(condition.seconds)

@@ -26,8 +26,8 @@ def work(job: str, arguments: tuple[Any, ...], most_output: int) -> object:
     match job:
         case "render":
             return import_module("jinja_engine").render(*arguments, most_output)
-        case "names":
-            return import_module("jinja_engine").names_in(*arguments)
+        case "lookups":
+            return import_module("jinja_engine").lookups_in(*arguments)
         case "fill_slots":
             return tuple(import_module("payload_slots").fill_slots(*arguments))
     return compile_regex(*arguments)

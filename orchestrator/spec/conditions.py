@@ -109,7 +109,14 @@ class Not:
     part: "Condition"
 
 
-Condition = Leaf | AllOf | AnyOf | Not
+@dataclass(frozen=True)
+class Unknown:
+    """It was made from an output that has not come, so whether it holds cannot be told."""
+
+    part: "Condition"
+
+
+Condition = Leaf | AllOf | AnyOf | Not | Unknown
 
 Kind = TypeVar("Kind")
 
@@ -119,7 +126,7 @@ def parts_of(condition: Condition) -> Iterator[Condition]:
     if isinstance(condition, (AllOf, AnyOf)):
         for part in condition.parts:
             yield from parts_of(part)
-    elif isinstance(condition, Not):
+    elif isinstance(condition, (Not, Unknown)):
         yield from parts_of(condition.part)
 
 

@@ -108,13 +108,29 @@ def render(template: str, names: dict[str, Any], most_output: int) -> list[Any]:
     return ["text", text]
 
 
-def names_in(template: str) -> list[str]:
+def lookups_in(template: str) -> list[tuple[str, ...]]:
     """None for a template that cannot be read: rendering it says why."""
     try:
-        tree = _ENVIRONMENT.parse(template.replace("\r", _CARRIAGE_RETURN))
-        return [name.name for name in tree.find_all(jinja2.nodes.Name)]
+        return list(_lookups(_ENVIRONMENT.parse(template.replace("\r", _CARRIAGE_RETURN))))
     except (jinja2.TemplateSyntaxError, RecursionError, ValueError):
         return []
+
+
+def _lookups(node: jinja2.nodes.Node, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    match node:
+        case jinja2.nodes.Name(name=name):
+            yield name, *keys
+        case jinja2.nodes.Getattr(node=owner, attr=key):
+            yield from _lookups(owner, (key, *keys))
+        case jinja2.nodes.Getitem(node=owner, arg=jinja2.nodes.Const(value=str(key))):
+            yield from _lookups(owner, (key, *keys))
+        case jinja2.nodes.Call(node=jinja2.nodes.Getattr() as method):
+            # A method, as in `vars.get(...)`, may read any part of its owner.
+            for child in (method.node, *node.iter_child_nodes(exclude=("node",))):
+                yield from _lookups(child)
+        case _:
+            for child in node.iter_child_nodes():
+                yield from _lookups(child)
 
 
 def _path_to(wanted: object, within: dict[str, Any]) -> list[str] | None:

@@ -130,7 +130,10 @@ def _regex_fault(pattern: str) -> str | None:
 
 def _read_key(field: Field, key: str, site: Site) -> c.Condition:
     check_applies(field, key, site.action)
-    return _READERS[key](field, site)
+    before = len(field.scope.missed)
+    condition = _READERS[key](field, site)
+    is_unknown = len(field.scope.missed) > before and not isinstance(condition, (c.AnyOf, c.Not))
+    return c.Unknown(condition) if is_unknown else condition
 
 
 def _sink_probe(field: Field, site: Site) -> c.Condition:

@@ -10,7 +10,7 @@ from nyx_orch.orchestrator.spec.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.schema import SchemaFaults
-from nyx_orch.orchestrator.spec.templates import Names
+from nyx_orch.orchestrator.spec.templates import Lookup, Names
 
 
 def _cpu_seconds() -> float:
@@ -56,3 +56,5 @@ class Scope:
     # Some steps have not run, so a template may fail on what stands in for them.
     steps_unknown: bool = True
     used: set[str] = field(default_factory=set)
+    # In a pass: what templates have asked for of steps that gave none.
+    missed: list[Lookup] = field(default_factory=list)

@@ -15,6 +15,8 @@ from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
 from nyx_orch.orchestrator.spec.problems import suggest
 
 Names = Mapping[str, Any]
+# A name with the keys that follow it, as far as they are spelled out: ("steps", "login", "stdout").
+Lookup = tuple[str, ...]
 
 PASS_NAMES = frozenset({"canary", "callback_url", "services", "payload", "steps"})
 
@@ -43,12 +45,16 @@ def is_template(text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def names_in(template: str) -> frozenset[str]:
-    """Which names it looks up. Raises `OverLimit`."""
+def lookups_in(template: str) -> frozenset[Lookup]:
+    """What it reads. Raises `OverLimit`."""
     pieces = _split_at_lookups(template)
     if pieces is None:
-        return frozenset(call_bounded("names", template))
-    return frozenset(lookup.partition(".")[0] for lookup in pieces[1::2])
+        return frozenset(call_bounded("lookups", template))
+    return frozenset(tuple(lookup.split(".")) for lookup in pieces[1::2])
+
+
+def names_in(template: str) -> frozenset[str]:
+    return frozenset(lookup[0] for lookup in lookups_in(template))
 
 
 def as_text(value: Any) -> str:
