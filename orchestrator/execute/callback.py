@@ -6,6 +6,8 @@ import threading
 from contextlib import suppress
 from typing import Self
 
+from nyx_orch.backends.peers import is_stranger
+
 _ANSWER = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok"
 _MOST_CONNECTIONS = 64
 _MOST_KEPT = 1000
@@ -57,10 +59,13 @@ class CallbackListener:
                     self._drop(ready, selector)
 
     def _accept(self, selector: selectors.BaseSelector) -> None:
-        if len(self._answered) >= _MOST_CONNECTIONS:
-            self._drop(next(iter(self._answered)), selector)
         with suppress(OSError):
             connection, _ = self._listener.accept()
+            if is_stranger(connection):
+                connection.close()
+                return
+            if len(self._answered) >= _MOST_CONNECTIONS:
+                self._drop(next(iter(self._answered)), selector)
             connection.setblocking(False)
             self._answered[connection] = False
             selector.register(connection, selectors.EVENT_READ, connection)
