@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.env_builder.contract import Service
 from nyx_orch.orchestrator.execute.callback import CallbackListener
+from nyx_orch.orchestrator.execute.clock import Deadline
+from nyx_orch.orchestrator.execute.denials import since
 from nyx_orch.orchestrator.judge.conditions import Effects
 from nyx_orch.orchestrator.spec.conditions import Condition, LogContains, SinkProbe, found_in
 
@@ -22,18 +24,22 @@ class EffectWatch:
         self._callback = callback
         self._logged = {leaf.service for leaf in found_in(conditions, LogContains)}
         self._probed = {(leaf.service, leaf.path) for leaf in found_in(conditions, SinkProbe) if leaf.service}
-        self._log_marks: dict[str, list[int]] = {}
+        self._log_marks: dict[str, tuple[Output, ...]] = {}
         self._file_marks: dict[tuple[str, str], CapturedFile | None] = {}
 
     @property
     def is_idle(self) -> bool:
         return not (self._callback or self._logged or self._probed)
 
+    def deadline(self, seconds: float) -> Deadline:
+        """For a wait on the services. It stretches on a busy machine."""
+        return Deadline(seconds, lambda: [service.pid for service in self._services.values()])
+
     def mark(self) -> None:
         """From now on, what has happened so far does not count."""
         if self._callback:
             self._callback.forget()
-        self._log_marks = {name: [len(s.data) for s in self._services[name].log()] for name in self._logged}
+        self._log_marks = {name: self._services[name].log() for name in self._logged}
         self._file_marks = {(name, path): self._services[name].peek(path) for name, path in self._probed}
 
     def since_mark(self) -> Effects:
@@ -46,13 +52,12 @@ class EffectWatch:
 
     def _new_log(self, name: str) -> tuple[Output, ...]:
         streams = self._services[name].log()
-        marks = self._log_marks.get(name, [0] * len(streams))
-        return tuple(
-            Output(each.data[mark:], each.truncated) for each, mark in zip(streams, marks, strict=True)
-        )
+        return tuple(map(since, self._log_marks[name], streams)) if name in self._log_marks else streams
 
     def _new_content(self, name: str, path: str) -> Output | None:
         before, now = self._file_marks.get((name, path)), self._services[name].peek(path)
+        if now and now.content.unreadable:
+            return now.content
         if now is None or now == before:
             return None
         # Of a file that has only grown, such as a log, just the new part is this pass's doing.
