@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
 from nyx_orch.orchestrator.spec.field import Field
-from nyx_orch.orchestrator.spec.model import Runtime, Script, to_text
+from nyx_orch.orchestrator.spec.model import Runtime, Script
 from nyx_orch.orchestrator.spec.payload_slots import Slots, fill_slots
 from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.spec.read_values import mentions_our_names, read_file
@@ -107,11 +107,10 @@ def _code(field: Field) -> str:
 
 def _file_text(field: Field) -> str:
     data = read_file(field)
-    encoding = encoding_of(data)
-    text = (
-        to_text(data).removeprefix("\ufeff") if encoding == "utf-8-sig" else data.decode(encoding, "replace")
-    )
-    return text.replace("\r\n", "\n")
+    try:
+        return data.decode(encoding_of(data), "surrogateescape").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise field.error(f"this file is not text: {error}", "save it as UTF-8") from None
 
 
 def _slots(field: Field, lang: str, code: str) -> Slots:

@@ -1,7 +1,7 @@
 """A spec file's text, however it was saved."""
 
-import codecs
 import hashlib
+import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +10,6 @@ from pathlib import Path
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.problems import Place, Problem, SpecError
 
-# UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 
 
@@ -67,12 +60,8 @@ def read_head(path: Path, name: str) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+    """UTF-8, UTF-16 or UTF-32. YAML tells them apart as JSON does."""
+    return json.detect_encoding(data)
 
 
 def decode(name: str, data: bytes) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec import limits, lookalikes
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError
 from nyx_orch.orchestrator.spec.source import Source
 
@@ -22,6 +22,9 @@ _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?[0-9]{1,300}(\.[0-9]+)?(e[+-][0-9]+)?")
 _HARMLESS_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 _QUOTE_A_TEMPLATE = 'a value that starts with `{{` must be quoted, as in "{{ canary }}"'
+_RETYPE = "web pages and word processors write these: type a plain one, or delete it"
+# Nothing is decided by what stands beneath these keys, so it may hold any character.
+_PROSE = {"description", "finding"}
 # JSON writes what YAML 1.1 cannot read: surrogate pairs, and raw characters that it takes for line ends.
 _JSON_ONLY = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|[\x7f-\x9f\u2028\u2029]")
 
@@ -92,6 +95,7 @@ class _Builder:
     size: _Size = field(default_factory=_Size)
     # The last value that was left out: YAML may have taken it for a comment or an anchor.
     blank: Any = None
+    in_prose: bool = False
 
     def documents(self) -> Iterator[Parsed]:
         self.next_event = Loader(self.text).get_event
@@ -124,6 +128,7 @@ class _Builder:
             self.grow(event, 1, len(event.value), depth)
             if not event.value and not event.style:
                 self.blank = event
+            self.check_characters(event, is_key=False)
             return event.value if event.style or event.tag else typed(event.value)
         self.grow(event, 1, 0, depth)
         if type(event) is yaml.MappingStartEvent:
@@ -139,9 +144,12 @@ class _Builder:
         while type(key := self.next_event()) is not yaml.MappingEndEvent:
             if type(key) is not yaml.ScalarEvent:
                 raise self.error(key, "a key must be plain text", _QUOTE_A_TEMPLATE)
+            self.check_characters(key, is_key=True)
             self.node(key, depth)
             self.blank = None
+            around, self.in_prose = self.in_prose, self.in_prose or key.value in _PROSE
             value = self.node(self.next_event(), depth)
+            self.in_prose = around
             if key.value == "<<" and not key.style:
                 merged = self.merge(key, value) | merged
                 continue
@@ -152,6 +160,13 @@ class _Builder:
                 self.report(self.blank, f"`{key.value}` has no value here", mend)
             own[key.value] = value
         return merged | own if merged else own
+
+    def check_characters(self, event: Any, is_key: bool) -> None:
+        if event.style or (self.in_prose and not is_key):
+            return
+        if odd := lookalikes.in_unquoted(event.value, is_key):
+            message = f"this has {lookalikes.describe(odd)}, which YAML takes for part of the text"
+            raise self.error(event, message, f"{_RETYPE}; if it is meant, put the text in straight quotes")
 
     def merge(self, key: Any, value: Any) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -196,10 +211,15 @@ class _Builder:
 def _syntax_problem(source: Source, error: yaml.MarkedYAMLError) -> Problem:
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     places = [source.place(mark.line, mark.column) for mark in marks] or [source.place(0, 0)]
+    message = f"not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
+    above = source.place(max(0, min(places).line - 2), 0)
+    suspects = [(place, lookalikes.in_line(place.source_line)) for place in places]
+    for place, odd in ((above, lookalikes.after_key(above.source_line)), *suspects):
+        if odd:
+            exact = source.place(place.line - 1, place.source_line.index(odd))
+            return Problem(exact, message, f"this line has {lookalikes.describe(odd)}; {_RETYPE}")
     # An unclosed quote or bracket is noticed at the end of the file, far from its cause.
     place = next((place for place in places if place.source_line.strip()), places[0])
-    place = next((place for place in places if "\xa0" in place.source_line), place)
-    message = f"not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
     return Problem(place, message, _syntax_mend(place.source_line, place.column, str(error.problem)))
 
 
@@ -207,8 +227,6 @@ def _syntax_mend(line: str, column: int, problem: str) -> str:
     rest = line[column - 1 :]
     if "\t" in line[: len(line) - len(line.lstrip())] or rest.startswith("\t"):
         return "indent with spaces: YAML does not allow tabs there"
-    if "\xa0" in line:
-        return "this line has a no-break space, as web pages and word processors write: use a plain one"
     if line.startswith("```"):
         return "remove this Markdown fence"
     if "{{" in line and not re.search(r"""["'].*\{\{""", line):

@@ -30,11 +30,13 @@ def payload_of(loaded):
         ACCENTED.encode("utf-16-le"),
         ACCENTED.encode("utf-16-be"),
         ACCENTED.encode("utf-32"),
+        ACCENTED.encode("utf-32-le"),
+        ACCENTED.encode("utf-32-be"),
         f"%YAML 1.2\n---\n{ACCENTED}...\n".encode(),
         f"---\n# nothing\n---\n{ACCENTED}---\n".encode(),
         ACCENTED.rstrip().encode(),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_encodings_line_ends_and_markers_change_nothing(tmp_path, data):
     assert payload_of(load(tmp_path, data)) == "café\nb\n"
@@ -94,6 +96,20 @@ def test_anchors_and_merge_keys(tmp_path):
         ("payload: bad", "payload: &whoami", 7, "has no value"),
         ("payload: bad", "payload:\n- a\n- #{7*7}", 9, "has no value"),
         ("payload: bad", "payload:\xa0bad", 7, "no-break space"),
+        ("name: one", "name:\xa0one", 3, "no-break space"),
+        ("apiVersion: ", "apiVersion:\xa0", 1, "no-break space"),
+        ("  lang: ", "  lang:\u202f", 5, "narrow no-break space"),
+        ("  lang: ", "  lang\uff1a", 5, "fullwidth colon"),
+        ("\n  ", "\n\xa0\xa0", 5, "no-break space"),
+        ("control:", "\ufeffcon\u200btrol:", 8, "zero width"),
+        ("{output_contains: bad}", "{output_contains:\xa0bad}", 9, "no-break space"),
+        ("{output_contains: bad}", "\n  output_contains: bad\xa0", 10, "no-break space"),
+        ("{output_contains: bad}", "\n  output_contains: bad\xa0# why", 10, "no-break space"),
+        ("{output_contains: bad}", "\n  output_contains: \u201c{{ canary }}\u201d", 10, "quotation mark"),
+        ("{output_contains: bad}", "{output_contains: \u201c{{ canary }}\u201d}", 9, "quotation mark"),
+        ("payload: bad", "payload:\n  hex:\xa0ff", 8, "no-break space"),
+        ("payload: bad", "payload:\n  -\xa0a", 8, "no-break space"),
+        ("payload: bad", "payload:\n\u2013 a", 8, "en dash"),
         ("payload: bad", "payload: *bad", 7, "quote"),
         ("payload: bad", "payload: !bad x", 7, "tag"),
         ("payload: bad", "payload: !!python/object/apply:os.getpid []", 7, "tag"),
@@ -108,6 +124,19 @@ def test_a_slip_gets_a_message_that_names_its_cause(tmp_path, old, new, line, sa
     (problem,) = errors(tmp_path, PLAIN.replace(old, new))
     assert problem.place.line == line
     assert says in f"{problem.message} {problem.mend}"
+
+
+def test_such_characters_may_stand_in_quotes_in_prose_and_inside_text(tmp_path):
+    prose = "description: \u201cQuoted\u201d\xa0\n# a\xa0comment\n"
+    for typed in ('"admin\u200b"', "10\xa0km", "\u2019 OR 1=1"):
+        assert payload_of(load(tmp_path, prose + PLAIN.replace("bad\n", f"{typed}\n"))) == typed.strip('"')
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_a_harness_file_is_read_however_it_was_saved(tmp_path, encoding):
+    save(tmp_path, "print('é')\r\n@PAYLOAD".encode(encoding), "poc.py")
+    (case,) = load(tmp_path, harness(None, code={"file": "poc.py"})).cases
+    assert case.current.steps[0].action.invoke.startswith("print('é')\n")
 
 
 def test_a_legacy_encoding_is_not_guessed(tmp_path):
