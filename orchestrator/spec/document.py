@@ -1,8 +1,8 @@
 """One spec as plain data, which can say where any of its parts stands in the file."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import yaml
@@ -13,6 +13,8 @@ from nyx_orch.orchestrator.spec.yaml_parser import Loader, parse, yaml_text
 
 # Keys and list positions, from the top of a document.
 KeyPath = tuple[str | int, ...]
+
+_TAGGED = re.compile(r"(&\S+ +)?!")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +36,26 @@ class Document:
         shown = key if key and (of_key or key.start_mark.line != node.start_mark.line) else node
         return self.source.place(shown.start_mark.line, shown.start_mark.column)
 
+    def is_unquoted(self, path: KeyPath) -> bool:
+        """Whether the scalar at this path has no quotes and is no block. The first call parses again."""
+        node = self._tree
+        for part in path:
+            if node is None or (found := _child(node, part)) is None:
+                return False
+            node = found[1]
+        if not isinstance(node, yaml.ScalarNode) or node.style:
+            return False
+        # A tag such as `!!str` means text, as quotes do.
+        start = self.source.place(node.start_mark.line, node.start_mark.column)
+        return not _TAGGED.match(start.source_line, start.column - 1)
+
     @cached_property
     def _tree(self) -> Any:
-        # Places are needed only for problems, so a valid spec never pays for them. By now the
-        # nesting is known to be within bounds.
+        # Places are seldom needed, so most specs never pay for them. By now the nesting is known
+        # to be within bounds.
+        own = self.source.from_line(self.line) if self.number else self.source
         try:
-            return next(islice(yaml.compose_all(yaml_text(self.source), Loader), self.number, None))
+            return next(yaml.compose_all(yaml_text(own), Loader))
         except yaml.YAMLError:
             return None
 

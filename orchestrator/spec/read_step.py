@@ -248,7 +248,7 @@ def _read_output(field: Field, action: str) -> Extractor:
     read = {"json": read_json_path, "regex": read_regex, "header": Field.marker, "file": Field.view_path}[
         source
     ]
-    return Extractor(cast("Any", source), read(field[source]))
+    return Extractor(cast("Any", source), read(field[source]), field.get("secret", Field.flag, False))
 
 
 def _kind_of(action: Script | Argv | HttpCall) -> str:

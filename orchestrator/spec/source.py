@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -37,6 +37,10 @@ class Source:
     @cached_property
     def _lines(self) -> list[str]:
         return _LINE_BREAK.split(self.text)
+
+    def from_line(self, line: int) -> "Source":
+        """With all above this line left blank, so that what remains keeps its place."""
+        return replace(self, text="\n" * (line - 1) + "\n".join(self._lines[line - 1 :]))
 
     def place(self, line: int, column: int) -> Place:
         """From a line and column that count from 0, as YAML's marks do."""

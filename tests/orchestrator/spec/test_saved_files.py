@@ -172,3 +172,10 @@ def test_a_broken_spec_in_a_folder_is_never_passed_over(tmp_path, text):
 def test_finding_no_spec_is_an_error(tmp_path):
     with pytest.raises(InvalidSpecs, match="no spec was found"):
         found_in(tmp_path)
+
+
+@pytest.mark.parametrize("between", ["---\n", "...\n%YAML 1.2\n--- # two\n\n", "---\n# none\n---\n"])
+def test_a_later_spec_of_a_file_has_its_own_places(tmp_path, between):
+    text = PLAIN + between + PLAIN.replace("one", "two").replace("python", "perl")
+    (problem,) = errors(tmp_path, text)
+    assert (problem.place.source_line, problem.place.column) == ("  lang: perl", 9)
