@@ -16,6 +16,8 @@ ROOT = "root.img"
 MANIFEST = "guest.json"
 
 AGENT_SOURCE = Path(__file__).with_name("agent")
+# What the agent shares with the other backends.
+SHARED_SOURCES = tuple(Path(__file__).parents[1] / name for name in ("inner.py", "os_errors.py"))
 # In the root image: the folder that holds the agent's package, and the script that starts it.
 AGENT_HOME = "/.nyx-orch"
 INIT = f"{AGENT_HOME}/init"
@@ -92,7 +94,7 @@ def architecture() -> str:
 
 
 def agent_digest() -> str:
-    sources = sorted(AGENT_SOURCE.glob("*.py"))
+    sources = [*sorted(AGENT_SOURCE.glob("*.py")), *SHARED_SOURCES]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
