@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends import shims
+from nyx_orch.backends import own_environment, shims
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 
@@ -81,7 +81,7 @@ def child_path() -> str:
 
 
 def _operator_path() -> str:
-    return os.environ.get("PATH", os.defpath)
+    return own_environment.project_first(os.environ.get("PATH", os.defpath))
 
 
 @functools.cache

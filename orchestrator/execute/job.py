@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from nyx_orch.backends.contract import Backend, Lane
 from nyx_orch.backends.selection import Choice
 from nyx_orch.orchestrator.baselines.archive import Archive, Pin
-from nyx_orch.orchestrator.execute.bytecode import HostBytecode
 from nyx_orch.orchestrator.execute.requirements import PackageCache
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.model import Case, Target
@@ -30,7 +29,6 @@ class Facilities:
         self.permissions = permissions
         self.cancel = cancel
         self.packages = PackageCache(permissions.install, cancel, self.note)
-        self.bytecode = HostBytecode()
         self.archive = Archive(cancel)
         self.on_note = on_note
         # With --keep-env, the latest stack of each target, by the target's `id`.

@@ -9,10 +9,11 @@ from pathlib import Path
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.env_builder.local import Launch
 from nyx_orch.orchestrator.execute.job import Prepared
-from nyx_orch.orchestrator.execute.options import sandbox_options
+from nyx_orch.orchestrator.execute.options import interpreter_of, sandbox_options
+from nyx_orch.orchestrator.execute.requirements import installed_versions
 from nyx_orch.orchestrator.execute.scripts import Command
 from nyx_orch.orchestrator.spec import limits
-from nyx_orch.orchestrator.spec.model import ServiceSpec
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, ServiceSpec
 from nyx_orch.orchestrator.spec.templates import Names
 
 _PORT = re.compile(r"\$PORT\b|\$\{PORT\}")
@@ -69,6 +70,15 @@ def packages_of(service: ServiceSpec, prepared: Prepared) -> Path | None:
     if not service.requirements:
         return None
     return prepared.facilities.packages.folder(prepared.backend, service.runtime, service.requirements)
+
+
+def versions_of(service: ServiceSpec, prepared: Prepared) -> dict[str, str]:
+    """Its interpreter and its `requirements`, for `Run.versions`."""
+    packages = packages_of(service, prepared)
+    label = f"{service.name} interpreter" if service.runtime != DEFAULT_PYTHON else "python3 on PATH"
+    return interpreter_of(service.runtime, prepared, label) | (
+        installed_versions(packages) if packages else {}
+    )
 
 
 def _argv(service: ServiceSpec, names: Names, port: int, packages: Path | None) -> tuple[str, ...]:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from nyx_orch.backends.contract import DEFAULT_MEMORY, Layout, RunOptions
+from nyx_orch.backends import runtimes
+from nyx_orch.backends.contract import DEFAULT_MEMORY, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import ConfigError
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.scripts import Command, python_module
+from nyx_orch.orchestrator.spec.model import Runtime
 
 # Enough for a driver's notes, which are captured under the same cap as the output.
 _LEAST_OUTPUT = 8192
@@ -47,6 +49,14 @@ def sandbox_options(
         open_files=settings.open_files,
         disk=settings.disk,
     )
+
+
+def interpreter_of(runtime: Runtime, prepared: Prepared, label: str) -> dict[str, str]:
+    """Names the host's program behind a runtime, for `Run.versions`. An image or a guest has its own."""
+    if "/" in runtime.program:
+        return {label: runtime.program}
+    found = prepared.backend.strength <= Strength.OS and runtimes.on_operator_path(runtime.program)
+    return {label: str(found.executable)} if found else {}
 
 
 def _check_unmoved(path: Path, writable: tuple[Path, ...]) -> None:

@@ -10,10 +10,11 @@ from nyx_orch.orchestrator.execute.attempt import TICK, Attempt, Brief, stop_if_
 from nyx_orch.orchestrator.execute.clock import MOST_STRETCH, FairClock
 from nyx_orch.orchestrator.execute.endings import Watched, attempt_from
 from nyx_orch.orchestrator.execute.job import Prepared
-from nyx_orch.orchestrator.execute.options import sandbox_options
+from nyx_orch.orchestrator.execute.options import interpreter_of, sandbox_options
 from nyx_orch.orchestrator.execute.requirements import installed_versions
 from nyx_orch.orchestrator.results import Observation
-from nyx_orch.orchestrator.spec.model import Argv, Script, Step, to_text
+from nyx_orch.orchestrator.spec.conditions import RaisedOneOf, found_in
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Argv, Script, Step, to_text
 
 # Linux allows one variable 128 KiB.
 _MOST_IN_A_VARIABLE = 100_000
@@ -42,30 +43,34 @@ class ProcessStep:
         with Sandbox(self.prepared.backend) as sandbox:
             layout = sandbox.layout
             options = self.options(layout, brief)
-            sandbox.run(self.prepared.facilities.bytecode.laid_into(options, layout, sandbox.backend))
+            sandbox.run(options)
             watched = self._watch(sandbox, brief.stop_after)
             outcome = sandbox.wait()
         stop_if_cancelled(self.prepared.facilities.cancel)
         noted = outcome.captured.get(scripts.notes_path(layout))
-        notes = scripts.read_notes(noted.content.data if noted else b"", script.lang) if script else None
+        notes = scripts.read_notes(noted.content.data if noted else b"", script.lang if script else "")
         seen = Observation(
             output=self._capped(outcome.stdout),
             stderr=self._capped(outcome.stderr),
             elapsed=outcome.duration if brief.stop_after is None else watched.elapsed,
             files=self._files(outcome, layout, brief, options.files),
         )
-        attempt = attempt_from(outcome, seen, watched, script, notes, self.step.timeout)
+        attempt = attempt_from(outcome, seen, watched, script, notes if script else None, self.step.timeout)
+        if notes.unrun and not attempt.broken:
+            attempt = replace(attempt, broken=notes.unrun)
+        versions = dict(attempt.versions)
         if script and script.requirements:
-            attempt = replace(
-                attempt, versions={**attempt.versions, **installed_versions(options.allow_read[-1])}
-            )
-        return attempt
+            versions |= installed_versions(options.allow_read[-1])
+        if not script or script.lang in ("sh", "bash"):
+            # Commands find their Python on the PATH.
+            versions |= interpreter_of(DEFAULT_PYTHON, self.prepared, "python3 on PATH")
+        return replace(attempt, versions=versions)
 
     def options(self, layout: Layout, brief: Brief) -> RunOptions:
         prepared, step, action = self.prepared, self.step, self.action
         target, facilities = prepared.target, prepared.facilities
         packages = None
-        captured = (*brief.probed, *brief.wanted, *target.sandbox.capture)
+        captured = (*brief.probed, *brief.wanted, *target.sandbox.capture, scripts.notes_path(layout))
         variables, files = _inputs(layout, brief)
         if isinstance(action, Argv):
             known = variables | {"NYX_VIEW": layout.view}
@@ -74,13 +79,15 @@ class ProcessStep:
                 tuple(known.get(action.variables.get(at, ""), word) for at, word in words)
             )
         else:
+            asked = found_in((each.sample for each in target.conditions), RaisedOneOf)
+            exceptions = [name for condition in asked for name in condition.names]
             command = scripts.command_for(
-                action, layout, brief.payload, step.workspace, target.sandbox.cwd, brief.probed
+                action, layout, brief.payload, step.workspace, target.sandbox.cwd, brief.probed, exceptions
             )
             kept = (
                 scripts.kept_path(layout, number) for number, _ in enumerate(brief.probed) if action.teardown
             )
-            captured += (scripts.notes_path(layout), *kept)
+            captured += tuple(kept)
             if action.requirements:
                 packages = facilities.packages.folder(prepared.backend, action.runtime, action.requirements)
         options = sandbox_options(
@@ -140,14 +147,17 @@ class ProcessStep:
         for number, path in enumerate(brief.probed):
             found = captured.get(scripts.kept_path(layout, number)) or captured.get(path)
             # A fixture that is still as we laid it was not made by this run.
-            captured[path] = None if found and found.content.data == fixtures.get(path) else found
+            is_untouched = found and path in fixtures and found.content == Output(fixtures[path])
+            captured[path] = None if is_untouched else found
         return {
             path: self._capped(file.content) for path, file in captured.items() if file and path[0] != "/"
         }
 
     def _capped(self, output: Output) -> Output:
         most = self.prepared.target.sandbox.max_output
-        return output if len(output.data) <= most else Output(output.data[:most], truncated=True)
+        return (
+            output if len(output.data) <= most else replace(output, data=output.data[:most], truncated=True)
+        )
 
 
 def as_variable(output: bytes) -> bytes:

@@ -1,8 +1,9 @@
 """Turn a script into a command and its files, and read back what its driver noted.
 
 A driver appends lines of `key text` to the file `notes` in the scratch folder, which keeps them
-apart from the code's own output: `version` and `package` (what ran), `began` and `stopped`
-(around `invoke`), then `raised`, `errno`, `message` and `code` (how `invoke` ended).
+apart from the code's own output: `version`, `interpreter` and `package` (what ran), `began` and `stopped`
+(around `invoke`), `waited` (for a core), `raised`, `errno`, `message` and `code` (how `invoke` ended),
+and `unrun` (why a part of the code did not run).
 """
 
 import importlib.util
@@ -19,9 +20,9 @@ from nyx_orch.orchestrator.results import Raised
 from nyx_orch.orchestrator.spec.model import Script, Value, to_bytes
 
 _ES_MODULE = re.compile(
-    r"""^[ \t]*(import\s*[\w{*"']|export\s+(default|const|function|class|async|\{))""", re.M
+    r"""^[ \t]*(import(\s+\w|\s*[{*"'])|export\s+(default|const|function|class|async|\{))""", re.M
 )
-PYTHON_MODULES = {"_nyx_driver": "python_driver.py", "sitecustomize": "python_site.py"}
+_PYTHON_MODULES = {"_nyx_driver": "python_driver.py", "sitecustomize": "python_site.py"}
 # It is imported, since only a module can come compiled.
 _START_PYTHON_DRIVER = (
     "import sys; sys.path[0] = sys.argv.pop(1); import _nyx_driver; sys.exit(_nyx_driver.main(*sys.argv[1:]))"
@@ -43,6 +44,9 @@ class Notes:
     code: int | None = None
     raised: Raised | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    # Seconds that the thread of `invoke` waited for a core.
+    waited: float = 0.0
+    unrun: str = ""
 
 
 @cache
@@ -52,12 +56,9 @@ def driver(name: str) -> bytes:
 
 def python_module(layout: Layout, module: str) -> dict[str, bytes]:
     """A driver as a module in scratch. A Python of our own version is spared compiling it in every run."""
-    name = PYTHON_MODULES[module]
-    return {f"{layout.scratch}/{module}.py": driver(name), bytecode_path(layout, module): _bytecode(name)}
-
-
-def bytecode_path(layout: Layout, module: str, tag: str = sys.implementation.cache_tag) -> str:
-    return f"{layout.scratch}/__pycache__/{module}.{tag}.pyc"
+    name = _PYTHON_MODULES[module]
+    compiled = f"{layout.scratch}/__pycache__/{module}.{sys.implementation.cache_tag}.pyc"
+    return {f"{layout.scratch}/{module}.py": driver(name), compiled: _bytecode(name)}
 
 
 @cache
@@ -78,12 +79,18 @@ def kept_path(layout: Layout, number: int) -> str:
 
 
 def command_for(
-    script: Script, layout: Layout, payload: Value | None, workspace: Path, cwd: str, probed: Sequence[str]
+    script: Script,
+    layout: Layout,
+    payload: Value | None,
+    workspace: Path,
+    cwd: str,
+    probed: Sequence[str],
+    exceptions: Sequence[str],
 ) -> Command:
     kind = "bytes" if payload and not payload.is_text else "text"
     file = _place_in_view(script.file, workspace) if script.file else None
     if script.lang == "python":
-        command = _python(script, layout, kind, file)
+        command = _python(script, layout, kind, file, exceptions)
     elif script.lang == "node":
         command = _node(script, layout, kind, file or f"{cwd}/harness.js")
     else:
@@ -99,6 +106,8 @@ def read_notes(data: bytes, lang: str) -> Notes:
     lines = [line.partition(" ") for line in data.decode(errors="replace").split("\n")]
     noted = {key: text for key, _, text in lines}
     versions = {lang: noted["version"]} if "version" in noted else {}
+    if "interpreter" in noted:
+        versions[f"{lang} interpreter"] = noted["interpreter"]
     versions |= {
         text.partition(" ")[0].lower(): text.partition(" ")[2] for key, _, text in lines if key == "package"
     }
@@ -107,13 +116,15 @@ def read_notes(data: bytes, lang: str) -> Notes:
         raised = Raised(
             names=tuple(names), message=noted.get("message", ""), errno=noted.get("errno") or None
         )
-    code = noted.get("code", "")
+    code, waited = noted.get("code", ""), noted.get("waited", "")
     return Notes(
         "began" in noted,
         "stopped" in noted,
         int(code) if re.fullmatch("[0-9]{1,3}", code) else None,
         raised,
         versions,
+        int(waited) / 1e9 if re.fullmatch("[0-9]{1,18}", waited) else 0.0,
+        noted.get("unrun", ""),
     )
 
 
@@ -125,8 +136,14 @@ def _in_scratch(layout: Layout, **parts: str) -> dict[str, bytes]:
     return {f"{layout.scratch}/{name}.code": to_bytes(code) for name, code in parts.items() if code}
 
 
-def _python(script: Script, layout: Layout, kind: str, file: str | None) -> Command:
+def _python(
+    script: Script, layout: Layout, kind: str, file: str | None, exceptions: Sequence[str]
+) -> Command:
     files = _in_scratch(layout, setup=script.setup, invoke=script.invoke, teardown=script.teardown)
+    files[f"{layout.scratch}/_nyx_child.py"] = driver("python_child.py")
+    files[f"{layout.scratch}/_nyx_main.py"] = b"from _nyx_child import look_up as __getattr__"
+    if exceptions:
+        files[f"{layout.scratch}/exceptions"] = " ".join(exceptions).encode()
     argv = (script.runtime.program, "-c", _START_PYTHON_DRIVER, layout.scratch, kind)
     return Command(
         (*argv, f"{layout.view}/{file}") if file else argv,
@@ -145,7 +162,12 @@ def _shell(script: Script, layout: Layout, file: str | None) -> Command:
     files[invoke] = to_bytes(f"_nyx_invoke() {{ :; {script.invoke}\n\n}}\n")
     flags = ("-e", "-o", "pipefail") if script.lang == "bash" else ("-e",)
     name = f"{layout.view}/{file}" if file else script.lang
-    arguments = (layout.scratch, str(Path(layout.view, invoke)), "slot" if script.has_slot else "none")
+    arguments = (
+        layout.scratch,
+        str(Path(layout.view, invoke)),
+        "slot" if script.has_slot else "none",
+        script.runtime.program,
+    )
     files[f"{layout.scratch}/driver.sh"] = driver("shell_driver.sh")
     return Command((script.runtime.program, *flags, "-c", '. "$1/driver.sh"', name, *arguments), files)
 

@@ -227,6 +227,31 @@ NODE = {
         FIRED,
         node("setTimeout(() => {}, 9000)", code={"teardown": "1"}, oracle=SLOW),
     ),
+    "node-teardown-waits-for-the-thread-pool": (
+        FIRED,
+        node(
+            "require('crypto').pbkdf2('a', 'b', 2e5, 32, 'sha256', () => console.log(tidy || 'HIT'))",
+            code={"setup": "let tidy", "teardown": "tidy = 'too late'"},
+        ),
+    ),
+    "node-teardown-waits-for-zlib": (
+        FIRED,
+        node(
+            "require('zlib').gzip(Buffer.alloc(2e7), () => console.log(tidy || 'HIT'))",
+            code={"setup": "let tidy", "teardown": "tidy = 'too late'"},
+        ),
+    ),
+    "node-teardown-ends-what-setup-began": (
+        FIRED,
+        node(
+            "console.log('HIT')",
+            code={
+                "setup": "const child = require('child_process').spawn('sleep', ['99'])",
+                "teardown": "child.kill(); await require('events').once(child, 'exit')",
+            },
+        ),
+    ),
+    "node-dynamic-import": (FIRED, node("console.log((await import('./checks/lib.mjs')).mark)")),
     "node-teardown-scope": (SILENT, harness("const seen = @PAYLOAD", "node", code={"teardown": "seen"})),
     "node-teardown-fails": (
         FAILED,
@@ -342,3 +367,4 @@ def test_what_ran_is_recorded(tmp_path):
     result = run_one(tmp_path, harness("import platform; print(platform.python_version(), len(@PAYLOAD))"))
     run = result["runs"][0]
     assert run["versions"]["python"] == run["steps"][0]["output"]["text"].split()[0]
+    assert os.access(run["versions"]["python interpreter"], os.X_OK)

@@ -1,4 +1,4 @@
-"""The Python driver's shortcuts change nothing that a harness can see, on our Python or another."""
+"""A Python harness runs as a script would, and all of it runs, on our Python or another."""
 
 import os
 import sys
@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nyx_orch.orchestrator.execute.bytecode import WORTHWHILE_FROM
 from support.host import conda_python
-from support.specs import harness, outcome, run_one, run_table
+from support.specs import chain, harness, outcome, run_table
 
 FIRED = "confirmed oracle_fired"
 NO_SETUP = "errored setup_failed"
@@ -20,8 +19,6 @@ def holds(expression, setup=None):
 
 
 CASES = {
-    "no-tracer-is-left": (FIRED, holds("sys.gettrace() is None")),
-    "no-filter-is-left": (FIRED, holds("not warnings.warn('only a warning')", "import warnings")),
     "code-runs-once": (
         FIRED,
         holds("open('log').read() == 'x'", "print('x', end='', file=open('log', 'a'))"),
@@ -64,17 +61,76 @@ def test_code_is_compiled_as_by_compile(tmp_path, path):
     assert "_nyx_driver" not in stderr_of(results["a-traceback"])
 
 
-def test_in_a_large_suite_every_python_gets_its_drivers_compiled(tmp_path, path):
-    spec = harness(
-        "import os, sitecustomize, _nyx_driver\n"
-        "if all(os.path.exists(module.__cached__) for module in (sitecustomize, _nyx_driver)):\n"
-        "    assert @PAYLOAD != 'last'",
-        payload=[*map(str, range(WORTHWHILE_FROM)), "last"],
-        oracle={"raised": "AssertionError"},
-    )
-    result = run_one(tmp_path, spec, "--jobs", "1", env={"PATH": path})
-    assert outcome(result) == FIRED
-    assert all(run["clean"] for run in result["runs"][:-1])
-    assert "_nyx_driver" not in result["runs"][-1]["steps"][0]["stderr"]["text"].replace(
-        "sitecustomize, _nyx_driver", ""
-    )
+UNRUN = "inconclusive trigger_failed"
+LIBRARY = {
+    "lib.py": """
+        import __main__
+        hasattr(__main__, 'get_ipython')
+        async def check(text): pass
+        def forgets(text): check(text)
+        def show(text): print('HIT' * (text == 'bad'))
+    """,
+    "guarded.py": """
+        import multiprocessing
+        def show(text): print(MARK * (text == 'bad'))
+        MARK = 'HIT'
+        if __name__ == '__main__':
+            with multiprocessing.get_context('spawn').Pool(1) as pool:
+                pool.map(show, [@PAYLOAD])
+    """,
+}
+
+
+def on_trigger(code, **keys):
+    setup = "import asyncio, lib, re, socket, warnings"
+    return harness(f"if @PAYLOAD == 'bad': {code}", code={"setup": setup}, **keys)
+
+
+def in_child(method, setup="", invoke="", target="show"):
+    start = f"child = multiprocessing.get_context('{method}').Process(target={target}, args=[@PAYLOAD])"
+    lines = [invoke, start, "child.start()", "child.join()"]
+    return harness("\n".join(lines), code={"setup": f"import multiprocessing\n{setup}"})
+
+
+SHOW = "def show(text): print(MARK * (text == 'bad'))"
+ONCE = "open('once', 'x').close()"
+WHOLE = {
+    "dropped-by-a-library": (UNRUN, on_trigger("lib.forgets('x')")),
+    "held": (UNRUN, on_trigger("answer = lib.check('x')")),
+    "filtered": (UNRUN, on_trigger("warnings.simplefilter('ignore'); lib.check('x')")),
+    "task-with-no-loop": (UNRUN, on_trigger("task = asyncio.new_event_loop().create_task(lib.check('x'))")),
+    "in-a-command": (
+        "errored control_failed at s0",
+        chain(
+            {
+                "run": ["python3", "-c", "import lib; lib.check(1)", "{{ payload }}"],
+                "payload": 1,
+                "control": 0,
+            }
+        ),
+    ),
+    "awaited": (FIRED, on_trigger("asyncio.run(lib.check('x')); print('HIT')")),
+    "closed": (
+        "not_confirmed oracle_silent",
+        on_trigger("lib.check('x').close()", expect="not_confirmed"),
+    ),
+    "spawn-from-setup": (FIRED, in_child("spawn", setup=f"MARK = 'HIT'\n{SHOW}")),
+    "spawn-from-invoke": (FIRED, in_child("spawn", invoke=f"{SHOW}\nMARK = 'HIT'\n{ONCE}")),
+    "forkserver": (FIRED, in_child("forkserver", invoke=f"MARK = 'HIT'\n{SHOW}")),
+    "spawn-from-the-project": (FIRED, in_child("spawn", setup=f"import lib\n{ONCE}", target="lib.show")),
+    "spawn-from-a-file": (FIRED, harness(None, code={"file": "guarded.py"})),
+    "child-cannot-load": ("errored control_failed", in_child("spawn", setup=f"{ONCE}\n{SHOW}")),
+    "alias": (FIRED, on_trigger("re.compile('(')", oracle={"raised": "re.error"})),
+    "bare-alias": (FIRED, on_trigger("re.compile('(')", oracle={"raised": "error"})),
+    "alias-elsewhere": (FIRED, on_trigger("raise TimeoutError", oracle={"raised": "socket.timeout"})),
+    "builtin-alias": (FIRED, on_trigger("open('absent')", oracle={"raised": "IOError"})),
+    "no-alias": (UNRUN, on_trigger("open('absent')", rejected_when={"raised": ["error", "re.error"]})),
+}
+
+
+def test_all_of_the_code_runs_or_the_result_says_so(tmp_path, path):
+    results = run_table(tmp_path, WHOLE, files=LIBRARY, env={"PATH": path})
+    wrong = {name: (outcome(r), r["message"]) for name, r in results.items() if outcome(r) != WHOLE[name][0]}
+    assert wrong == {}
+    assert "`check` was never awaited" in results["held"]["message"]
+    assert "could not load `show`" in results["child-cannot-load"]["message"]

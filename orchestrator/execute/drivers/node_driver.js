@@ -1,6 +1,7 @@
 // Runs a Node harness. Arguments: "text" or "bytes", "script" or "module", and the path it stands at.
 "use strict";
 const fs = require("fs");
+const Module = require("module");
 const path = require("path");
 const util = require("util");
 
@@ -11,13 +12,25 @@ let stage = "setup";
 let hasReturned = false;
 let teardown = null;
 // What `setup` left open, which `invoke` is not waited for.
-let openAtStart = [];
+let openAtStart = new Set();
+let waitedAtStart = 0;
 
 // Cut between words: half of a secret could no longer be redacted.
 function note(key, text = "") {
   const line = `${key} ${text} `.replace(/\s+/g, " ").slice(0, 1000);
   fs.writeSync(notes, `${line.slice(0, line.lastIndexOf(" "))}\n`);
 }
+
+// The nanoseconds that this thread has waited for a core, where Linux tells.
+function coreWait() {
+  try {
+    return Number(fs.readFileSync("/proc/self/schedstat", "utf8").split(" ")[1]);
+  } catch {
+    return 0;
+  }
+}
+
+const noteWaited = () => note("waited", Math.max(coreWait() - waitedAtStart, 0));
 
 function noteRaised(error) {
   const names = [];
@@ -44,6 +57,7 @@ function keepEvidence() {
 
 async function endInvoke(code) {
   stage = "teardown";
+  noteWaited();
   note("stopped");
   note("code", code);
   if (teardown) {
@@ -61,24 +75,32 @@ async function fail(error) {
   process.exit(1);
 }
 
-// `invoke` lasts until its timers, requests and file operations are done too. Servers wait for `teardown`.
-function isIdle() {
-  const open = process.getActiveResourcesInfo?.() ?? ["unknown"];
-  const count = (kinds, kind) => kinds.filter((each) => each === kind).length;
-  return open.every((kind) => /Server/.test(kind) || count(open, kind) <= count(openAtStart, kind));
-}
-
+// `invoke` lasts while it keeps the event loop alive, which alone knows of work in the thread pool.
+// Servers and what `setup` left open wait for `teardown`, so until then they must not keep it alive.
 function tearDownWhenIdle() {
-  const tearDown = () => stage === "invoke" && endInvoke(process.exitCode ?? 0).catch(fail);
-  setInterval(() => isIdle() && tearDown(), 5).unref();
-  process.on("beforeExit", tearDown);
+  const { Server } = require("net");
+  const released = new Set();
+  const release = () => {
+    for (const handle of process._getActiveHandles()) {
+      if (handle.unref && (handle instanceof Server || openAtStart.has(handle))) {
+        handle.unref();
+        released.add(handle);
+      }
+    }
+  };
+  const timer = setInterval(release, 5).unref();
+  process.once("beforeExit", () => {
+    clearInterval(timer);
+    for (const handle of released) handle.ref();
+    if (stage === "invoke") endInvoke(process.exitCode ?? 0).catch(fail);
+  });
 }
 
 // The generated program calls this between `setup` and `invoke`.
 globalThis._nyx_begin = (givenTeardown) => {
   teardown = givenTeardown;
-  // A timer or file operation of `setup` may end, and must not then stand in for one of `invoke`.
-  openAtStart = (process.getActiveResourcesInfo?.() ?? []).filter((kind) => /Wrap$/.test(kind));
+  if (teardown) openAtStart = new Set(process._getActiveHandles());
+  waitedAtStart = coreWait();
   stage = "invoke";
   note("began");
 };
@@ -89,21 +111,23 @@ async function main() {
   // Else what is still buffered would be lost at an exit or a kill.
   for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
   note("version", process.version.slice(1));
+  note("interpreter", process.execPath);
+  process.on("exit", () => stage === "invoke" && noteWaited());
   process.on("uncaughtException", fail);
   process.on("beforeExit", () => hasReturned || fail(new Error("the harness awaited something that never came")));
 
   process.argv[1] = file;
-  const require_ = require("module").createRequire(file);
+  const require_ = Module.createRequire(file);
   if (form === "module") {
     globalThis.require = require_;
     await import(require("url").pathToFileURL(file));
   } else {
-    const module_ = { exports: {}, filename: file };
-    require_.main = module_;
-    const AsyncFunction = main.constructor;
+    // Compiled as a module at that path, so that `import()` looks where `require` does.
+    const wrapper = new Module(file);
     const code = fs.readFileSync(scratch("program.code"), "utf8");
-    const program = new AsyncFunction("require", "module", "exports", "__filename", "__dirname", code);
-    await program(require_, module_, module_.exports, file, path.dirname(file));
+    wrapper._compile(`module.exports = async function (require, module, exports) { ${code}\n}`, file);
+    require_.main = { exports: {}, filename: file };
+    await wrapper.exports(require_, require_.main, require_.main.exports);
   }
   hasReturned = true;
   if (teardown) tearDownWhenIdle();

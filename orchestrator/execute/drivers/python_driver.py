@@ -1,11 +1,12 @@
-"""Runs a Python harness, on any Python from 3.6. It imports nothing that the start has not loaded already."""
+"""Runs a Python harness, on any Python from 3.6. It imports little, since every run pays for that."""
 
 import os
 import sys
+import types
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from typing import Any
 
 SCRATCH = os.path.dirname(__file__)
 OWN_PID = os.getpid()
@@ -13,10 +14,6 @@ OWN_PID = os.getpid()
 NOTES = os.open(SCRATCH + "/notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 SOURCES: "dict[str, str]" = {}
 PRELOADED = set(sys.modules)
-
-
-class Compiled(Exception):
-    """Carries code that has not begun to run."""
 
 
 def note(key: str, text: object) -> None:
@@ -34,41 +31,57 @@ def read(name: str) -> "bytes | None":
         return None
 
 
-def compiled(part: str, filename: "str | None" = None) -> "object":
+def compiled(part: str, filename: "str | None" = None) -> types.CodeType:
     source, filename = read(part + ".code") or b"", filename or f"<{part}>"
     SOURCES[filename] = source.decode("utf-8", "replace").replace("_nyx_pay", "@PAYLOAD")
-    if not source:
-        return source
-    return compiled_by_exec(source, filename) or compile(source, filename, "exec", dont_inherit=True)
+    code: types.CodeType = compile(source, filename, "exec", dont_inherit=True)
+    return code
 
 
-def compiled_by_exec(source: bytes, filename: str) -> "object":
-    """What `compile` would give, or None. It is spared for its first call, which builds all of `ast`.
+def payload(kind: str) -> "str | bytes":
+    data = read("payload") or b""
+    return data.decode("utf-8", "surrogateescape") if kind == "text" else data
 
-    That takes a tenth as long as Python's start. `exec` needs none of it, and a tracer stops the code
-    before its first instruction. Any error or warning is left for `compile` to give, with the file's name.
-    """
-    if sys.implementation.name != "cpython" or sys.gettrace():
-        return None
-    names: dict[str, object] = {}
 
-    def stop(frame: "FrameType", event: str, argument: object) -> None:
-        if frame.f_globals is names:
-            raise Compiled(frame.f_code)
-
-    filters = sys.modules["_warnings"].filters
-    filters.insert(0, ("error", None, Warning, None, 0))
+def core_wait() -> int:
+    """The nanoseconds that this thread has waited for a core, where Linux tells."""
     try:
-        sys.settrace(stop)
-        exec(source, names)
-    except Compiled as stopped:
-        sys.modules["_imp"]._fix_co_filename(stopped.args[0], filename)
-        return stopped.args[0]
-    except Exception:
-        sys.settrace(None)
-    finally:
-        del filters[0]
-    return None
+        with open("/proc/self/schedstat", "rb", buffering=0) as file:
+            return int(file.read().split()[1])
+    except Exception:  # The code may have patched `open`, or used up its descriptors.
+        return 0
+
+
+class SpawnHook:
+    """An import hook that gives `multiprocessing` the module `_nyx_main` as the main one of its children."""
+
+    def __init__(self, payload_kind: str, file: "str | None") -> None:
+        self.variables = {"NYX_HARNESS_PAYLOAD": payload_kind, "NYX_HARNESS_FILE": file or ""}
+
+    def find_spec(self, name: str, path: "Any" = None, target: object = None) -> "Any":
+        if name != "multiprocessing.spawn":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+
+        def load_and_patch(module: "Any") -> None:
+            load(module)
+            self.patch(module)
+
+        spec.loader.exec_module = load_and_patch
+        return spec
+
+    def patch(self, spawn: "Any") -> None:
+        usual = spawn.get_preparation_data
+
+        def preparation(name: str) -> "dict[str, object]":
+            os.environ.update(self.variables)
+            data = {key: value for key, value in usual(name).items() if key != "init_main_from_path"}
+            return dict(data, init_main_from_name="_nyx_main")
+
+        spawn.get_preparation_data = preparation
 
 
 def system_error(error: "BaseException | None") -> "str | None":
@@ -107,12 +120,26 @@ def report(error: BaseException) -> int:
     return 1
 
 
+def is_called(error: BaseException, name: str) -> bool:
+    """Whether `except name` would catch it. That covers aliases, such as `re.error` and `socket.timeout`."""
+    parts = name.split(".") if "." in name else ["builtins", name]
+    try:
+        found: Any = sys.modules[parts[0]]
+        for part in parts[1:]:
+            found = getattr(found, part)
+    except Exception:
+        # A bare name may be an alias in the exception's own module.
+        found = getattr(sys.modules.get(type(error).__module__), "__dict__", {}).get(name)
+    return any(found is kind for kind in type(error).__mro__[:-1])
+
+
 def note_raised(error: BaseException) -> None:
     classes = type(error).__mro__[:-1]
     packages = [(kind.__module__, kind.__module__.split(".")[0]) for kind in classes]
-    names = [kind.__name__ for kind in classes] + (["IOError"] if isinstance(error, OSError) else [])
+    names = [kind.__name__ for kind in classes]
+    names += [name for name in (read("exceptions") or b"").decode().split() if is_called(error, name)]
     names += [f"{module}.{kind.__name__}" for i, kind in enumerate(classes) for module in set(packages[i])]
-    note("raised", " ".join(names))
+    note("raised", " ".join(dict.fromkeys(names)))
     note("errno", system_error(error) or "")
     try:
         said = getattr(error, "stderr", None) or ""
@@ -153,22 +180,27 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
     names = vars(harness)
     if file:
         names["__file__"] = file
-    payload = read("payload") or b""
-    names["_nyx_pay"] = payload.decode("utf-8", "surrogateescape") if payload_kind == "text" else payload
+    names["_nyx_pay"] = payload(payload_kind)
     note("version", sys.version.split()[0])
+    note("interpreter", sys.executable)
+    hook = SpawnHook(payload_kind, file)
+    sys.meta_path.insert(0, hook)
+    if "multiprocessing.spawn" in sys.modules:
+        hook.patch(sys.modules["multiprocessing.spawn"])
 
     try:
         setup, invoke, teardown = compiled("setup"), compiled("invoke", file), compiled("teardown")
-        exec(setup, names)  # type: ignore[arg-type]
+        exec(setup, names)
     except BaseException as error:
         return report(error)
 
     note("began", "")
-    failure = None
+    failure, waited = None, core_wait()
     try:
-        exec(invoke, names)  # type: ignore[arg-type]
+        exec(invoke, names)
     except BaseException as error:
         failure = error
+    note("waited", max(core_wait() - waited, 0))
     note("stopped", "")
     code = report(failure) if failure is not None else 0
     if failure is not None and code:
@@ -181,7 +213,7 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
         except Exception:  # Neither may change how the harness ends.
             pass
     try:
-        exec(teardown, names)  # type: ignore[arg-type]
+        exec(teardown, names)
     except BaseException as error:
         return report(error) or code
     return code

@@ -1,7 +1,20 @@
-"""The `sitecustomize` of every Python in a sandbox, from 3.6 on. It decides which code is imported."""
+"""The `sitecustomize` of every Python in a sandbox, from 3.6 on.
 
+It decides which code is imported, and notes coroutines that never ran.
+"""
+
+import atexit
+import gc
 import os
 import sys
+import types
+import warnings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SCRATCH = os.path.dirname(__file__)
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -12,7 +25,8 @@ def in_view(path: str) -> str:
     """An editable install points at the checkout. Through it, a baseline would test today's code."""
     checkout, view = os.environ["NYX_WORKSPACE"], os.environ["NYX_VIEW"]
     is_installed = is_within(sys.prefix, checkout) and is_within(path, sys.prefix)
-    return view + path[len(checkout) :] if is_within(path, checkout) and not is_installed else path
+    stays = is_installed or is_within(path, SCRATCH) or is_within(path, view)
+    return view + path[len(checkout) :] if is_within(path, checkout) and not stays else path
 
 
 def redirect_editable_installs() -> None:
@@ -40,7 +54,70 @@ def import_only_from(packages: str) -> None:
     site.addsitedir(packages)
 
 
+def run_other_sitecustomize() -> None:
+    """Run the `sitecustomize` that Python would have found without our additions to PYTHONPATH."""
+    from importlib.machinery import PathFinder
+
+    view, entries = os.environ.get("NYX_VIEW"), os.environ.get("PYTHONPATH", "").split(":")
+    ours = len(entries) - 1 - entries[::-1].index(view) if view in entries else len(entries)
+    path = [entry for entry in sys.path if entry != SCRATCH]
+    for added in set(entries[ours:]) - set(map(os.path.abspath, entries[:ours])):
+        if added in path:
+            path.remove(added)
+    spec = PathFinder.find_spec(__name__, path)
+    if spec and spec.loader and spec.has_location:
+        module = sys.modules[__name__] = type(sys)(__name__)
+        vars(module).update(__spec__=spec, __file__=spec.origin, __loader__=spec.loader)
+        if spec.submodule_search_locations:
+            module.__path__ = spec.submodule_search_locations
+        spec.loader.exec_module(module)
+
+
+def watch_coroutines() -> None:
+    """Note the first coroutine that never starts, be it dropped or still held at the exit."""
+    noted: list[str] = []
+
+    def note(name: str) -> None:
+        if not noted:
+            noted.append(name)
+            with open(SCRATCH + "/notes", "a", encoding="utf-8") as notes:
+                notes.write(f"unrun the coroutine `{name}` was never awaited, so its code did not run")
+                notes.write(": use asyncio.run\n")
+
+    def note_held() -> None:
+        for each in gc.get_objects():
+            if type(each) is types.CoroutineType:
+                import inspect
+
+                if inspect.getcoroutinestate(each) == inspect.CORO_CREATED:
+                    note(each.__qualname__)
+
+    # Python calls this for a dropped one. The warning would not do, since any library may filter it out.
+    # Only 3.6 has nothing else.
+    hook = "_warn_unawaited_coroutine" if sys.version_info[:2] != (3, 6) else "showwarning"
+    usual = getattr(warnings, hook, id)
+
+    def dropped(subject: "Any", *more: "Any") -> None:
+        if hook != "showwarning":
+            note(subject.__qualname__)
+        elif str(subject).endswith("' was never awaited"):
+            note(str(subject).split("'")[1])
+        usual(subject, *more)
+
+    setattr(warnings, hook, dropped)
+    atexit.register(note_held)
+
+
+watch_coroutines()
 if "NYX_PACKAGES" in os.environ:
     import_only_from(os.environ["NYX_PACKAGES"])
+    run_other_sitecustomize()
 elif "NYX_WORKSPACE" in os.environ:
     redirect_editable_installs()
+    try:
+        run_other_sitecustomize()
+    finally:
+        # It may have put the checkout on the path too.
+        redirect_editable_installs()
+else:
+    run_other_sitecustomize()

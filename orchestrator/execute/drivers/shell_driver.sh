@@ -1,4 +1,5 @@
-# Runs an sh or bash harness. Arguments: the scratch folder, the file of `invoke`, and "slot" if it has @PAYLOAD.
+# Runs an sh or bash harness. Arguments: the scratch folder, the file of `invoke`, "slot" if it has @PAYLOAD,
+# and the name of this shell.
 _nyx_scratch=$1
 _nyx_invoke_file=$2
 
@@ -29,6 +30,7 @@ if [ "$3" = slot ]; then
     _nyx_pay=$(command -p cat "$NYX_PAYLOAD_PATH" && echo .)
     _nyx_pay=${_nyx_pay%.}
 fi
+{ printf "interpreter "; command -v "$4" || echo "$4"; } >>"$_nyx_scratch/notes"
 set --
 [ -z "${BASH_VERSION-}" ] || _nyx_note version "$BASH_VERSION"
 
