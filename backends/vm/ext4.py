@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from nyx_orch.backends.contract import MIB
@@ -43,16 +43,18 @@ def make_image(tree: Path, image: Path, room: int = 0) -> None:
         raise WorkspaceError(f"mke2fs could not make a disk for the guest: {done.stderr.strip()}")
 
 
-def measure(tree: Path) -> tuple[int, int]:
+def measure(tree: Path, left_out: Container[str] = ()) -> tuple[int, int]:
     """How many entries a tree has, and how many bytes they take on a disk."""
-    blocks = [entry.stat(follow_symlinks=False).st_size // _BLOCK + 1 for entry in entries(tree)]
+    blocks = [entry.stat(follow_symlinks=False).st_size // _BLOCK + 1 for entry in entries(tree, left_out)]
     return len(blocks), sum(blocks) * _BLOCK
 
 
-def entries(tree: Path) -> Iterator[os.DirEntry[str]]:
+def entries(tree: Path, left_out: Container[str] = ()) -> Iterator[os.DirEntry[str]]:
     pending = [str(tree)]
     while pending:
         for entry in list(os.scandir(pending.pop())):
+            if entry.path in left_out:
+                continue
             yield entry
             if entry.is_dir(follow_symlinks=False):
                 pending.append(entry.path)

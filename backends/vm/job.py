@@ -39,7 +39,7 @@ def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[
     for folder in ("", "tmp", "shm", "grants"):
         (tree / folder).mkdir()
     views.make_view(options, LAYOUT, Path(f"{tree}{LAYOUT.view}"), Path(f"{tree}{LAYOUT.scratch}")).close()
-    grants, refusals = _stage_grants(options.allow_read, tree / "grants")
+    grants, refusals = _stage_grants(options, tree / "grants")
     refusals += [
         f"{path} cannot be written: a VM shares no folder with the host" for path in options.allow_write
     ]
@@ -73,14 +73,14 @@ def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[
     return job, refusals
 
 
-def _stage_grants(paths: tuple[Path, ...], folder: Path) -> tuple[list[Path], list[str]]:
+def _stage_grants(options: RunOptions, folder: Path) -> tuple[list[Path], list[str]]:
     granted: list[Path] = []
     refusals = []
-    for path in sorted({Path(os.path.abspath(path)) for path in paths}):
+    for path in sorted({Path(os.path.abspath(path)) for path in options.allow_read}):
         if any(_is_part_of(path, wider) for wider in granted):
             continue
         copy = folder / str(len(granted))
-        if why := _copy_grant(path, copy):
+        if why := _copy_grant(path, copy, set(map(str, options.withheld))):
             refusals.append(f"{path} cannot be read: {why}")
             remove_tree(copy)
         else:
@@ -95,21 +95,30 @@ def _is_part_of(path: Path, wider: Path) -> bool:
     return path.resolve() == wider.resolve() / path.relative_to(wider)
 
 
-def _copy_grant(path: Path, copy: Path) -> str:
+def _copy_grant(path: Path, copy: Path, withheld: set[str]) -> str:
     """Empty if it was copied, and else why not."""
+
+    def withheld_in(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if os.path.join(folder, name) in withheld]
+
     try:
         if any(path.is_relative_to(own) for own in _THE_GUESTS_OWN):
             return "the guest has its own"
-        if temporary_folder().is_relative_to(path.resolve(strict=True)):
+        real = path.resolve(strict=True)
+        if any(str(part) in withheld for part in (real, *real.parents)):
+            return "it is private, and needs --allow-path"
+        if temporary_folder().is_relative_to(real):
             return "it holds nyx-orch's own temporary folder"
-        if not (path.is_dir() or path.is_file()):
+        if not (real.is_dir() or real.is_file()):
             return "only files and folders can be copied into a VM"
-        if (ext4.measure(path)[1] if path.is_dir() else path.stat().st_size) > _MAX_GRANT:
+        if (ext4.measure(real, withheld)[1] if real.is_dir() else real.stat().st_size) > _MAX_GRANT:
             return f"it is over {_MAX_GRANT // MIB} MiB, and a VM gets a copy"
-        if path.is_dir():
-            shutil.copytree(path, copy, symlinks=True, copy_function=_copy_if_regular)
+        if real.is_dir():
+            shutil.copytree(
+                str(real), copy, symlinks=True, ignore=withheld_in, copy_function=_copy_if_regular
+            )
         else:
-            _copy_if_regular(str(path), str(copy))
+            _copy_if_regular(str(real), str(copy))
     except (OSError, RuntimeError) as error:
         return getattr(error, "strerror", None) or "it cannot be copied whole"
     return ""

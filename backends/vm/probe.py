@@ -14,7 +14,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from nyx_orch.backends.contract import MIB, Backend, RunOptions
-from nyx_orch.backends.errors import BackendUnavailable, SandboxIOError, SpawnError, WorkspaceError
+from nyx_orch.backends.errors import (
+    BackendUnavailable,
+    SandboxIOError,
+    SpawnError,
+    WorkspaceError,
+    raise_if_shortage,
+)
 from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.vm import ext4
@@ -58,7 +64,7 @@ def _remembered_failure(name: str, launcher: Launcher, guest: Guest) -> str:
             return str(known["failure"])
     try:
         failure = _boot_failure(name, launcher, guest)
-    except WorkspaceError as error:
+    except (WorkspaceError, OSError) as error:
         raise BackendUnavailable(str(error)) from error
     if failure and guest.damage():
         # The host is not at fault, so there is no falling back: each run fails, and says why.
@@ -98,6 +104,7 @@ def _boot_failure(name: str, launcher: Launcher, guest: Guest) -> str:
                 return ""
             why = "the guest booted, but its python3 does not run"
     except (SpawnError, SandboxIOError) as error:
+        raise_if_shortage(str(error))
         first, *console = str(error).splitlines()
         why = " ".join([first, " / ".join(line.strip() for line in console[-3:])]).strip().rstrip(".")
     return f"a trial of {launcher.label} failed{'' if launcher.emulated else _processor_note()}: {why}"

@@ -73,18 +73,10 @@ def test_an_image_without_python_is_refused(project, elsewhere):
 
 
 @RUNNERS
-def test_a_vm_that_cannot_run_falls_back_and_says_why(project, backend, variable):
-    code, [result] = apply(".", "--backend", backend, cwd=project, env={variable: "/no/such/runner"})
-    assert (code, result["verdict"]) == (0, "confirmed")
-    assert result["backend"]["name"] != backend
-    assert f"{backend} is unavailable ({variable} names /no/such/runner" in result["backend"]["reason"]
-
-
-@RUNNERS
-def test_min_isolation_forbids_falling_back(project, backend, variable):
-    arguments = ("apply", ".", "--backend", backend, "--min-isolation", "vm")
-    done = nyx(*arguments, cwd=project, env={variable: "/no/such/runner"})
-    assert done.returncode == 2 and f"{backend} is unavailable" in done.stderr
+def test_a_pinned_vm_that_cannot_run_is_refused(project, backend, variable):
+    done = nyx("apply", ".", "--backend", backend, cwd=project, env={variable: "/no/such/runner"})
+    assert done.returncode == 2
+    assert f"{backend} cannot run here: {variable} names /no/such/runner" in done.stderr
 
 
 def test_status_describes_the_guest(project):

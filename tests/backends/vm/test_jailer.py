@@ -12,7 +12,7 @@ import pytest
 
 from nyx_orch.backends import folders
 from nyx_orch.backends.contract import Needs, RunOptions
-from nyx_orch.backends.errors import BackendUnavailable
+from nyx_orch.backends.errors import BackendUnavailable, Shortage
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.vm import firecracker
 from nyx_orch.backends.vm.launchers.qemu import Qemu
@@ -99,6 +99,18 @@ def test_when_neither_way_boots_both_causes_are_given(install, program):
     program("jailer", "echo no pivot_root here; exit 1")
     reason = why_unavailable()
     assert "no pivot_root here" in reason and "no vcpu for you" in reason
+
+
+@as_root
+def test_a_shortage_is_not_remembered_and_is_no_reason_to_leave_the_jail(install, program, tmp_path):
+    install()
+    full, jailer = tmp_path / "full", program("real", "jailer.py")
+    program("jailer", f'[ -e {full} ] || exec {jailer} "$@"; echo No space left on device; seq 5; exit 1')
+    full.touch()
+    with pytest.raises(Shortage, match="No space left"):
+        isolation()
+    full.unlink()
+    assert isolation().endswith("inside its jailer")
 
 
 def test_a_trial_is_not_remembered_for_another_tmpdir(install, tmp_path, monkeypatch):
