@@ -15,7 +15,7 @@ from support.command import ROOT, nyx
 from support.host import lacking
 
 FOLDER = ROOT / "build" / "guest"
-_RECIPE = ("agent/*.py", "build/*.py", "ext4.py", "guest.py")
+_RECIPE = ("agent/*.py", "build/*.py", "ext4.py", "guest.py", "../inner.py", "../os_errors.py")
 
 
 def ensure_guest():

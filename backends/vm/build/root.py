@@ -11,7 +11,14 @@ from nyx_orch.backends.vm.build import tools
 from nyx_orch.backends.vm.build.apt import Apt
 from nyx_orch.backends.vm.build.tools import BuildError
 from nyx_orch.backends.vm.build.unpack import make_folder, resolve, unpack
-from nyx_orch.backends.vm.guest import AGENT_HOME, AGENT_SOURCE, INIT, architecture, childs_identity
+from nyx_orch.backends.vm.guest import (
+    AGENT_HOME,
+    AGENT_SOURCE,
+    INIT,
+    SHARED_SOURCES,
+    architecture,
+    childs_identity,
+)
 
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -111,6 +118,8 @@ def _copy_agent(root: Path) -> None:
     remove_tree(Path(f"{root}{AGENT_HOME}"))
     for source in AGENT_SOURCE.glob("*.py"):
         _write(root, f"{AGENT_HOME}/agent/{source.name}", source.read_text("latin-1"))
+    for source in SHARED_SOURCES:
+        _write(root, f"{AGENT_HOME}/nyx_orch/backends/{source.name}", source.read_text("latin-1"))
 
 
 def _write(root: Path, path: str, text: str, mode: int = 0o644) -> None:
