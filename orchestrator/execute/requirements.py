@@ -5,8 +5,8 @@ names ever runs outside the sandbox.
 """
 
 import hashlib
+import json
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -14,36 +14,29 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.contract import Backend, Output, RunOptions
+from nyx_orch.backends.contract import Backend, Output
 from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
-from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.orchestrator.execute import pip_wrapper
 from nyx_orch.orchestrator.execute.attempt import TICK, stop_if_cancelled
+from nyx_orch.orchestrator.execute.interpreter import Interpreter, NoAnswer, ask
 from nyx_orch.orchestrator.spec.model import Runtime
 
-_QUESTION = (
-    "import platform as p, sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2],"
-    " sys.platform, p.machine(), p.libc_ver()[1] or 0)"
-)
-# The answer goes onto pip's command line, and may come from a program of the spec's.
-_ANSWER = re.compile(r"([a-z]+) (3\.[0-9]{1,2}) ([a-z0-9]+) (\w+) (0|2\.[0-9]{1,2})\S*", re.ASCII)
 _PIP_SECONDS = 900
+_PIP_FLAGS = (
+    "--only-binary=:all:",
+    "--no-input",
+    "--quiet",
+    "--disable-pip-version-check",
+    "--no-warn-conflicts",
+    "--root-user-action=ignore",
+    "--no-user",
+)
 
 
 class InstallFailed(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    implementation: str
-    version: str
-    system: str
-    machine: str
-    # "0" where the C library is not glibc.
-    glibc: str
 
 
 class PackageCache:
@@ -88,22 +81,20 @@ class PackageCache:
     def _ask(self, backend: Backend, runtime: Runtime) -> Interpreter:
         with self._asking:
             if (backend, runtime) not in self._interpreters:
-                self._interpreters[backend, runtime] = _ask_in_sandbox(backend, runtime)
+                try:
+                    self._interpreters[backend, runtime] = ask(backend, runtime)
+                except NoAnswer as error:
+                    raise InstallFailed(str(error)) from None
             return self._interpreters[backend, runtime]
 
     def _install(self, interpreter: Interpreter, requirements: tuple[str, ...], target: Path) -> None:
         self._note(f"installing {', '.join(requirements)}")
-        # It gets its name only when it is whole, so no run ever sees half of it.
-        partial = target.with_suffix(".partial")
-        remove_tree(partial)
-        argv = [sys.executable, "-P", "-m", "pip", "install", "--only-binary=:all:", "--no-input", "--quiet"]
-        argv += [
-            "--disable-pip-version-check",
-            "--no-warn-conflicts",
-            "--root-user-action=ignore",
-            "--no-user",
-        ]
-        argv += ["--target", str(partial), *_platform_flags(interpreter), "--", *requirements]
+        for left_over in target.parent.glob(f"{target.name}.*.partial"):
+            remove_tree(left_over)
+        # It gets its name only when it is whole. Until then it has one that no other pip ever wrote to.
+        partial = target.with_suffix(f".{os.urandom(8).hex()}.partial")
+        argv = [sys.executable, "-P", pip_wrapper.__file__, json.dumps(interpreter.markers), "install"]
+        argv += [*_PIP_FLAGS, *interpreter.pip_flags(), "--target", str(partial), "--", *requirements]
         try:
             self._run_pip(argv, requirements)
             for script in partial.glob("bin/*"):
@@ -115,10 +106,12 @@ class PackageCache:
     def _run_pip(self, argv: list[str], requirements: tuple[str, ...]) -> None:
         env = os.environ | {"TMPDIR": str(temporary_folder()), "PIP_REQUIRE_VIRTUALENV": "0"}
         # The operator's constraints are for their own installs, and would forbid an affected release.
-        env.pop("PIP_CONSTRAINT", None)
+        env["PIP_CONSTRAINT"] = os.devnull
+        # It would start pip anew, without the wrapper.
+        env.pop("PIP_PYTHON", None)
         with tempfile.TemporaryFile(dir=temporary_folder()) as log:
             pip = subprocess.Popen(
-                argv, cwd=temporary_folder(), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                argv, cwd=temporary_folder(), env=env, stdin=subprocess.PIPE, stdout=log, stderr=log
             )
             try:
                 for _ in range(int(_PIP_SECONDS / TICK)):
@@ -126,11 +119,15 @@ class PackageCache:
                         break
             finally:
                 pip.kill()
-                pip.wait()
+                pip.communicate()
             stop_if_cancelled(self._cancel)
             if pip.returncode:
                 log.seek(0)
                 said = re.sub(r"//[^/@\s]+@", "//", "\n".join(Output(log.read()).last_lines(10)))
+                if needed := re.search(rf"([\w.-]+)(\[\S*\])?==={pip_wrapper.NEEDS_A_BUILD}", said):
+                    said = (
+                        f"{needed[1]} is required from a URL, as source code that would be built on the host"
+                    )
                 raise InstallFailed(f"{', '.join(requirements)} could not be installed from wheels:\n{said}")
 
 
@@ -148,41 +145,3 @@ def _run_by_any_python(script: Path) -> None:
 
 def _key(interpreter: Interpreter, requirements: tuple[str, ...]) -> str:
     return hashlib.sha256(repr((interpreter, requirements)).lower().encode()).hexdigest()[:32]
-
-
-def _ask_in_sandbox(backend: Backend, runtime: Runtime) -> Interpreter:
-    empty = temporary_folder() / "empty"
-    empty.mkdir(exist_ok=True)
-    with Sandbox(backend) as sandbox:
-        sandbox.run(
-            RunOptions(argv=(runtime.program, "-c", _QUESTION), workspace=empty, allow_read=runtime.roots)
-        )
-        outcome = sandbox.wait()
-    if not (answer := _ANSWER.fullmatch(outcome.stdout.data.decode(errors="replace").strip())):
-        said = "\n".join(outcome.stderr.last_lines(5))
-        raise InstallFailed(f"{runtime.program} did not tell its version: {said or 'it said nothing'}")
-    return Interpreter(*answer.groups())
-
-
-def _platform_flags(wanted: Interpreter) -> list[str]:
-    """What makes pip choose wheels for that interpreter and not for our own."""
-    flags = []
-    if (wanted.implementation, wanted.version) != (
-        sys.implementation.name,
-        "{}.{}".format(*sys.version_info),
-    ):
-        flags += [
-            f"--python-version={wanted.version}",
-            f"--implementation={'pp' if wanted.implementation == 'pypy' else 'cp'}",
-        ]
-    ours = (sys.platform, platform.machine(), platform.libc_ver()[1] or "0")
-    if wanted.system == "linux" and (wanted.system, wanted.machine, wanted.glibc) != ours:
-        if wanted.glibc == "0":
-            tags = ["musllinux_1_2", "musllinux_1_1"]
-        else:
-            tags = [
-                *(f"manylinux_2_{minor}" for minor in range(int(wanted.glibc[2:]), 4, -1)),
-                "manylinux2014",
-            ]
-        flags += [f"--platform={tag}_{wanted.machine}" for tag in tags]
-    return flags
