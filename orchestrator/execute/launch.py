@@ -54,7 +54,7 @@ def launch_of(
         return replace(
             usual,
             timeout=limits.DURATION_SECONDS,
-            hide=probed,
+            hide=(*usual.hide, *probed),
             capture_files=probed,
             listen_ports=(port,),
             reach_ports=tuple(other for other in ports if other != port),

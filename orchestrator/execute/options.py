@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from nyx_orch.backends import runtimes
-from nyx_orch.backends.contract import DEFAULT_MEMORY, Layout, RunOptions, Strength
+from nyx_orch.backends.contract import ALWAYS_HIDDEN, DEFAULT_MEMORY, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import ConfigError
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.scripts import Command, python_module
@@ -33,6 +33,8 @@ def sandbox_options(
         _check_unmoved(path, permissions.writable)
     operators_memory = permissions.max_memory if permissions.max_memory < DEFAULT_MEMORY else None
     env = {**permissions.env, **env}
+    private = partial(permissions.withheld, spec_folder=prepared.spec_folder)
+    granted = (*settings.allow_read, *settings.allow_write, *runtime_roots)
     return RunOptions(
         argv=command.argv,
         workspace=tree,
@@ -40,6 +42,11 @@ def sandbox_options(
         timeout=settings.timeout,
         max_output_bytes=max(settings.max_output, _LEAST_OUTPUT),
         lane=prepared.lane,
+        # By the workspace and not the tree, since a baseline's tree must lack the same names.
+        hide=tuple(
+            str(path.relative_to(workspace)) for path in private(workspace) if path.name not in ALWAYS_HIDDEN
+        ),
+        withheld=tuple(path for folder in granted for path in private(folder)),
         files={**fixtures, **command.files, **python_module(layout, "sitecustomize")},
         allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
         allow_write=settings.allow_write,

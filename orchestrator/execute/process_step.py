@@ -1,26 +1,25 @@
-"""Run a harness or a `run` step in a sandbox of its own, and watch its time."""
+"""Run a harness or a `run` step in a sandbox of its own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from nyx_orch.backends.contract import Layout, Outcome, Output, RunOptions
+from nyx_orch.backends.contract import Layout, Outcome, Output, RunOptions, Strength
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.execute import scripts
-from nyx_orch.orchestrator.execute.attempt import TICK, Attempt, Brief, stop_if_cancelled
-from nyx_orch.orchestrator.execute.clock import MOST_STRETCH, FairClock
-from nyx_orch.orchestrator.execute.endings import Watched, attempt_from
+from nyx_orch.orchestrator.execute.attempt import Attempt, Brief, stop_if_cancelled
+from nyx_orch.orchestrator.execute.clock import MOST_STRETCH
+from nyx_orch.orchestrator.execute.endings import attempt_from
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.options import interpreter_of, sandbox_options
+from nyx_orch.orchestrator.execute.pinned_packages import wrong_version
+from nyx_orch.orchestrator.execute.process_watch import ProcessWatch
 from nyx_orch.orchestrator.execute.requirements import installed_versions
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.results import Fault, Observation, Reason
 from nyx_orch.orchestrator.spec.conditions import RaisedOneOf, found_in
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Argv, Script, Step, to_text
 
 # Linux allows one variable 128 KiB.
 _MOST_IN_A_VARIABLE = 100_000
-# A quicker look while `slower_than` waits for `invoke` to begin.
-_QUICK_TICK = 0.005
-_MOST_UNWATCHED = 0.3
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,8 @@ class ProcessStep:
             layout = sandbox.layout
             options = self.options(layout, brief)
             sandbox.run(options)
-            watched = self._watch(sandbox, brief.stop_after)
+            watch = ProcessWatch(sandbox, script is not None, self.prepared.facilities.cancel)
+            watched = watch.wait(self.step.timeout, brief.stop_after)
             outcome = sandbox.wait()
         stop_if_cancelled(self.prepared.facilities.cancel)
         noted = outcome.captured.get(scripts.notes_path(layout))
@@ -53,17 +53,25 @@ class ProcessStep:
             output=self._capped(outcome.stdout),
             stderr=self._capped(outcome.stderr),
             elapsed=outcome.duration if brief.stop_after is None else watched.elapsed,
-            files=self._files(outcome, layout, brief, options.files),
+            elapsed_at_most=0.0 if brief.stop_after is None else watch.at_most(),
+            files=self._files(outcome, layout, brief, options.files, notes),
         )
         attempt = attempt_from(outcome, seen, watched, script, notes if script else None, self.step.timeout)
         if notes.unrun and not attempt.broken:
             attempt = replace(attempt, broken=notes.unrun)
-        versions = dict(attempt.versions)
-        if script and script.requirements:
-            versions |= installed_versions(options.allow_read[-1])
-        if not script or script.lang in ("sh", "bash"):
+        return self._with_versions(attempt, options)
+
+    def _with_versions(self, attempt: Attempt, options: RunOptions) -> Attempt:
+        action, versions = self.action, dict(attempt.versions)
+        if isinstance(action, Argv) or action.lang in ("sh", "bash"):
             # Commands find their Python on the PATH.
             versions |= interpreter_of(DEFAULT_PYTHON, self.prepared, "python3 on PATH")
+        elif action.requirements:
+            versions |= installed_versions(options.allow_read[-1])
+        elif self.prepared.backend.strength <= Strength.OS and (
+            wrong := wrong_version(versions, self.step.workspace)
+        ):
+            attempt = replace(attempt, faults=(*attempt.faults, Fault(Reason.SETUP_FAILED, wrong)))
         return replace(attempt, versions=versions)
 
     def options(self, layout: Layout, brief: Brief) -> RunOptions:
@@ -72,6 +80,9 @@ class ProcessStep:
         packages = None
         captured = (*brief.probed, *brief.wanted, *target.sandbox.capture, scripts.notes_path(layout))
         variables, files = _inputs(layout, brief)
+        env = {**target.env.resolve(brief.names), **step.env.resolve(brief.names)}
+        # A step may empty these, to say that it does not read the output of the one before.
+        variables |= {name: "" for name in ("NYX_PREV_OUTPUT", "NYX_PREV_OUTPUT_PATH") if env.get(name) == ""}
         if isinstance(action, Argv):
             known = variables | {"NYX_VIEW": layout.view}
             words = enumerate(action.words.resolve(brief.names))
@@ -95,7 +106,7 @@ class ProcessStep:
             layout,
             command,
             workspace=step.workspace,
-            env={**target.env.resolve(brief.names), **step.env.resolve(brief.names), **variables},
+            env=env | variables,
             fixtures={**target.files.resolve(brief.names), **step.files.resolve(brief.names), **files},
             packages=packages,
             runtime_roots=action.runtime.roots if isinstance(action, Script) else (),
@@ -103,61 +114,35 @@ class ProcessStep:
         return replace(
             options,
             cwd=target.sandbox.cwd,
-            # Only a backstop: `_watch` holds the step to its timeout, by a clock that allows for load.
+            # Only a backstop: the watch holds the step to its timeout, by a clock that allows for load.
             timeout=min(step.timeout * MOST_STRETCH, facilities.permissions.max_timeout),
-            hide=brief.probed,
+            hide=(*options.hide, *brief.probed),
             capture_files=tuple(dict.fromkeys(captured)),
             reach_ports=self.reach_ports,
         )
 
-    def _watch(self, sandbox: Sandbox, stop_after: float | None) -> Watched:
-        clock = FairClock(lambda: [sandbox.pid])
-        began_at: float | None = 0.0 if isinstance(self.action, Argv) else None
-        invoked_for = 0.0
-        # Most runs are over before the clock could matter, and watching costs them a part of their time.
-        if stop_after is None and sandbox.ended(min(self.step.timeout / 100, _MOST_UNWATCHED)):
-            return Watched(invoked_for)
-        while not sandbox.ended(
-            _QUICK_TICK if stop_after and began_at is None else TICK / (5 if stop_after else 1)
-        ):
-            stop_if_cancelled(self.prepared.facilities.cancel)
-            now = clock.elapsed()
-            if stop_after is not None:
-                notes = self._live_notes(sandbox)
-                if began_at is None and notes.began:
-                    began_at = clock.elapsed()
-                elif began_at is not None and not notes.stopped and not sandbox.ended():
-                    invoked_for = now - began_at
-                if invoked_for >= stop_after:
-                    sandbox.kill()
-                    return Watched(invoked_for, was_stopped=True)
-            if now >= self.step.timeout:
-                sandbox.kill()
-                return Watched(invoked_for, timed_out=True)
-        return Watched(invoked_for)
-
-    def _live_notes(self, sandbox: Sandbox) -> scripts.Notes:
-        noted = sandbox.peek(scripts.notes_path(sandbox.layout))
-        return scripts.read_notes(noted.content.data if noted else b"", "")
-
     def _files(
-        self, outcome: Outcome, layout: Layout, brief: Brief, fixtures: Mapping[str, bytes]
+        self,
+        outcome: Outcome,
+        layout: Layout,
+        brief: Brief,
+        fixtures: Mapping[str, bytes],
+        notes: scripts.Notes,
     ) -> dict[str, Output]:
-        captured = dict(outcome.captured)
+        captured = {path: file.content for path, file in outcome.captured.items() if file}
         for number, path in enumerate(brief.probed):
             found = captured.get(scripts.kept_path(layout, number)) or captured.get(path)
+            captured.pop(path, None)
+            if str(number) in notes.unkept:
+                why = "it could not be read before `teardown`, as beneath a linked or locked folder"
+                captured[path] = Output(unreadable=why)
             # A fixture that is still as we laid it was not made by this run.
-            is_untouched = found and path in fixtures and found.content == Output(fixtures[path])
-            captured[path] = None if is_untouched else found
-        return {
-            path: self._capped(file.content) for path, file in captured.items() if file and path[0] != "/"
-        }
+            elif found and not (path in fixtures and found == Output(fixtures[path])):
+                captured[path] = found
+        return {path: self._capped(content) for path, content in captured.items() if path[0] != "/"}
 
     def _capped(self, output: Output) -> Output:
-        most = self.prepared.target.sandbox.max_output
-        return (
-            output if len(output.data) <= most else replace(output, data=output.data[:most], truncated=True)
-        )
+        return output.cut_to(self.prepared.target.sandbox.max_output)
 
 
 def as_variable(output: bytes) -> bytes:

@@ -2,8 +2,8 @@
 
 A driver appends lines of `key text` to the file `notes` in the scratch folder, which keeps them
 apart from the code's own output: `version`, `interpreter` and `package` (what ran), `began` and `stopped`
-(around `invoke`), `waited` (for a core), `raised`, `errno`, `message` and `code` (how `invoke` ended),
-and `unrun` (why a part of the code did not run).
+(around `invoke`), `raised`, `errno`, `message` and `code` (how `invoke` ended),
+`unrun` (why a part of the code did not run) and `unkept` (a probed file that could not be copied).
 """
 
 import importlib.util
@@ -44,9 +44,9 @@ class Notes:
     code: int | None = None
     raised: Raised | None = None
     versions: dict[str, str] = field(default_factory=dict)
-    # Seconds that the thread of `invoke` waited for a core.
-    waited: float = 0.0
     unrun: str = ""
+    # The numbers of the probed files that could not be read before `teardown`.
+    unkept: frozenset[str] = frozenset()
 
 
 @cache
@@ -116,15 +116,15 @@ def read_notes(data: bytes, lang: str) -> Notes:
         raised = Raised(
             names=tuple(names), message=noted.get("message", ""), errno=noted.get("errno") or None
         )
-    code, waited = noted.get("code", ""), noted.get("waited", "")
+    code = noted.get("code", "")
     return Notes(
         "began" in noted,
         "stopped" in noted,
         int(code) if re.fullmatch("[0-9]{1,3}", code) else None,
         raised,
         versions,
-        int(waited) / 1e9 if re.fullmatch("[0-9]{1,18}", waited) else 0.0,
         noted.get("unrun", ""),
+        frozenset(text for key, _, text in lines if key == "unkept"),
     )
 
 

@@ -48,6 +48,8 @@ def node(on_trigger, **keys):
 
 
 FLAG = {"sink_probe": "flag"}
+BENEATH = {"sink_probe": "out/flag"}
+UNREADABLE = "inconclusive evidence_unreadable"
 SLOW = {"slower_than": "500ms"}
 WRAPPED = "raise ValueError('no') from OSError(13, 'Permission denied')"
 
@@ -123,6 +125,14 @@ PYTHON = {
         FIRED,
         python("open('flag', 'w')", code={"teardown": "os.system('rm -f flag')"}, oracle=FLAG),
     ),
+    "teardown-tidies-a-linked-folder": (
+        UNREADABLE,
+        python(
+            "os.symlink('sub', 'out'); open('out/flag', 'w')",
+            code={"teardown": "os.system('rm -f out')"},
+            oracle=BENEATH,
+        ),
+    ),
     "control-refused-too": (
         NO_CONTROL,
         harness("print('denied', len(@PAYLOAD))", rejected_when={"output_contains": "denied"}),
@@ -184,6 +194,10 @@ SHELL = {
     "sh-setup-is-shared": (FIRED, shell("say", code={"setup": "say() { echo HIT; }"})),
     "sh-exit": (REJECTED, shell("exit 7", code={"teardown": "true"}, rejected_when={"exit_code": [6, 7]})),
     "sh-teardown-tidies": (FIRED, shell("touch flag", code={"teardown": "rm -f flag"}, oracle=FLAG)),
+    "sh-teardown-tidies-a-linked-folder": (
+        UNREADABLE,
+        shell("ln -s sub out; touch out/flag", code={"teardown": "rm -f out"}, oracle=BENEATH),
+    ),
     "sh-denied": (DENIED, shell("cat $OUTSIDE", rejected_when={"exit_code": 1})),
     "sh-denied-in-brackets": (DENIED, shell("awk 1 $OUTSIDE", rejected_when={"exit_code": 2})),
     "sh-git": (FIRED, shell("git init -q new && echo HIT")),
@@ -252,6 +266,17 @@ NODE = {
         ),
     ),
     "node-dynamic-import": (FIRED, node("console.log((await import('./checks/lib.mjs')).mark)")),
+    "node-teardown-tidies-a-linked-folder": (
+        UNREADABLE,
+        node(
+            "fs.symlinkSync('checks', 'out'); fs.writeFileSync('out/flag', '')",
+            code={
+                "setup": "const fs = require('fs')",
+                "teardown": "fs.rmSync('out', {force: true, recursive: true})",
+            },
+            oracle=BENEATH,
+        ),
+    ),
     "node-teardown-scope": (SILENT, harness("const seen = @PAYLOAD", "node", code={"teardown": "seen"})),
     "node-teardown-fails": (
         FAILED,

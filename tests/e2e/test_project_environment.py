@@ -1,5 +1,6 @@
 """A harness runs in the project's environment, however nyx-orch was installed and started."""
 
+import importlib.metadata
 import subprocess
 import sys
 from pathlib import Path
@@ -54,3 +55,22 @@ def test_the_environments_sitecustomize_runs_too(tmp_path):
     )
     assert outcome(run_one(tmp_path, spec)) == FIRED
     assert outcome(run_one(tmp_path, harness("print('HIT' * (@PAYLOAD == 'bad'))"))) == FIRED
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("requirements.txt", "Jinja2=={} # for mail"),
+        ("uv.lock", '[[package]]\nname = "jinja2"\nversion = "{}"'),
+        ("pyproject.toml", '[project]\ndependencies = ["jinja2[i18n] == {}"]'),
+    ],
+)
+def test_in_a_shared_environment_our_version_does_not_pass_for_the_pinned_one(tmp_path, file, text):
+    env = {"PATH": f"{sys.prefix}/bin:/usr/bin:/bin", "VIRTUAL_ENV": sys.prefix}
+    spec = harness("import jinja2; print(@PAYLOAD)", payload="HIT")
+    write(tmp_path, {file: text.format("2.11.2")})
+    result = run_one(tmp_path, spec, env=env)
+    assert outcome(result) == "errored setup_failed"
+    assert "pins jinja2==2.11.2" in result["message"]
+    write(tmp_path, {file: text.format(importlib.metadata.version("jinja2"))})
+    assert outcome(run_one(tmp_path, spec, env=env)) == FIRED

@@ -13,24 +13,12 @@ let hasReturned = false;
 let teardown = null;
 // What `setup` left open, which `invoke` is not waited for.
 let openAtStart = new Set();
-let waitedAtStart = 0;
 
 // Cut between words: half of a secret could no longer be redacted.
 function note(key, text = "") {
   const line = `${key} ${text} `.replace(/\s+/g, " ").slice(0, 1000);
   fs.writeSync(notes, `${line.slice(0, line.lastIndexOf(" "))}\n`);
 }
-
-// The nanoseconds that this thread has waited for a core, where Linux tells.
-function coreWait() {
-  try {
-    return Number(fs.readFileSync("/proc/self/schedstat", "utf8").split(" ")[1]);
-  } catch {
-    return 0;
-  }
-}
-
-const noteWaited = () => note("waited", Math.max(coreWait() - waitedAtStart, 0));
 
 function noteRaised(error) {
   const names = [];
@@ -49,15 +37,18 @@ function noteRaised(error) {
 // Copy the files that conditions look for, since `teardown` may tidy them away.
 function keepEvidence() {
   fs.readFileSync(scratch("keep"), "utf8").split("\n").forEach((kept, number) => {
-    if (fs.existsSync(kept) && fs.statSync(kept).isFile() && fs.realpathSync(kept) === kept) {
-      fs.writeFileSync(scratch(`kept-${number}`), fs.readFileSync(kept));
+    try {
+      if (!kept) return;
+      if (fs.realpathSync(path.dirname(kept)) !== path.dirname(kept)) note("unkept", number);
+      else if (fs.lstatSync(kept).isFile()) fs.writeFileSync(scratch(`kept-${number}`), fs.readFileSync(kept));
+    } catch (error) {
+      if (error.code !== "ENOENT" && error.code !== "ENOTDIR") note("unkept", number);
     }
   });
 }
 
 async function endInvoke(code) {
   stage = "teardown";
-  noteWaited();
   note("stopped");
   note("code", code);
   if (teardown) {
@@ -100,7 +91,6 @@ function tearDownWhenIdle() {
 globalThis._nyx_begin = (givenTeardown) => {
   teardown = givenTeardown;
   if (teardown) openAtStart = new Set(process._getActiveHandles());
-  waitedAtStart = coreWait();
   stage = "invoke";
   note("began");
 };
@@ -112,7 +102,6 @@ async function main() {
   for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
   note("version", process.version.slice(1));
   note("interpreter", process.execPath);
-  process.on("exit", () => stage === "invoke" && noteWaited());
   process.on("uncaughtException", fail);
   process.on("beforeExit", () => hasReturned || fail(new Error("the harness awaited something that never came")));
 

@@ -1,6 +1,7 @@
 """Runs a Python harness, on any Python from 3.6. It imports little, since every run pays for that."""
 
 import os
+import stat
 import sys
 import types
 
@@ -41,15 +42,6 @@ def compiled(part: str, filename: "str | None" = None) -> types.CodeType:
 def payload(kind: str) -> "str | bytes":
     data = read("payload") or b""
     return data.decode("utf-8", "surrogateescape") if kind == "text" else data
-
-
-def core_wait() -> int:
-    """The nanoseconds that this thread has waited for a core, where Linux tells."""
-    try:
-        with open("/proc/self/schedstat", "rb", buffering=0) as file:
-            return int(file.read().split()[1])
-    except Exception:  # The code may have patched `open`, or used up its descriptors.
-        return 0
 
 
 class SpawnHook:
@@ -167,9 +159,16 @@ def note_packages() -> None:
 def keep_evidence() -> None:
     """Copy the files that conditions look for, since `teardown` may tidy them away."""
     for number, path in enumerate(os.fsdecode(read("keep") or b"").splitlines()):
-        if os.path.isfile(path) and os.path.realpath(path) == path:
-            with open(path, "rb") as file, open(f"{SCRATCH}/kept-{number}", "wb") as copy:
-                copy.write(file.read(1 << 27))
+        try:
+            if os.path.realpath(os.path.dirname(path)) != os.path.dirname(path):
+                note("unkept", number)
+            elif stat.S_ISREG(os.lstat(path).st_mode):
+                with open(path, "rb") as file, open(f"{SCRATCH}/kept-{number}", "wb") as copy:
+                    copy.write(file.read(1 << 27))
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except Exception:
+            note("unkept", number)
 
 
 def main(payload_kind: str, file: "str | None" = None) -> int:
@@ -195,12 +194,11 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
         return report(error)
 
     note("began", "")
-    failure, waited = None, core_wait()
+    failure = None
     try:
         exec(invoke, names)
     except BaseException as error:
         failure = error
-    note("waited", max(core_wait() - waited, 0))
     note("stopped", "")
     code = report(failure) if failure is not None else 0
     if failure is not None and code:

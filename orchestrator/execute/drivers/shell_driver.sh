@@ -9,8 +9,12 @@ _nyx_note() { echo "$*" >>"$_nyx_scratch/notes"; }
 _nyx_keep_evidence() {
     _nyx_number=0
     while IFS= read -r _nyx_path; do
-        if [ -f "$_nyx_path" ] && [ ! -L "$_nyx_path" ] && [ "$(cd -P "${_nyx_path%/*}" && pwd)" = "${_nyx_path%/*}" ]; then
-            command -p cp "$_nyx_path" "$_nyx_scratch/kept-$_nyx_number" || :
+        _nyx_folder=${_nyx_path%/*}
+        until [ -d "$_nyx_folder/" ]; do _nyx_folder=${_nyx_folder%/*}; done
+        if [ "$(cd -P "$_nyx_folder/" 2>/dev/null && pwd)" != "$_nyx_folder" ]; then
+            _nyx_note unkept "$_nyx_number"
+        elif [ -f "$_nyx_path" ] && [ ! -L "$_nyx_path" ]; then
+            command -p cp "$_nyx_path" "$_nyx_scratch/kept-$_nyx_number" || _nyx_note unkept "$_nyx_number"
         fi
         _nyx_number=$((_nyx_number + 1))
     done <"$_nyx_scratch/keep"
