@@ -40,6 +40,12 @@ runs:
       env:
         INPUT_PYTHON: ${{ inputs.python }}
       run: |
+        if ! "$INPUT_PYTHON" -I -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+          found="$("$INPUT_PYTHON" -V 2>&1)" || found="not a working Python"
+          echo "::error::nyx-orch needs Python 3.11 or later, but $INPUT_PYTHON is $found." \
+            "Install one with actions/setup-python, and give its path as this action's input 'python'."
+          exit 2
+        fi
         venv="$RUNNER_TEMP/nyx-orch-venv"
         # Isolated, or a venv.py or pip.py of the checkout would be run.
         "$INPUT_PYTHON" -I -m venv "$venv"

@@ -18,13 +18,11 @@ from nyx_orch.backends.contract import Strength
 from nyx_orch.backends.selection import BACKENDS
 from nyx_orch.orchestrator.redaction import REDACTOR, SHORTEST_SECRET
 from nyx_orch.orchestrator.spec.permissions import Permissions
-from nyx_orch.orchestrator.spec.selection import Selection
+from nyx_orch.orchestrator.spec.selection import SEVERITIES, Selection
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
-
-SEVERITIES = ("info", "low", "medium", "high", "critical")
 
 
 def option(flag: str, *others: str, **settings: Any) -> Decorator:
@@ -169,11 +167,14 @@ var_option = gathered(
 
 selection_options = gathered(
     "selection",
-    lambda tag, name, severity: Selection(tag, name, severity),
+    lambda tag, name, severity: Selection(tag, name, min(severity, key=SEVERITIES.index, default=None)),
     option("--tag", multiple=True, metavar="TAG", help="Only specs with this tag."),
     option("--name", multiple=True, metavar="NAME", help="Only specs of this name, which may hold * and ?."),
     option(
-        "--severity", multiple=True, type=click.Choice(SEVERITIES), help="Only findings of this severity."
+        "--severity",
+        multiple=True,
+        type=click.Choice(SEVERITIES),
+        help="Only findings of this severity or worse.",
     ),
 )
 

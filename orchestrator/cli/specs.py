@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.memory import lasting_objects
-from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.spec.cases import Overrides
 from nyx_orch.orchestrator.spec.loader import Loaded, load_specs
 from nyx_orch.orchestrator.spec.model import Case
@@ -28,10 +27,13 @@ def load(
 
 
 def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
-    """A choice that fits nothing is an error, since a gate that checks nothing would always pass."""
+    """A value that fits nothing is an error, since a typo would switch part of the gate off."""
+    unmatched = selection.unmatched([case.subject for case in cases])
+    if errors := [f"none of the {len(cases)} specs fits {value}; {hint}" for value, hint in unmatched]:
+        raise Refused("\n".join(errors))
     if chosen := [case for case in cases if selection.takes(case.subject)]:
         return chosen
-    raise Refused(printable(f"none of the {len(cases)} specs fits {selection}"))
+    raise Refused(f"none of the {len(cases)} specs fits {selection}")
 
 
 def refusal(invalid: InvalidSpecs) -> Refused:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
@@ -20,40 +20,62 @@ _OUR_OWN_OUTPUT = re.compile(r"""\s*\{\s*"(schema_version"|\$schema":\s*"[^"]*(j
 
 
 def find_sources(paths: Sequence[str], permissions: Permissions) -> Iterator[Source | Problem]:
-    """Each spec file once, in the order given and then by name."""
+    """Each spec file once, in the order given and then by name. Every path must lead to a spec."""
     seen: set[str] = set()
     for given in paths:
-        for name, was_named in _candidates(given):
+        is_folder, is_empty = given != "-" and os.path.isdir(given), True
+        for name in _files_beneath(given, permissions) if is_folder else [given]:
             if isinstance(name, Problem):
+                is_empty = False
                 yield name
-            elif (real := name if name == "-" else os.path.realpath(name)) not in seen:
+            elif (real := name if name == "-" else os.path.realpath(name)) in seen:
+                is_empty = False
+            else:
                 try:
                     source = (
-                        _named(name, permissions) if was_named else _found(name, Path(given), permissions)
+                        _found(name, Path(given), permissions) if is_folder else _named(name, permissions)
                     )
                 except SpecError as error:
                     source = error.problem
                 if source:
+                    is_empty = False
                     seen.add(real)
                     yield source
+        if is_empty and is_folder:
+            hint = "a spec is a YAML or JSON file with `apiVersion: nyx-orch/v1`; `nyx-orch init` writes one"
+            yield Problem(Place(given), "no spec was found", hint)
 
 
-def _candidates(given: str) -> Iterator[tuple[str | Problem, bool]]:
-    if given == "-" or not os.path.isdir(given):
-        yield given, True
-        return
+def _files_beneath(given: str, permissions: Permissions) -> Iterator[str | Problem]:
+    """The YAML and JSON files. Linked folders come last, so that a file goes by its own name if it can."""
+    searched, tops = Path(given).resolve(), [given]
+    visited: set[str] = set()
     unreadable: list[OSError] = []
-    for folder, subfolders, files in os.walk(given, onerror=unreadable.append):
+    for top in tops:
+        target = Path(os.path.realpath(top))
+        if top == given or permissions.may_read(target, searched):
+            yield from _walk(top, visited, tops.append, unreadable.append)
+        # Only names are looked at out there. A link to a folder of data is no reason to refuse.
+        elif any(_walk(top, visited, tops.append, unreadable.append)):
+            yield Problem(Place(top), "this link leads out of the project", f"pass --allow-path {target}")
+    for error in unreadable:
+        yield Problem(Place(str(error.filename)), f"cannot be searched: {error.strerror}")
+
+
+def _walk(
+    top: str, visited: set[str], on_link: Callable[[str], None], on_error: Callable[[OSError], None]
+) -> Iterator[str]:
+    for folder, subfolders, files in os.walk(top, onerror=on_error):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
         subfolders[:] = sorted(set(subfolders) - _NOT_THE_PROJECTS)
-        for link in (os.path.join(folder, name) for name in subfolders):
-            if os.path.islink(link) and not Path(link).resolve().is_relative_to(Path(given).resolve()):
-                mend = "if it holds specs, name it on the command line"
-                yield Problem(Place(link), "a linked folder is not searched", mend, is_warning=True), False
+        for link in filter(os.path.islink, (os.path.join(folder, name) for name in subfolders)):
+            on_link(link)
         for name in sorted(files):
             if name.lower().endswith(_SUFFIXES):
-                yield os.path.normpath(os.path.join(folder, name)), False
-    for error in unreadable:
-        yield Problem(Place(str(error.filename)), f"cannot be searched: {error.strerror}"), False
+                yield os.path.normpath(os.path.join(folder, name))
 
 
 def _named(name: str, permissions: Permissions) -> Source | Problem | None:

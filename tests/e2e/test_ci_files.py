@@ -87,6 +87,16 @@ def test_inputs_stay_text(repo, inputs):
     assert not (repo.path / "rang").exists()
 
 
+def test_the_action_names_a_python_that_is_too_old(tmp_path):
+    write(tmp_path, {"old": '#!/bin/sh\n[ "$1" = -V ] && echo Python 3.10.12\n'})
+    (tmp_path / "old").chmod(0o755)
+    argv = ["bash", "-euo", "pipefail", "-c", ACTION["runs"]["steps"][0]["run"]]
+    env = os.environ | {"INPUT_PYTHON": "./old"}
+    done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "needs Python 3.11 or later, but ./old is Python 3.10.12" in done.stdout
+
+
 def test_actionlint_accepts_the_action_and_the_example(repo):
     workflow = example(".github/workflows/findings.yml").replace("OWNER/nyx-orch@v1", "./action")
     # It reads a local action's inputs and outputs, but checks scripts only within a workflow.
@@ -135,12 +145,14 @@ def test_the_hooks_under_pre_commit(repo, tmp_path):
         ("--tag web", "ab"),
         ("--tag api --tag cli", "bc"),
         ("--severity high", "ac"),
+        ("--severity medium", "ac"),
+        ("--severity critical --severity low", "abc"),
         ("--tag web --severity high", "a"),
         ("--name [bc]", "bc"),
     ],
 )
 def test_selection(tmp_path, flags, names):
-    kinds = {"a": ("web", "high"), "b": ("web, api", "low"), "c": ("cli", "high")}
+    kinds = {"a": ("web", "high"), "b": ("web, api", "low"), "c": ("cli", "critical")}
     for name, (tags, severity) in kinds.items():
         spec = harness(f"tags: [{tags}]", f"finding: {{severity: {severity}}}", name=name)
         write(tmp_path, {f"{name}.yaml": spec, "app.py": MENDED})
