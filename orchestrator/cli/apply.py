@@ -1,6 +1,7 @@
 """`nyx-orch apply`: take specs to verdicts."""
 
 import sys
+from dataclasses import replace
 
 import click
 
@@ -17,9 +18,11 @@ from nyx_orch.orchestrator.cli.options import (
     selection_options,
     var_option,
 )
-from nyx_orch.orchestrator.cli.reporting import report_options
+from nyx_orch.orchestrator.cli.reporting import ReportingCommand, report_options
 from nyx_orch.orchestrator.cli.sharding import Sharding, shard_options
 from nyx_orch.orchestrator.execute.caps import Caps
+from nyx_orch.orchestrator.report import destinations
+from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
@@ -35,7 +38,7 @@ _cap_options = gathered(
 )
 
 
-@click.command()
+@click.command(cls=ReportingCommand)
 @click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 @var_option
 @selection_options
@@ -68,6 +71,11 @@ def command(
     Exits 0 if every verdict is the expected one, 1 if one is not, 2 if nothing ran, and 3 if
     something could not be decided.
     """
+    outputs = replace(outputs, writable=permissions.writable)
+    try:
+        destinations.prepare(outputs, inputs=paths)
+    except ReportError as error:
+        raise Refused(str(error)) from None
     if keep_env and cluster:
         raise Refused("--keep-env works only for a run on this machine")
     if not cluster and wishes.pinned in (None, "auto", "birdcage"):

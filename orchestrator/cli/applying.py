@@ -1,5 +1,6 @@
 """The work of `apply`: load, plan, run and report. Apart from the command, so that it loads late."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Run:
                 cases = self.sharding.share(selected)
                 with (
                     self._prepared(session, loaded, cases) as run,
-                    self._reporter(session, cases, selected) as reporter,
+                    self._reporter(session, cases, selected, _described(selection, paths)) as reporter,
                 ):
                     exit_code = self._reported(run, reporter, session, loaded)
             except ReportError as error:
@@ -72,13 +73,16 @@ class Run:
             lambda gate: run_jobs(jobs, self.caps, gate, cancel, session.planner.selector.close)
         )
 
-    def _reporter(self, session: Session, cases: Sequence[Case], of_all_shards: Sequence[Case]) -> Reporter:
+    def _reporter(
+        self, session: Session, cases: Sequence[Case], of_all_shards: Sequence[Case], selection: str
+    ) -> Reporter:
         return Reporter(
             self.outputs,
             subjects=[case.subject for case in cases],
             redactor=REDACTOR,
             shard=self.sharding.shard,
             suite=suite_digest(case.subject.label for case in of_all_shards),
+            selection=selection,
         )
 
     def _reported(
@@ -91,6 +95,16 @@ class Run:
         run(gate := _Gate(reporter, session.interrupts, self.fail_fast))
         session.send_notes_to(tell)
         return reporter.close(gate.why_stopped)
+
+
+def _described(selection: Selection, paths: Sequence[str]) -> str:
+    """Names a filtered run. With folders, not files, it stays the same while specs come and go."""
+    if selection == Selection():
+        return ""
+    folders = {
+        os.path.relpath(path if os.path.isdir(path) else os.path.dirname(path) or ".") for path in paths
+    }
+    return " ".join([*sorted(folders), str(selection)])
 
 
 @dataclass(frozen=True)

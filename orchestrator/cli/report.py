@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
-from nyx_orch.orchestrator.cli.reporting import format_options, refusing
+from nyx_orch.orchestrator.cli.reporting import ReportingCommand, format_options, refusing
 from nyx_orch.orchestrator.report import destinations, record
 from nyx_orch.orchestrator.report.merge import merge
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, Outputs
 from nyx_orch.orchestrator.report.terminal import Terminal
 
 
-@click.command("report")
+@click.command("report", cls=ReportingCommand)
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[RECORD]...")
 @click.option(
     "--partial",
@@ -28,14 +28,15 @@ def command(paths: tuple[Path, ...], partial: bool, outputs: Outputs) -> None:
     the latest record. The exit code is the one `apply` would give for these results.
     """
     with refusing():
+        # In `--json shard-*.json`, the first shard was meant as an input.
+        shards = [each.path for each in outputs.destinations if not partial and record.is_shard(each.path)]
+        targets = destinations.prepare(outputs, inputs=[*paths, *shards])
         paths = paths or (record.newest(outputs.out or DEFAULT_FOLDER, 1)[0],)
-        destinations.check(outputs.destinations, inputs=paths)
         report = merge([(path, record.load(path)) for path in paths], partial=partial)
-    destinations.discard_old(outputs.destinations)
     terminal = Terminal(outputs, report.stored)
     for warning in report.invocation.warnings:
         terminal.warn(warning)
-    failures = destinations.deliver(report, outputs.destinations, terminal.stdout)
+    failures = destinations.deliver(report, targets, terminal.stdout)
     failures += terminal.conclude(report)
     for failure in failures:
         terminal.error(failure)

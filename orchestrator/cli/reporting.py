@@ -1,14 +1,16 @@
 """The options that say where results go."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.report import destinations
 from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.outputs import (
     DEFAULT_FOLDER,
@@ -18,7 +20,6 @@ from nyx_orch.orchestrator.report.outputs import (
     Destination,
     Outputs,
 )
-from nyx_orch.orchestrator.report.printable import printable
 
 Command = Callable[..., Any]
 
@@ -29,7 +30,7 @@ def refusing() -> Iterator[None]:
     try:
         yield
     except ReportError as error:
-        raise Refused(printable(str(error))) from error
+        raise Refused(str(error)) from error
     except OSError as error:
         raise Refused(f"cannot write to standard output: {why(error)}") from error
 
@@ -81,16 +82,46 @@ def format_options(command: Command) -> Command:
     return _with_outputs(command, out_option)
 
 
+class ReportingCommand(click.Command):
+    """Empties the earlier reports also when the command line is wrong, so that no old pass stays."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.UsageError:
+            if not ctx.resilient_parsing:
+                lenient = self.make_context(None, args, resilient_parsing=True, ignore_unknown_options=True)
+                _empty_reports(lenient)
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError:
+            _empty_reports(ctx)
+            raise
+
+
+def _empty_reports(ctx: click.Context) -> None:
+    params = ctx.params
+    files = [each for each in _destinations(params) if os.path.isfile(each.path)]
+    outputs = Outputs(destinations=tuple(files), writable=params.get("allow_write") or ())
+    with suppress(ReportError):
+        destinations.prepare(outputs, inputs=params.get("paths") or ctx.args)
+
+
+def _destinations(params: Mapping[str, Any]) -> Iterator[Destination]:
+    for name in FORMATS:
+        if isinstance(path := params.get(f"{name}_file"), str):
+            yield Destination(name, STDOUT if path == "/dev/stdout" else path)
+
+
 def _with_outputs(command: Command, *record_options: Callable[[Command], Command]) -> Command:
     @functools.wraps(command)
     def collected(*args: Any, stdout_format: str, verbose: bool, out: Path | None, **others: Any) -> Any:
-        files = {name: others.pop(f"{name}_file") for name in FORMATS}
-        wanted = [
-            Destination(name, STDOUT if path == "/dev/stdout" else path)
-            for name, path in files.items()
-            if path is not None
-        ]
-        wanted += [Destination("json", STDOUT)] if stdout_format == "json" else []
+        wanted = [*_destinations(others), *([Destination("json", STDOUT)] if stdout_format == "json" else [])]
+        for name in FORMATS:
+            del others[f"{name}_file"]
         keep = others.pop("keep", DEFAULT_KEEP)
         outputs = Outputs(destinations=tuple(dict.fromkeys(wanted)), verbose=verbose, out=out, keep=keep)
         return command(*args, outputs=outputs, **others)

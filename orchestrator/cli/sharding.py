@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from nyx_orch.orchestrator.cli.options import gathered, option
+from nyx_orch.orchestrator.report.errors import ReportError
+from nyx_orch.orchestrator.report.printable import printable
 
 if TYPE_CHECKING:
     from nyx_orch.orchestrator.spec.model import Case
@@ -20,19 +22,16 @@ if TYPE_CHECKING:
 class Sharding:
     # (I, N), or None for the whole run.
     shard: tuple[int, int] | None
-    report: Path | None
+    # Seconds by label, from an earlier run.
+    durations: Mapping[str, float] | None
 
     def share(self, cases: Sequence[Case]) -> list[Case]:
-        """Raises `ReportError` for a report that cannot be read."""
         if self.shard is None:
             return list(cases)
         from nyx_orch.orchestrator.execute.shards import shard_of_each
-        from nyx_orch.orchestrator.report.record import durations
 
         number, count = self.shard
-        shards = shard_of_each(
-            [case.subject.label for case in cases], count, durations(self.report) if self.report else None
-        )
+        shards = shard_of_each([case.subject.label for case in cases], count, self.durations)
         return [case for case in cases if shards[case.subject.label] == number]
 
 
@@ -44,7 +43,17 @@ def _sharding(shard: str | None, durations: Path | None) -> Sharding:
     found = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", shard)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise click.BadParameter("write I/N with I from 1 to N, such as 1/3", param_hint="--shard")
-    return Sharding((int(found[1]), int(found[2])), durations)
+    return Sharding((int(found[1]), int(found[2])), _durations(durations) if durations else None)
+
+
+def _durations(report: Path) -> Mapping[str, float]:
+    """Read at once, since this run's own report may take that file's place."""
+    from nyx_orch.orchestrator.report import record
+
+    try:
+        return record.durations(report)
+    except ReportError as error:
+        raise click.BadParameter(printable(str(error)), param_hint="--durations") from None
 
 
 shard_options = gathered(

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
+import msgspec
 
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.reporting import format_option, out_option, refusing
 from nyx_orch.orchestrator.report import json_report, record, text
 from nyx_orch.orchestrator.report.document import Report, Stored
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER
-from nyx_orch.orchestrator.report.printable import printable
+from nyx_orch.orchestrator.report.printable import one_line
 from nyx_orch.orchestrator.report.streams import Line, Stream
 
 
@@ -45,12 +46,18 @@ def command(
         report = record.load(source or record.newest(out or DEFAULT_FOLDER, 1)[0])
         chosen = list({each.brief.id: each for name in names for each in _matching(report, name)}.values())
         if stdout_format == "json":
-            stdout.write_all(json_report.render(Report(report.invocation, chosen) if names else report))
+            stdout.write_all(json_report.render(_part(report, chosen, names) if names else report))
             return
         detail = text.Detail.FULL if full else text.Detail.STEPS
         for lines in _explained(chosen, detail) if names else _overview(report, detail, stdout.width):
             stdout.show(lines)
         stdout.raise_if_lost()
+
+
+def _part(report: Report, chosen: list[Stored], names: tuple[str, ...]) -> Report:
+    """Marked as a part, so that no report that is made of it passes for the whole run's."""
+    selection = " ".join([report.invocation.selection, "show", *sorted(set(names))]).strip()
+    return Report(msgspec.structs.replace(report.invocation, selection=one_line(selection)), chosen)
 
 
 def _is_record(path: Path) -> bool:
@@ -71,8 +78,8 @@ def _matching(report: Report, name: str) -> list[Stored]:
     if found:
         return found
     close = difflib.get_close_matches(name, {entry.name for entry in report.briefs()}, n=1)
-    mend = f"did you mean {close[0]}?" if close else "`nyx-orch show` lists them all"
-    raise Refused(printable(f"that run has no result named {name}; {mend}"))
+    hint = f"did you mean {close[0]}?" if close else "`nyx-orch show` lists them all"
+    raise Refused(f"that run has no result named {name}; {hint}")
 
 
 def _explained(chosen: list[Stored], detail: text.Detail) -> Iterator[list[Line]]:

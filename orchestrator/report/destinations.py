@@ -3,116 +3,159 @@
 import errno
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nyx_orch.orchestrator.report.document import Report
 from nyx_orch.orchestrator.report.errors import ReportError, why
-from nyx_orch.orchestrator.report.files import refuse_links, write_whole
-from nyx_orch.orchestrator.report.outputs import FORMATS, STDOUT, Destination
+from nyx_orch.orchestrator.report.files import opened_folder, resolved, write_whole
+from nyx_orch.orchestrator.report.outputs import FORMATS, RECORD_NAME, STDOUT, Destination, Outputs
 from nyx_orch.orchestrator.report.streams import Stream
 
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.report.document import Report
 
-def check(destinations: Sequence[Destination], inputs: Iterable[str | Path]) -> None:
-    """Raise `ReportError` unless each report can be written, and none would overwrite an input."""
-    taken = {os.path.realpath(path): "one of the inputs" for path in set(inputs)} if destinations else {}
-    for destination in destinations:
-        if destination.path == STDOUT:
-            if STDOUT in taken:
-                raise ReportError("only one report can go to standard output; name a file for the others")
-            taken[STDOUT] = ""
-            continue
-        path = Path(destination.path)
-        real = os.path.realpath(path)
-        if path.suffix in (".yaml", ".yml"):
-            # `--json a.yaml b.yaml` is an easy slip for `--format json`.
-            taken.setdefault(real, "named like a spec")
-        if real in taken and not _is_stream(path):
-            mend = f"--{destination.format} takes the name of the file to write"
-            raise ReportError(_cannot(destination, f"it is {taken[real]}; {mend}"))
-        taken[real] = f"also where the {FORMATS[destination.format]} report goes"
+# How each format begins, in every released version.
+_OUR_REPORT = re.compile(
+    rb'\{\s*"schema_version":\s*\d+,\s*"run":\s*\{\s*"id":\s*"[^"]*",\s*"tool_version"'
+    rb'|<\?xml [^>]*>\s*<testsuites name="nyx-orch"'
+    rb'|\{\s*"\$schema":\s*"[^"]*sarif[^{]*\{\s*"tool":\s*\{\s*"driver":\s*\{\s*"name":\s*"nyx-orch"'
+    rb"|## \S+ nyx-orch: (?:[\d,]+|No) spec"
+    rb"|<!doctype html>(?s:.*)<title>nyx-orch: (?:[\d,]+|No) spec"
+)
+_DESCRIPTORS = ("/dev/fd/", "/dev/stderr", "/proc/self/fd/")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A destination that has been checked."""
+
+    destination: Destination
+    # The real path. None for standard output and other open descriptors.
+    path: Path | None = None
+    # Of what was there before, if anything.
+    mode: int | None = None
+
+    @property
+    def is_stream(self) -> bool:
+        """A pipe, a device or an open descriptor: written to as it is, never replaced."""
+        return self.path is None or not (self.mode is None or stat.S_ISREG(self.mode))
+
+
+def prepare(outputs: Outputs, inputs: Iterable[str | Path]) -> list[Target]:
+    """Empty our earlier reports, so that an old pass is never taken for this run's, however it ends.
+
+    Raises `ReportError`, after that, unless each report can be written and destroys nothing.
+    """
+    taken = {os.path.realpath(path): "one of the inputs" for path in set(inputs) if outputs.destinations}
+    targets, refusals = [], []
+    for destination in outputs.destinations:
         try:
-            _probe(destination.path)
+            targets.append(_prepared(destination, outputs, taken))
         except OSError as error:
-            raise ReportError(_cannot(destination, why(error))) from error
+            refusals.append(_cannot(destination, why(error)))
+    if sum(destination.path == STDOUT for destination in outputs.destinations) > 1:
+        refusals.append("only one report can go to standard output; name a file for the others")
+    if refusals:
+        raise ReportError("\n".join(refusals))
+    return targets
 
 
-def discard_old(destinations: Iterable[Destination]) -> None:
-    """So that an earlier run's pass is never taken for this one's, however this one ends."""
-    for destination in destinations:
-        path = Path(destination.path)
-        if destination.path != STDOUT and not _is_stream(path):
-            with suppress(OSError):
-                try:
-                    path.resolve().unlink()
-                except OSError:
-                    os.truncate(path, 0)
-
-
-def deliver(report: Report, destinations: Iterable[Destination], stdout: Stream) -> list[str]:
+def deliver(report: "Report", targets: Iterable[Target], stdout: Stream) -> list[str]:
     """Write every report that can be written, and return a message for each that cannot."""
     failures = []
-    for destination in destinations:
+    for target in targets:
+        chunks = partial(_rendered, report, target.destination.format)
         try:
-            if destination.path == STDOUT:
-                stdout.write_all(_rendered(report, destination.format))
+            if target.destination.path == STDOUT:
+                stdout.write_all(chunks())
             else:
-                _write(report, destination)
+                _write(target, chunks)
         except OSError as error:
-            failures.append(_cannot(destination, why(error)))
+            failures.append(_cannot(target.destination, why(error)))
     return failures
 
 
-def _rendered(report: Report, name: str) -> Iterator[bytes]:
+def _prepared(destination: Destination, outputs: Outputs, taken: dict[str, str]) -> Target:
+    name = destination.path
+    if name == STDOUT:
+        return Target(destination)
+    if name.startswith(_DESCRIPTORS):
+        os.stat(name)
+        return Target(destination)
+    path = resolved(Path(name), outputs.writable)
+    if path.is_dir() or name.endswith("/"):
+        raise OSError("it is a folder; name a file")
+    target = Target(destination, path, _mode(path))
+    if target.mode is None and os.path.islink(name):
+        raise OSError("it is a symbolic link that leads nowhere")
+    if target.mode is not None and not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    if target.is_stream:
+        return target
+    if what := taken.get(str(path)) or _why_not_replaceable(path, target.mode is not None):
+        raise OSError(f"it is {what}; --{destination.format} takes the name of the file to write")
+    taken[str(path)] = f"also where the {FORMATS[destination.format]} report goes"
+    if target.mode is None:
+        with opened_folder(path.parent, create=0o777) as folder:
+            os.close(os.open(draft := _draft(), os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
+            os.unlink(draft, dir_fd=folder)
+    elif path.stat().st_size:
+        _write(target, tuple)
+    return target
+
+
+def _mode(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.lstat().st_mode
+    return None
+
+
+def _why_not_replaceable(path: Path, exists: bool) -> str:
+    # `--json a.yaml b.yaml` is an easy slip for `--format json`.
+    if path.suffix in (".yaml", ".yml"):
+        return "named like a spec"
+    if RECORD_NAME.fullmatch(path.name):
+        return "named like a run record"
+    if exists:
+        with open(path, "rb") as file:
+            if (head := file.read(1000)) and not _OUR_REPORT.match(head):
+                return "a file that is no report of nyx-orch, and would be lost"
+    return ""
+
+
+def _rendered(report: "Report", name: str) -> Iterator[bytes]:
     chunks: Iterator[bytes] = importlib.import_module(f"{__package__}.{name}_report").render(report)
     return chunks
 
 
-def _write(report: Report, destination: Destination) -> None:
-    path = Path(destination.path)
-    chunks = partial(_rendered, report, destination.format)
-    refuse_links(path)
-    if not _is_stream(path):
-        path = path.resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            return write_whole(path, chunks, _draft(path))
-        except OSError as error:
-            # A file that is mounted into a container can be written, but not replaced.
-            if error.errno not in (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS) or not path.exists():
-                raise
-    with open(path, "ab" if _is_stream(path) else "wb") as file:
-        return file.writelines(chunks())
+def _write(target: Target, chunks: Callable[[], Iterable[bytes]]) -> None:
+    if target.path is None:
+        with open(target.destination.path, "ab") as file:
+            return file.writelines(chunks())
+    with opened_folder(target.path.parent, create=0o777) as folder:
+        if not target.is_stream:
+            mode = None if target.mode is None else target.mode & 0o777
+            try:
+                return write_whole(folder, target.path.name, chunks(), _draft(), mode)
+            except OSError as error:
+                # A file that is mounted into a container can be written, but not replaced.
+                if mode is None or error.errno not in (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS):
+                    raise
+        flags = (
+            os.O_WRONLY | os.O_NOFOLLOW | (os.O_APPEND if target.is_stream else os.O_TRUNC | os.O_NONBLOCK)
+        )
+        with open(os.open(target.path.name, flags, dir_fd=folder), "wb") as file:
+            return file.writelines(chunks())
 
 
-def _probe(name: str) -> None:
-    path = Path(name)
-    refuse_links(path)
-    if path.is_dir() or name.endswith("/"):
-        raise OSError(errno.EISDIR, "it is a folder; name a file")
-    with suppress(FileNotFoundError):
-        path.stat()
-        if not os.access(path, os.W_OK):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft(path)
-    draft.touch(exist_ok=False)
-    draft.unlink()
-
-
-def _is_stream(path: Path) -> bool:
-    """A pipe, a device or an open descriptor: written to as it is, never replaced."""
-    if str(path).startswith(("/dev/fd/", "/dev/stderr", "/proc/self/fd/")):
-        return True
-    return os.path.exists(path) and not os.path.isfile(path)
-
-
-def _draft(path: Path) -> Path:
-    return path.with_name(f".nyx-orch-{os.urandom(6).hex()}.part")
+def _draft() -> str:
+    return f".nyx-orch-{os.urandom(6).hex()}.part"
 
 
 def _cannot(destination: Destination, reason: str) -> str:

@@ -1,7 +1,7 @@
 """The report format, version 1. schemas/report.schema.json describes it for other tools.
 
 Records are kept for years, so these types stand apart from the executor's, which are free to change.
-Within a version keys are only ever added, each with a default. Unknown keys are passed over.
+Within a version keys are only ever added, each with a default. Unknown keys are skipped.
 """
 
 import binascii
@@ -193,6 +193,8 @@ class Invocation(Struct, frozen=True, kw_only=True):
     stopped: str | None = None
     shard: Shard | None = None
     suite: str = ""
+    # The filters that chose these specs, and from which folders. Empty if there were none.
+    selection: str = ""
     warnings: tuple[str, ...] = ()
 
 

@@ -1,5 +1,7 @@
 """What can go wrong with a record or a report."""
 
+import os
+
 
 class ReportError(Exception):
     """A record cannot be read, or a report cannot be written. The message is for the user."""
@@ -7,4 +9,5 @@ class ReportError(Exception):
 
 def why(error: OSError) -> str:
     """The system's words for it, to end a sentence with."""
-    return (error.strerror or str(error)).lower()
+    words = error.strerror or str(error)
+    return words.lower() if error.errno and words == os.strerror(error.errno) else words

@@ -35,6 +35,7 @@ def merge(sources: Sequence[Source], *, partial: bool = False) -> Report:
         runs[0],
         duration=max(run.duration for run in runs),
         stopped="; ".join(dict.fromkeys(stop for stop in stops if stop)) or None,
+        selection="; ".join(sorted({run.selection for run in runs} - {""})),
         warnings=tuple(dict.fromkeys(warning for run in runs for warning in run.warnings)),
     )
     if len(sources) > 1:

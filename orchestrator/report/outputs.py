@@ -1,11 +1,13 @@
 """What the user asked to be shown and stored."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_FOLDER = Path(".nyx-orch")
 DEFAULT_KEEP = 20
 STDOUT = "-"
+RECORD_NAME = re.compile(r"run-\d{8}T\d{6}Z-[0-9a-f]{8}\.jsonl?")
 
 # name: what it is called. Each has a flag of that name.
 FORMATS = {"json": "JSON", "junit": "JUnit XML", "sarif": "SARIF", "markdown": "Markdown", "html": "HTML"}
@@ -25,6 +27,8 @@ class Outputs:
     # Where records go, if the user said so. Then a record that cannot be kept is an error.
     out: Path | None = None
     keep: int = DEFAULT_KEEP
+    # Folders in which specs may write, and so leave links.
+    writable: tuple[Path, ...] = ()
 
     @property
     def stdout_taken(self) -> bool:

@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from nyx_orch.orchestrator.report.document import (
 from nyx_orch.orchestrator.report.errors import ReportError, why
 
 _JOURNAL = re.compile(rb'\{"schema_version":\d+,"run":\{[^\n]*?\},"pending":\[')
+_SHARD = re.compile(rb'"shard":\s*\{\s*"index":\s*\d+,\s*"count":\s*(?!\s|1\b)')
 # Smaller files are read whole: each mapping holds a descriptor, and a merge may open thousands.
 _MAPPED_FROM = 4 * 1024 * 1024
 
@@ -45,7 +47,8 @@ def load(path: Path) -> Report:
     if os.path.isdir(path):
         path = newest(path, 1)[0]
     try:
-        data = _contents(path)
+        if not (data := _contents(path)):
+            raise ReportError(f"{path} is empty: the run that was to write it was refused or killed")
         return _from_journal(data, path) if _JOURNAL.match(data) else _from_document(data, path)
     except OSError as error:
         raise ReportError(f"cannot read {path}: {why(error)}") from error
@@ -68,8 +71,19 @@ def newest(folder: Path, count: int) -> list[Path]:
 
 
 def durations(path: Path) -> dict[str, float]:
-    """The seconds that each finished spec took, by label."""
+    """The seconds that each finished spec took, by label. An emptied report knows of none."""
+    if os.path.isfile(path) and not os.path.getsize(path):
+        return {}
     return {entry.label: entry.duration for entry in load(path).briefs() if entry.reason != UNFINISHED}
+
+
+def is_shard(path: str) -> bool:
+    """Whether it is the JSON report of one of several shards."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return _SHARD.search(file.read(1000)) is not None
+    return False
 
 
 def _contents(path: Path) -> bytes | mmap.mmap:

@@ -14,6 +14,7 @@ from nyx_orch.orchestrator.report import destinations, store
 from nyx_orch.orchestrator.report.document import Invocation, Report, Shard, Stored
 from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
 from nyx_orch.orchestrator.report.errors import ReportError, why
+from nyx_orch.orchestrator.report.files import resolved
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, Outputs
 from nyx_orch.orchestrator.report.terminal import Terminal
 from nyx_orch.orchestrator.results import Result, Subject
@@ -25,6 +26,7 @@ class Reporter:
 
     `subjects` is all that will run, in report order. `shard` is (I, N), with I from 1. `suite` is
     `merge.suite_digest` of the labels of all shards, by which a merge proves that none was left out.
+    `selection` says how the specs were narrowed down, if they were.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Reporter:
         redactor: Redactor,
         shard: tuple[int, int] | None = None,
         suite: str = "",
+        selection: str = "",
     ) -> None:
         self._outputs = outputs
         self._redactor = redactor
@@ -46,6 +49,7 @@ class Reporter:
             started=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             shard=Shard(*shard) if shard else None,
             suite=suite,
+            selection=redactor.text(selection),
         )
         self._began = time.monotonic()
         self._terminal = Terminal(outputs, self._stored)
@@ -54,9 +58,8 @@ class Reporter:
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
-        destinations.check(self._outputs.destinations, inputs=self._spec_files)
+        self._targets = destinations.prepare(self._outputs, inputs=self._spec_files)
         self._journal = self._open_journal()
-        destinations.discard_old(self._outputs.destinations)
         self._terminal.begin()
         return self
 
@@ -103,7 +106,8 @@ class Reporter:
         if self._outputs.keep:
             pending = [each.brief for each in self._stored]
             try:
-                return store.Journal.create(self._outputs.out or DEFAULT_FOLDER, self._invocation, pending)
+                folder = resolved(self._outputs.out or DEFAULT_FOLDER, self._outputs.writable)
+                return store.Journal.create(folder, self._invocation, pending)
             except OSError as error:
                 if self._outputs.out:
                     raise ReportError(self._no_record(error)) from error
@@ -120,7 +124,7 @@ class Reporter:
         )
         report = Report(invocation, self._stored)
         # On a disk that is nearly full, the reports that were asked for come before the record's copy.
-        failures = destinations.deliver(report, self._outputs.destinations, self._terminal.stdout)
+        failures = destinations.deliver(report, self._targets, self._terminal.stdout)
         failures += self._seal(report)
         failures += self._terminal.conclude(report, self._hint(report))
         for failure in failures:

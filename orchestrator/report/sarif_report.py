@@ -1,5 +1,7 @@
-"""SARIF 2.1.0, as GitHub code scanning takes it: a rule and a result for each confirmed finding."""
+"""SARIF 2.1.0, as GitHub code scanning takes it: a result for each finding that is or may be open."""
 
+import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
@@ -7,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from nyx_orch.orchestrator.report import text, wording
-from nyx_orch.orchestrator.report.document import Entry, Report, Stored
+from nyx_orch.orchestrator.report.document import Entry, Invocation, Report, Stored
 from nyx_orch.orchestrator.report.json_report import readable
 from nyx_orch.orchestrator.report.markdown_report import fenced
 from nyx_orch.orchestrator.report.printable import clipped, one_line, visible
@@ -34,15 +36,17 @@ Json = dict[str, Any]
 
 
 def render(report: Report) -> Iterator[bytes]:
-    confirmed = [each for each in report.stored if each.brief.verdict == Verdict.CONFIRMED]
-    left_out = max(0, len(confirmed) - MOST_RESULTS)
+    # Code scanning closes the alerts that an upload lacks, so an undecided spec needs a result too.
+    listed = [each for each in report.stored if _is_confirmed(each.brief)]
+    listed += [each for each in report.stored if each.brief.standing == "undecided"]
+    left_out = max(0, len(listed) - MOST_RESULTS)
     if left_out:
-        confirmed.sort(key=lambda each: _rating(each.brief)[1], reverse=True)
-        del confirmed[MOST_RESULTS:]
-    room = min(_MOST_EVIDENCE, _EVIDENCE_ROOM // max(1, len(confirmed)))
+        listed.sort(key=lambda each: (_is_confirmed(each.brief), _rating(each.brief)[1]), reverse=True)
+        del listed[MOST_RESULTS:]
+    room = min(_MOST_EVIDENCE, _EVIDENCE_ROOM // max(1, len(listed)))
     # The combinations of a matrix share a rule.
     by_rule: dict[str, Stored] = {}
-    for each in confirmed:
+    for each in listed:
         by_rule.setdefault(_rule_id(each.brief), each)
     places = {rule: place for place, rule in enumerate(by_rule)}
     driver = {
@@ -52,21 +56,37 @@ def render(report: Report) -> Iterator[bytes]:
     }
     run = {
         "tool": {"driver": driver},
+        **_category(report.invocation),
         "invocations": [_invocation(report, left_out)],
-        "results": [_result(each.brief, places[_rule_id(each.brief)]) for each in confirmed],
+        "results": [_result(each.brief, places[_rule_id(each.brief)]) for each in listed],
     }
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     yield readable(msgspec.json.encode(log)) + b"\n"
 
 
+def _is_confirmed(entry: Entry) -> bool:
+    return entry.verdict == Verdict.CONFIRMED
+
+
+def _category(run: Invocation) -> Json:
+    """An upload closes alerts of its own category only. That of a whole run is the uploader's to choose."""
+    parts = []
+    if run.selection:
+        words = "-".join(re.findall(r"\w+", run.selection, re.ASCII))[:100]
+        parts.append(f"{words}-{hashlib.sha256(run.selection.encode()).hexdigest()[:8]}")
+    if run.shard:
+        parts.append(f"shard-{run.shard.index}-of-{run.shard.count}")
+    return {"automationDetails": {"id": f"nyx-orch/{'/'.join(parts)}/"}} if parts else {}
+
+
 def _invocation(report: Report, left_out: int) -> Json:
-    """An alert that is absent from a successful run gets closed as fixed, which an undecided spec is not."""
+    """Code scanning takes nothing from a run that is not successful. That is right if results are missing."""
     gaps = [f"The run is not complete: {report.invocation.stopped}"] if report.invocation.stopped else []
-    gaps += [f"{left_out} confirmed findings of lesser severity did not fit."] if left_out else []
+    gaps += [f"{left_out} results of lesser severity did not fit."] if left_out else []
     notifications: list[Json] = [{"level": "error", "message": _message(gap)} for gap in gaps]
     notifications += [
         {
-            "level": "error",
+            "level": "error" if entry.standing == "unfinished" else "warning",
             "message": _message(f"{entry.label} is {wording.judgement(entry)}: {entry.message}"),
             "locations": [_location(entry)],
         }
@@ -74,7 +94,7 @@ def _invocation(report: Report, left_out: int) -> Json:
         if entry.standing in ("undecided", "unfinished")
     ]
     return {
-        "executionSuccessful": not notifications,
+        "executionSuccessful": all(each["level"] != "error" for each in notifications),
         "exitCode": report.summary().exit_code,
         "startTimeUtc": report.invocation.started,
         "toolExecutionNotifications": notifications[:_MOST_NOTIFICATIONS],
@@ -118,15 +138,17 @@ def _rule(entry: Entry, room: int) -> Json:
 def _result(entry: Entry, rule_index: int) -> Json:
     finding = entry.finding
     what = f"{finding.title} ({entry.label})" if finding.title else entry.label
-    about = {"spec": entry.path, "matrix": entry.matrix, "expected": entry.expected, "finding": finding}
+    state = "is confirmed" if _is_confirmed(entry) else f"may be open: its spec is {wording.judgement(entry)}"
+    about = {"spec": entry.path, "matrix": entry.matrix, "finding": finding}
+    about |= {"verdict": entry.verdict, "expected": entry.expected}
     return {
         "ruleId": _rule_id(entry),
         "ruleIndex": rule_index,
         "level": _rating(entry)[0],
-        "message": _message(f"{what} is confirmed. {entry.message}"),
+        "message": _message(f"{what} {state}. {entry.message}"),
         "locations": [_location(entry)],
-        # The one key that GitHub reads. It follows the spec, so that moving code does not reopen an alert.
-        "partialFingerprints": {"primaryLocationLineHash": f"{entry.id}:1"},
+        # Not `primaryLocationLineHash`: upload-sarif works that out, and warns of any other value.
+        "partialFingerprints": {"nyxOrchSpec/v1": entry.id},
         "properties": about | ({"acceptedUntil": entry.accepted_until} if entry.accepted_until else {}),
     }
 

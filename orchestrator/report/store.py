@@ -7,7 +7,6 @@ JSON report, takes its place. There are no subfolders, so pruning never walks a 
 
 import fcntl
 import os
-import re
 import time
 from contextlib import suppress
 from functools import partial
@@ -17,10 +16,11 @@ import msgspec
 
 from nyx_orch.orchestrator.report import json_report
 from nyx_orch.orchestrator.report.document import SCHEMA_VERSION, Entry, Invocation, Report, Stored
-from nyx_orch.orchestrator.report.files import refuse_links, write_whole
-from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER
+from nyx_orch.orchestrator.report.files import opened_folder, write_whole
+from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, RECORD_NAME
 
-_RECORD = re.compile(r"run-\d{8}T\d{6}Z-[0-9a-f]{8}\.jsonl?")
+# Records hold payloads and whatever the code printed, so only their owner reads them.
+_PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
 
 
 def new_run_id() -> str:
@@ -38,9 +38,14 @@ class Journal:
 
     @classmethod
     def create(cls, folder: Path, invocation: Invocation, pending: list[Entry]) -> "Journal":
-        _make_folder(folder)
+        """`folder` is a real path."""
         path = folder / f"run-{invocation.id}.jsonl"
-        journal = cls(_create_locked(path), path)
+        # A folder that the user already has may hold more than records, so git must go on seeing it.
+        is_ours = folder.name == DEFAULT_FOLDER.name or not folder.exists()
+        with opened_folder(folder, create=_PRIVATE_FOLDER) as descriptor:
+            if is_ours:
+                _hide_from_git(descriptor)
+            journal = cls(_create_locked(descriptor, path.name), path)
         head = {"schema_version": SCHEMA_VERSION, "run": invocation, "pending": pending}
         journal._append(msgspec.json.encode(head))
         if journal.error:
@@ -68,9 +73,12 @@ class Journal:
         """Put the finished report in the journal's place. If that fails, the journal stays."""
         if self.path:
             final = self.path.with_suffix(".json")
-            write_whole(final, partial(json_report.render, report), self.path.with_suffix(".part"))
-            journal, self.path = self.path, final
-            journal.unlink(missing_ok=True)
+            draft, chunks = self.path.with_suffix(".part").name, json_report.render(report)
+            with opened_folder(self.path.parent) as folder:
+                write_whole(folder, final.name, chunks, draft, _PRIVATE_FILE)
+                journal, self.path = self.path, final
+                with suppress(FileNotFoundError):
+                    os.unlink(journal.name, dir_fd=folder)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -98,7 +106,7 @@ def records(folder: Path) -> list[Path]:
     with os.scandir(folder) as listing:
         for each in listing:
             with suppress(FileNotFoundError):
-                if _RECORD.fullmatch(each.name) and each.is_file(follow_symlinks=False):
+                if RECORD_NAME.fullmatch(each.name) and each.is_file(follow_symlinks=False):
                     found.append((each.stat(follow_symlinks=False).st_mtime_ns, each.name))
     names = {name for _, name in found}
     superseded = {f"{name}l" for name in names}
@@ -107,25 +115,26 @@ def records(folder: Path) -> list[Path]:
 
 def prune(own: Path, keep: int) -> None:
     """Keep `own` and the newest others, `keep` in all, and every record that is still being written."""
-    with suppress(OSError):
+    with suppress(OSError), opened_folder(own.parent) as folder:
         for path in [path for path in records(own.parent) if path != own][keep - 1 :]:
             with suppress(OSError):
-                _remove_unless_live(path)
+                _remove_unless_live(folder, path)
 
 
-def _remove_unless_live(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+def _remove_unless_live(folder: int, path: Path) -> None:
+    descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        path.unlink()
-        path.with_suffix(".part").unlink(missing_ok=True)
+        os.unlink(path.name, dir_fd=folder)
+        with suppress(FileNotFoundError):
+            os.unlink(path.with_suffix(".part").name, dir_fd=folder)
     finally:
         os.close(descriptor)
 
 
-def _create_locked(path: Path) -> int:
+def _create_locked(folder: int, name: str) -> int:
     while True:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, _PRIVATE_FILE, dir_fd=folder)
         # On a file system without locks nobody can prune either.
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -135,11 +144,7 @@ def _create_locked(path: Path) -> int:
         os.close(descriptor)
 
 
-def _make_folder(folder: Path) -> None:
-    refuse_links(folder)
-    # A folder that the user already has may hold more than records, so git must go on seeing it.
-    ours = folder.name == DEFAULT_FOLDER.name or not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    if ours:
-        with suppress(FileExistsError), open(folder / ".gitignore", "x") as file:
-            file.write("*\n")
+def _hide_from_git(folder: int) -> None:
+    opener = partial(os.open, mode=0o666, dir_fd=folder)
+    with suppress(FileExistsError), open(".gitignore", "x", opener=opener) as file:
+        file.write("*\n")

@@ -76,6 +76,17 @@ def test_a_report_made_later_is_the_same(nyx):
         assert Path("later", path.name).read_bytes() == path.read_bytes()
 
 
+def test_a_refused_merge_leaves_no_old_pass_and_loses_no_shard(nyx):
+    shard("1.json", 1, "ac")
+    shard("2.json", 2, "b")
+    assert nyx("report", "1.json", "2.json", "--junit", "r.xml")[0] == 0
+    assert nyx("report", "1.json", "--junit", "r.xml")[0] == 2
+    assert Path("r.xml").read_text() == ""
+    for slip in (["2.json"], ["1.json", "--html"]):
+        assert nyx("report", *slip[:1], "--json", "1.json", *slip[1:])[0] == 2
+    assert nyx("report", "1.json", "2.json")[0] == 0
+
+
 def test_shards_merge_in_the_order_of_the_specs(nyx):
     shard("1.json", 1, "ac")
     shard("2.json", 2, "b")
@@ -110,7 +121,7 @@ def test_shards_that_do_not_add_up_are_refused(nyx, second, message):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: b"", "is damaged"),
+        (lambda data: b"", "is empty"),
         (lambda data: data[:-200], "is damaged"),
         (lambda data: b"[" * 100_000, "is damaged"),
         (lambda data: data.replace(b"quiet", b"\xff"), "is damaged"),

@@ -1,5 +1,6 @@
 import importlib
 import json
+import os
 import re
 from dataclasses import fields, is_dataclass, replace
 from enum import Enum
@@ -20,7 +21,8 @@ from nyx_orch.orchestrator.results import Finding, Location, Verdict
 from support import results
 from support.command import ROOT
 
-SARIF_SCHEMA = ROOT.parent / "shared/reference/sarif-schema-2.1.0.json"
+# A copy of OASIS's schema, for checking by hand: its terms keep it out of this repository.
+SARIF_SCHEMA = os.environ.get("SARIF_SCHEMA")
 # Fields that hold one of our own words, or a name that links to the repository.
 NOT_FREE_TEXT = {"kind", "severity", "provenance", "commit", "spec_sha256", "accepted_until", "source"}
 NAMES = {"path", "step_ids", "id", "broke_at", "service", "repo", "backend"}
@@ -35,7 +37,7 @@ def strict_schema():
 
 
 REPORT = strict_schema()
-SARIF = jsonschema_rs.validator_for(json.loads(SARIF_SCHEMA.read_text())) if SARIF_SCHEMA.exists() else None
+SARIF = jsonschema_rs.validator_for(json.loads(Path(SARIF_SCHEMA).read_text())) if SARIF_SCHEMA else None
 
 
 def rendered(name, report):
@@ -116,7 +118,7 @@ def test_any_text_leaves_every_report_valid(words):
     for page in pages.values():
         assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]|^\s*::|##[a-z]*\[", page, re.MULTILINE)
     REPORT.validate(json.loads(pages["json"]))
-    assert len(sarif_run(report)["results"]) == 1
+    assert len(sarif_run(report)["results"]) == 3
     assert len(ElementTree.fromstring(pages["junit"]).findall(".//testcase")) == 6
     assert tags_of(pages["html"]) <= OUR_TAGS
     markdown = MarkdownIt().enable("table").render(pages["markdown"])
@@ -215,10 +217,22 @@ def test_sarif_fingerprints_follow_the_spec_and_not_the_line():
     assert fingerprint() != fingerprint(matrix={"db": "sqlite"})
 
 
-def test_sarif_does_not_let_a_broken_spec_close_an_alert():
-    [invocation] = sarif_run(results.report_of([results.errored()]))["invocations"]
-    assert not invocation["executionSuccessful"]
-    assert "typo is errored" in invocation["toolExecutionNotifications"][0]["message"]["text"]
+def test_sarif_keeps_the_alert_of_an_undecided_spec_and_holds_back_no_other():
+    broken = results.errored()
+    was_open = replace(broken, verdict=Verdict.CONFIRMED)
+    [before] = sarif_run(results.report_of([was_open]))["results"]
+    run = sarif_run(results.report_of([broken, results.confirmed(), results.fixed()]))
+    other, after = run["results"]
+    assert run["invocations"][0]["executionSuccessful"]
+    assert other["ruleId"] == "open-bug"
+    assert all(after[key] == before[key] for key in ("ruleId", "locations", "partialFingerprints"))
+    assert after["message"]["text"].startswith("typo may be open: its spec is errored")
+
+
+@pytest.mark.parametrize("gap", [{"unfinished": ["late"]}, {"stopped": "shard 2/2 is missing"}])
+def test_sarif_of_an_incomplete_run_closes_no_alert(gap):
+    run = sarif_run(results.report_of([results.passing()], selection=". --tag é/", **gap))
+    assert not run["invocations"][0]["executionSuccessful"]
 
 
 def test_sarif_keeps_to_the_limits_and_the_worst_findings(monkeypatch):

@@ -126,7 +126,7 @@ def test_a_killed_run_leaves_its_results_and_no_stale_report():
         "with Reporter(outputs, subjects=[fixed().subject, subject('b')], redactor=Redactor()) as reporter:\n"
         "    reporter.finished(0, fixed()); os.kill(os.getpid(), 9)"
     )
-    assert not Path("r.json").exists()
+    assert Path("r.json").read_text() == ""
     with record.newest(RECORDS, 1)[0].open("ab") as journal:
         journal.write(b'{"name":"b","kind":"Har')
     assert [entry.standing for entry in record.load(RECORDS).briefs()] == ["passed", "unfinished"]
