@@ -30,6 +30,8 @@ def work(job: str, arguments: tuple[Any, ...], most_output: int) -> object:
             return import_module("jinja_engine").lookups_in(*arguments)
         case "fill_slots":
             return tuple(import_module("payload_slots").fill_slots(*arguments))
+        case "without_comments":
+            return import_module("payload_slots").without_comments(*arguments)
     return compile_regex(*arguments)
 
 

@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
 from nyx_orch.orchestrator.spec.read_subject import read_subject
 from nyx_orch.orchestrator.spec.read_target import read_target
 from nyx_orch.orchestrator.spec.read_values import mentions_our_names
-from nyx_orch.orchestrator.spec.reading import Budget, Reading
+from nyx_orch.orchestrator.spec.reading import Budget, Reading, Tally
 from nyx_orch.orchestrator.spec.schema import SchemaFaults, check_schema
 from nyx_orch.orchestrator.spec.source import Source
 from nyx_orch.orchestrator.spec.templates import as_text
@@ -37,6 +37,7 @@ def read_cases(
     overrides: Overrides,
     problems: list[Problem],
     only: Mapping[str, Any] | None = None,
+    tally: Tally | None = None,
 ) -> list[Case]:
     """All its cases, or `only` that of one combination of its matrix. None if it is not valid."""
     faults = check_schema(document)
@@ -44,12 +45,14 @@ def read_cases(
     cases: list[Case] = []
     if isinstance(document.data, dict) and document.data.get("kind") in ("Harness", "Chain"):
         names = {"vars": {}, "matrix": {}, "env": dict(permissions.env)}
-        reading = Reading(document, faults, permissions, document.source.folder, own, Budget(), names)
+        tally = tally or Tally()
+        reading = Reading(document, faults, permissions, document.source.folder, own, Budget(), names, tally)
         reader = _CaseReader(reading, overrides)
         try:
             cases = reader.cases() if only is None else [reader.case(only)]
         except SpecError as error:
             own += [error.problem] if error.problem else []
+        tally.release_large_values()
     problems += dict.fromkeys(own)
     return cases if all(problem.is_warning for problem in own) else []
 
@@ -72,6 +75,7 @@ class _CaseReader:
         cases = []
         for values in itertools.product(*axes.values()):
             cases.append(self.case(dict(zip(axes, values, strict=True))))
+            self.reading.tally.release_large_values()
             spec.spend(0)
         return cases
 
@@ -139,6 +143,7 @@ def _with_vars(reading: Reading, given: Mapping[str, Any]) -> Field:
     known = dict(given)
     spec = Field.root(replace(reading, names={**reading.names, "vars": known}))
     for name in spec.get("vars", lambda declared: list[str](declared.value), ()):
+        reading.tally.lookups.add(("vars", name))
         if name not in given:
             known[name] = spec["vars"].get(name, _read_variable, "x")
     return spec

@@ -3,24 +3,26 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.bounded import OverLimit
 from nyx_orch.orchestrator.spec.document import KeyPath
-from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Late
+from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Large, Late, is_made_up
 from nyx_orch.orchestrator.spec.permissions import PathUse, read_refusal
 from nyx_orch.orchestrator.spec.private_files import is_private
 from nyx_orch.orchestrator.spec.problems import LimitExceeded, Problem, SpecError, shortened, suggest
 from nyx_orch.orchestrator.spec.reading import Reading, Scope
 from nyx_orch.orchestrator.spec.templates import (
     PASS_NAMES,
+    Lookup,
     Names,
     TemplateError,
     as_text,
     is_template,
-    names_in,
+    lookups_in,
     render,
 )
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
@@ -101,19 +103,23 @@ class Field:
 
     def late(self, read: Callable[["Field"], T], names: Names, *, pinned: bool = False) -> Late[T]:
         """Read it now with the made-up `names` of a pass, and later with the real ones."""
-        trial = Scope({**self.reading.names, **names})
-        sample = read(Field(self.reading, self.path, self.value, trial))
-        if pinned:
-            self.reading.pinned[self.reading.document.source.name, self.path] = sample
-        if not (uses := PASS_NAMES & trial.used):
-            return Late(sample)
-        self.reading.used.update(uses)
+        reading, known = self.reading, {**self.reading.names, **names}
+        trial, before = Scope(known), reading.tally.size
+        kept: T | Large[T] = (sample := read(Field(reading, self.path, self.value, trial)))
+        uses = frozenset(PASS_NAMES & trial.used)
 
         def read_again(real: Names, steps_unknown: bool) -> T:
-            scope = Scope({**self.reading.names, **real}, is_trial=False, steps_unknown=steps_unknown)
-            return read(Field(self.reading, self.path, self.value, scope))
+            scope = Scope({**reading.names, **real}, is_trial=False, steps_unknown=steps_unknown)
+            return read(Field(reading, self.path, self.value, scope))
 
-        return Late(sample, frozenset(uses), read_again)
+        if (size := reading.tally.size - before) > limits.KEPT_PART_BYTES:
+            # The payload may be large too.
+            kept = Large(sample, partial(read_again, known | {"payload": UNKNOWN_YET}, True))
+            reading.tally.large.append((kept, size))
+        if pinned:
+            reading.pinned[reading.document.source.name, self.path] = kept
+        reading.used.update(uses)
+        return Late(kept, uses, read_again if uses else None)
 
     def without(self, *names: str) -> "Field":
         """The same field, for a part that must be known before these names are."""
@@ -127,18 +133,40 @@ class Field:
         template = self.as_typed()
         if not is_template(template):
             return template
+        return self._rendered(lambda: render(template, self.scope.names))
+
+    def _rendered(self, render: Callable[[], T]) -> T | str:
+        """What `render` makes of this template, or a stand-in if that takes a step that has not run."""
         try:
-            self.scope.used.update(used := names_in(template))
-            made_up = self.scope.steps_unknown and "steps" in used
-            text = render(template, self.scope.names)
+            self._note(lookups := lookups_in(self.as_typed()))
+            result = render()
         except OverLimit as limit:
             raise self.over_limit(f"this template passes {limit}", "make it simpler") from None
         except TemplateError as error:
-            if made_up and error.depends_on_values:
+            if error.depends_on_values and self._may_lack_values(lookups):
                 return UNKNOWN_YET
             raise self.error(str(error), error.mend) from None
-        self.spend(len(text))
-        return UNKNOWN_YET if made_up and not text else text
+        self.spend(len(as_text(result)))
+        return UNKNOWN_YET if result == "" and self._may_lack_values(lookups) else result
+
+    def _note(self, lookups: frozenset[Lookup]) -> None:
+        scope = self.scope
+        for lookup in sorted(lookups):
+            scope.used.add(lookup[0])
+            if scope.is_trial:
+                self.reading.tally.lookups.add(lookup)
+                for watcher in self.reading.watchers:
+                    watcher(lookup)
+            elif scope.steps_unknown and is_made_up(lookup, scope.names):
+                scope.missed.append(lookup)
+
+    def _may_lack_values(self, lookups: frozenset[Lookup]) -> bool:
+        """Whether a template that gave nothing reads steps that have not all run. That is noted."""
+        scope = self.scope
+        lacking = [each for each in lookups if each[0] == "steps" or is_made_up(each, scope.names)]
+        if scope.steps_unknown and not scope.is_trial:
+            scope.missed.extend(lacking)
+        return scope.steps_unknown and bool(lacking)
 
     def marker(self) -> str:
         if not (text := self.text()):
@@ -234,6 +262,10 @@ class Field:
     def spend(self, size: int) -> None:
         if self.scope.is_trial:
             self.reading.budget.size -= size
+            self.reading.tally.size += size
+            if self.reading.tally.size > limits.KEPT_BYTES:
+                message = f"the specs' values together pass the limit of {limits.KEPT_BYTES >> 20} MiB"
+                raise self.over_limit(message, "build large values in `payload` or `files`, not in `vars`")
             if self.reading.budget.is_spent:
                 most = f"{limits.SPEC_CPU_SECONDS:g}s or {limits.SPEC_BYTES >> 20} MiB"
                 raise self.over_limit(f"reading this spec passes the limit of {most}", "split it")

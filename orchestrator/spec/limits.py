@@ -17,6 +17,10 @@ VALUE_BYTES = 16 * MIB
 # What reading one spec may take, over all its matrix combinations.
 SPEC_BYTES = 256 * MIB
 SPEC_CPU_SECONDS = 10.0
+# A part of a spec that is larger than this is made when it is used.
+KEPT_PART_BYTES = 16 * 1024
+# Of all the values that the specs of a run keep in memory.
+KEPT_BYTES = 512 * MIB
 
 TEMPLATE_CPU_SECONDS = 2.0
 TEMPLATE_MEMORY = 512 * MIB

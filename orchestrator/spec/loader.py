@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.cases import Overrides, read_cases
 from nyx_orch.orchestrator.spec.discovery import find_sources
 from nyx_orch.orchestrator.spec.document import Document, documents_of
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, SpecError
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, SpecError, suggest
+from nyx_orch.orchestrator.spec.reading import Tally
 from nyx_orch.orchestrator.spec.source import Source
 
 
@@ -17,6 +19,7 @@ class Loaded:
     cases: list[Case]
     warnings: list[Problem]
     overrides: Overrides
+    tally: Tally
 
 
 def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overrides) -> Loaded:
@@ -25,7 +28,18 @@ def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overri
     if not loaded.cases:
         mend = "a spec is a YAML or JSON file with `apiVersion: nyx-orch/v1`; `nyx-orch init` writes one"
         raise InvalidSpecs([*loaded.warnings, Problem(Place(" ".join(paths)), "no spec was found", mend)])
+    check_variables(loaded)
     return loaded
+
+
+def check_variables(loaded: Loaded) -> None:
+    """Raises `InvalidSpecs` for a `--var` that changes nothing: the run would test something else."""
+    known = {lookup[1] for lookup in loaded.tally.lookups if lookup[0] == "vars" and lookup[1:]}
+    if unused := [name for name in loaded.overrides.vars if not loaded.tally.knows_variable(name)]:
+        raise InvalidSpecs(
+            Problem(Place(f"--var {name}"), "no spec has this variable", suggest(name, known) or "remove it")
+            for name in unused
+        )
 
 
 def load_sources(
@@ -33,19 +47,19 @@ def load_sources(
 ) -> Loaded:
     problems: list[Problem] = []
     cases: list[Case] = []
-    unused_vars = set(overrides.vars)
+    tally = Tally()
     for source in sources:
         if isinstance(source, Problem):
             problems.append(source)
             continue
-        unused_vars = {name for name in unused_vars if name not in source.text}
         for document in _documents(source, problems):
-            cases += read_cases(document, permissions, overrides, problems)
+            cases += read_cases(document, permissions, overrides, problems, tally=tally)
+            if tally.size > limits.KEPT_BYTES:
+                raise InvalidSpecs(problems)
     problems += _clashing_names(cases)
-    problems += (Problem(Place(f"--var {name}"), "no spec uses it", is_warning=True) for name in unused_vars)
     if not all(problem.is_warning for problem in problems):
         raise InvalidSpecs(problems)
-    return Loaded(cases, sorted(set(problems)), overrides)
+    return Loaded(cases, sorted(set(problems)), overrides, tally)
 
 
 def _documents(source: Source, problems: list[Problem]) -> list[Document]:

@@ -25,7 +25,7 @@ def fill_slots(lang: str, code: str) -> Slots:
     if "@PAYLOAD" not in code and PATH_VARIABLE not in code:
         return Slots(code, 0, None, False)
     kinds = bytearray(len(code))
-    for kind, start, end in {"python": _python, "node": _javascript}.get(lang, _shell)(code):
+    for kind, start, end in _spans(lang, code):
         kinds[start:end] = (b"s" if kind == "string" else b"c") * (min(end, len(code)) - start)
     slots = [found.start() for found in SLOT.finditer(code)]
     quoted = next((at for at in slots if kinds[at] == ord("s")), None)
@@ -35,6 +35,19 @@ def fill_slots(lang: str, code: str) -> Slots:
         in_string=None if quoted is None else code.count("\n", 0, quoted) + 1,
         reads_path=any(kinds[found.start()] != ord("c") for found in re.finditer(PATH_VARIABLE, code)),
     )
+
+
+def without_comments(lang: str, code: str) -> str:
+    kept, at = [], 0
+    for kind, start, end in _spans(lang, code):
+        if kind == "comment":
+            kept.append(code[at:start])
+            at = end
+    return "".join(kept) + code[at:]
+
+
+def _spans(lang: str, code: str) -> Iterator[Span]:
+    return {"python": _python, "node": _javascript}.get(lang, _shell)(code)
 
 
 _PYTHON_TOKEN = re.compile(

@@ -12,11 +12,11 @@ from nyx_orch.orchestrator.spec.late import Late
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, EnvironmentSpec, RepoSpec, Runtime, ServiceSpec
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.spec.read_conditions import read_regex
-from nyx_orch.orchestrator.spec.read_script import read_requirements, read_runtime, warn_of_templates
+from nyx_orch.orchestrator.spec.read_script import read_code, read_requirements, read_runtime
 from nyx_orch.orchestrator.spec.read_values import read_variables, read_word
 from nyx_orch.orchestrator.spec.templates import Names
 
-_SERVICE_IN_TEMPLATE = re.compile(r"""\bservices(?:\.([\w-]+)|\[\\?['"]+([\w.-]+))""")
+_MADE_UP_ADDRESS = {"url": "http://127.0.0.1:49152", "host": "127.0.0.1", "port": 49152}
 
 
 @dataclass
@@ -25,34 +25,31 @@ class ServiceNames:
     repos: tuple[str, ...] = ()
     # Names that look like a repo's, each with a place that uses it.
     of_compose: dict[str, KeyPath] = field(default_factory=dict)
+    # What templates see as `services` while the spec is read. It grows as compose services are named.
+    addresses: dict[str, Names] = field(default_factory=dict)
 
     @classmethod
     def declared_in(cls, spec: Field) -> "ServiceNames":
         def keys(section: str) -> tuple[str, ...]:
             return spec.get("environment", lambda env: env.get(section, lambda f: tuple(f.value), ()), ())
 
-        declared = cls(keys("services"), keys("repos"))
-        for dotted, indexed in _SERVICE_IN_TEMPLATE.findall(spec.reading.document.source.text):
-            if declared._could_be_of_a_repo(dotted or indexed):
-                declared.of_compose[dotted or indexed] = ("environment", "repos")
-        return declared
+        local = keys("services")
+        return cls(local, keys("repos"), addresses={name: dict(_MADE_UP_ADDRESS) for name in local})
+
+    def note(self, name: str, path: KeyPath = ("environment", "repos")) -> bool:
+        """Whether it could be a service of a repo. If so, it is one from now on."""
+        if could_be := name not in self.local and any(name.startswith(f"{repo}-") for repo in self.repos):
+            self.of_compose.setdefault(name, path)
+            self.addresses.setdefault(name, dict(_MADE_UP_ADDRESS))
+        return could_be
 
     def read(self, name_field: Field) -> str:
         name = name_field.fixed_text()
-        if self._could_be_of_a_repo(name):
-            self.of_compose[name] = name_field.path
-        elif name not in self.local:
+        if not self.note(name, name_field.path) and name not in self.local:
             known = [*self.local, *(f"{repo}-{name}" for repo in self.repos)]
             mend = suggest(name, known) or "declare it under `environment` in a Chain"
             raise name_field.error(f"no service `{shortened(name)}` is declared", mend)
         return name
-
-    def made_up_addresses(self) -> Names:
-        address = {"url": "http://127.0.0.1:49152", "host": "127.0.0.1", "port": 49152}
-        return {name: dict(address) for name in (*self.local, *self.of_compose)}
-
-    def _could_be_of_a_repo(self, name: str) -> bool:
-        return name not in self.local and any(name.startswith(f"{repo}-") for repo in self.repos)
 
 
 def read_environment(field: Field, workspace: Path, names: Names, declared: ServiceNames) -> EnvironmentSpec:
@@ -101,8 +98,7 @@ def _read_service_runtime(field: Field) -> Runtime:
 def _read_command(field: Field) -> tuple[str, ...]:
     if isinstance(field.value, list):
         return field.each(read_word)
-    warn_of_templates(field, field.as_typed())
-    return "sh", "-ec", field.as_typed()
+    return "sh", "-ec", read_code(field, "sh")
 
 
 def _read_ready(field: Field, tls: bool = False) -> Ready:

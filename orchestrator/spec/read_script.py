@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
 from nyx_orch.orchestrator.spec.field import Field
@@ -15,6 +16,8 @@ from nyx_orch.orchestrator.spec.source import encoding_of
 
 _INTERPRETERS = {"python": "python3", "sh": "sh", "bash": "bash", "node": "node"}
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*==[0-9][A-Za-z0-9.!+]*")
+# A file has no `literal` form, and its own templates may well say `{{ payload }}`.
+_ONLY_OURS = re.compile(r"\{\{-? *(?:canary|callback_url)\b[^{}]{0,100}\}\}")
 _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma)$", re.IGNORECASE)
 
 
@@ -37,7 +40,7 @@ def read_harness(field: Field) -> ReadScript:
     )
     code = field[field.one_of("invoke", "file") or ""]
     file = code.host_file() if "file" in field else None
-    invoke = _slots(code, lang, _file_text(code) if file else _code(code))
+    invoke = _slots(code, lang, _file_text(code, lang) if file else read_code(code, lang))
     if file:
         field.reading.pinned[field.reading.document.source.name, code.path] = file
     script = Script(
@@ -54,7 +57,7 @@ def read_harness(field: Field) -> ReadScript:
 
 
 def read_run_script(field: Field) -> ReadScript:
-    slots = _slots(field, "sh", _code(field))
+    slots = _slots(field, "sh", read_code(field, "sh"))
     script = Script(
         lang="sh", runtime=Runtime("sh"), invoke=slots.code, has_slot=slots.filled > 0, is_harness=False
     )
@@ -65,11 +68,17 @@ def read_requirements(field: Field) -> tuple[str, ...]:
     return tuple(sorted(set(field.each(_read_requirement))))
 
 
-def warn_of_templates(field: Field, code: str) -> None:
-    if mentions_our_names(code):
-        field.warn(
-            "code is never rendered, so this `{{ ... }}` stays as it is", "pass the value through `env`"
+def read_code(field: Field, lang: str) -> str:
+    """A template in it would stay as it is, and the canary, say, would never be planted."""
+    if isinstance(field.value, dict):
+        return field["literal"].as_typed()
+    code = "\n".join(field.each(Field.as_typed))
+    if mentions_our_names(code) and mentions_our_names(_bounded(field, "without_comments", lang, code)):
+        raise field.error(
+            "code is never rendered, so this `{{ ... }}` would stay as it is",
+            "pass the value through `env`, or read $NYX_CANARY; if the text is meant, write {literal: CODE}",
         )
+    return code
 
 
 def _read_requirement(field: Field) -> str:
@@ -99,28 +108,34 @@ def read_runtime(field: Field) -> Runtime:
     return Runtime(str(runtime.executable), runtime.roots)
 
 
-def _code(field: Field) -> str:
-    code = "\n".join(field.each(Field.as_typed))
-    warn_of_templates(field, code)
+def _file_text(field: Field, lang: str) -> str:
+    data = read_file(field)
+    try:
+        code = data.decode(encoding_of(data), "surrogateescape").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise field.error(f"this file is not text: {error}", "save it as UTF-8") from None
+    if _ONLY_OURS.search(code) and (
+        found := _ONLY_OURS.search(_bounded(field, "without_comments", lang, code))
+    ):
+        raise field.error(
+            f"code is never rendered, so the `{shortened(found[0])}` in this file would stay as it is",
+            "pass the value through `env`; if the text is meant, join it from two strings",
+        )
     return code
 
 
-def _file_text(field: Field) -> str:
-    data = read_file(field)
+def _bounded(field: Field, job: str, lang: str, code: str) -> Any:
     try:
-        return data.decode(encoding_of(data), "surrogateescape").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise field.error(f"this file is not text: {error}", "save it as UTF-8") from None
-
-
-def _slots(field: Field, lang: str, code: str) -> Slots:
-    try:
-        # Odd code can take the lexers quadratic time, so only short code is read in this process.
-        slots = fill_slots(lang, code) if len(code) < 4096 else Slots(*call_bounded("fill_slots", lang, code))
+        return call_bounded(job, lang, code)
     except OverLimit as limit:
         raise field.over_limit(
             f"reading this code passes {limit}", "move most of it into the workspace"
         ) from None
+
+
+def _slots(field: Field, lang: str, code: str) -> Slots:
+    # Odd code can take the lexers quadratic time, so only short code is read in this process.
+    slots = fill_slots(lang, code) if len(code) < 4096 else Slots(*_bounded(field, "fill_slots", lang, code))
     if slots.in_string:
         joined = "dir/@PAYLOAD, with no quotes" if lang in ("sh", "bash") else '"dir/" + @PAYLOAD'
         message = (
@@ -131,7 +146,7 @@ def _slots(field: Field, lang: str, code: str) -> Slots:
 
 
 def _without_slot(field: Field, lang: str) -> Slots:
-    slots = _slots(field, lang, _code(field))
+    slots = _slots(field, lang, read_code(field, lang))
     if slots.filled:
         raise field.error("@PAYLOAD can only be used in `invoke`", "move that line there")
     return slots

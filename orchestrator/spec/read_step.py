@@ -24,11 +24,10 @@ from nyx_orch.orchestrator.spec.read_environment import ServiceNames
 from nyx_orch.orchestrator.spec.read_http import read_http
 from nyx_orch.orchestrator.spec.read_script import ReadScript, read_harness, read_run_script
 from nyx_orch.orchestrator.spec.read_values import read_fixtures, read_value, read_variables, read_word
-from nyx_orch.orchestrator.spec.templates import Names
+from nyx_orch.orchestrator.spec.templates import Lookup, Names
 
 Values = tuple[Late[Value], ...]
 
-_WHOLE_OUTPUT = re.compile(r"""steps(?:\.|\[\W{1,3})([\w-]{1,200})\W{1,5}stdout""")
 _LONE_VARIABLE = re.compile(r"\$\{?(NYX_\w+)\}?")
 _CODE_FOLLOWS = re.compile(r"-[a-z]*[ce]|--eval")
 
@@ -44,6 +43,25 @@ class Setting:
     services: ServiceNames = field(default_factory=ServiceNames)
     repos: Mapping[str, Path] = field(default_factory=dict)
     callbacks: list[Field] = field(default_factory=list)
+    # The `payload` of each step that has a control too, and whether the two are the same.
+    compared: list[tuple[Field, bool]] = field(default_factory=list)
+    outputs_read: set[str] = field(default_factory=set)
+
+    def note(self, lookup: Lookup) -> None:
+        """Of what a template reads. Where a key is computed, it could be any."""
+        match lookup:
+            case ("services", name, *_):
+                self.services.note(name)
+            case ("steps",):
+                self.outputs_read.update(self.names.get("steps", ()))
+            case ("steps", step_id) | ("steps", step_id, "stdout", *_):
+                self.outputs_read.add(step_id)
+
+    def take_outputs_read(self) -> frozenset[str]:
+        """The steps whose whole output a template has read since the last call."""
+        read = frozenset(self.outputs_read)
+        self.outputs_read.clear()
+        return read
 
     def site(self, step: Step | None) -> Site:
         if step is None:
@@ -88,12 +106,11 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
     )
     rejected_when = giver("rejected_when").get("rejected_when", setting.condition(step, names), None)
     _check_payload(giver("payload"), step, code, has_payload=True)
+    _compare_with_control(giver("payload"), giver("control"), step, setting)
     return replace(step, rejected_when=rejected_when)
 
 
-def read_step(
-    field: Field, setting: Setting, used_spec: Callable[[Field], Field], previous: str | None
-) -> Step:
+def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field]) -> Step:
     kind = field.one_of("run", "harness", "uses", "http") or ""
     own = replace(
         setting,
@@ -107,19 +124,18 @@ def read_step(
     names = names_with_payload(own.names, step.payloads)
     condition = own.condition(step, names)
     action = _kind_of(step.action)
-    written = repr(field.value) + (step.action.invoke if isinstance(step.action, Script) else "")
-    reads = {
-        *_WHOLE_OUTPUT.findall(written),
-        *([previous] if previous and "NYX_PREV_OUTPUT" in written else []),
-    }
+    written = repr({key: value for key, value in field.value.items() if key != "description"})
+    written += step.action.invoke if isinstance(step.action, Script) else ""
+    if "NYX_PREV_OUTPUT" in written:
+        setting.outputs_read.update(list(setting.names["steps"])[-1:])
     return replace(
         step,
+        reads_previous_variable=re.search(r"NYX_PREV_OUTPUT\b", written) is not None,
         id=field["id"].as_typed(),
         check=field.get("check", condition, None),
         until=field.get("until", lambda until: _read_until(until, condition), None),
         outputs=_late_mapping(field, "outputs", lambda f: f.mapped(lambda o: _read_output(o, action)), names),
-        reads_output_of=frozenset(reads),
-        reads_previous_variable=re.search(r"NYX_PREV_OUTPUT\b", written) is not None,
+        reads_output_of=setting.take_outputs_read(),
     )
 
 
@@ -151,6 +167,7 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
         env=_late_mapping(field, "env", read_variables, names),
     )
     _check_payload(field, step, code, has_payload=bool(stand_in))
+    _compare_with_control(field, field, step, setting)
     return replace(step, rejected_when=field.get("rejected_when", setting.condition(step, names), None))
 
 
@@ -186,8 +203,21 @@ def _check_payload(field: Field, step: Step, code: ReadScript | None, has_payloa
             )
     elif step.payloads and not _arrives_another_way(step, code):
         _report_lost_payload(field, step, code)
-    if step.payloads and {v.sample for v in step.payloads} <= {v.sample for v in step.controls}:
-        field["payload"].warn("the payload is the same as the control", "make the control a harmless input")
+
+
+def _compare_with_control(with_payload: Field, with_control: Field, step: Step, setting: Setting) -> None:
+    def distinct(field: Field, values: Values) -> set[object]:
+        # All steps and services have the same stand-ins, so only what was written tells those apart.
+        written = field.each(Field.as_typed)
+        return {
+            text if value.uses & {"steps", "services"} else value.sample
+            for text, value in zip(written, values, strict=True)
+        }
+
+    if step.payloads and step.controls:
+        payload, control = with_payload["payload"], with_control["control"]
+        is_same = distinct(payload, step.payloads) <= distinct(control, step.controls)
+        setting.compared.append((payload, is_same))
 
 
 def _arrives_another_way(step: Step, code: ReadScript | None) -> bool:
@@ -211,10 +241,11 @@ def _report_lost_payload(field: Field, step: Step, code: ReadScript | None) -> N
             message, 'write "{{ payload }}" where it belongs; @PAYLOAD works only in scripts'
         )
     elif code.script.file:
-        # The file may leave the reading to something that it imports or starts.
-        code.code.warn(
-            f"this file mentions neither @PAYLOAD nor {PATH_VARIABLE}", "make sure that it reads one"
+        mend = (
+            f"write @PAYLOAD where it belongs, or read the file named by ${PATH_VARIABLE}; "
+            'if other code does the reading, hand it over in `env`, as in {INPUT: "{{ payload }}"}'
         )
+        code.code.report("nothing in this file uses the payload, so it would never arrive", mend)
     else:
         code.code.report(
             message, f"write @PAYLOAD where it belongs, or read the file named by ${PATH_VARIABLE}"

@@ -34,6 +34,7 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
     folder = spec.reading.document.source.folder
     workspace = spec.attempt(lambda: _read_workspace(spec, folder), folder)
     setting = Setting(workspace, sandbox.timeout, dict(_MADE_UP_PASS))
+    spec.reading.watchers.append(setting.note)
     target = Target(
         workspace=workspace,
         sandbox=sandbox,
@@ -53,16 +54,23 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
     ]:
         names["payload"] = with_payload[-1]
     condition = setting.condition(steps[-1] if steps else None, names)
+    oracle = spec.get("oracle", condition, target.oracle)
+    control_shows = spec.get("control_shows", condition, None)
+    spec.reading.watchers.pop()
+    if last := steps and steps[-1]:
+        steps[-1] = replace(last, reads_output_of=last.reads_output_of | setting.take_outputs_read())
     target = replace(
         target,
         steps=tuple(step for step in steps if step),
-        oracle=spec.get("oracle", condition, target.oracle),
-        control_shows=spec.get("control_shows", condition, None),
+        oracle=oracle,
+        control_shows=control_shows,
         named_services=setting.services.of_compose,
         uses=frozenset(spec.reading.used),
     )
     if not any(not problem.is_warning for problem in spec.reading.problems):
         _check_whole(spec, target, setting)
+    # Conditions outlive the reading, and these would keep a payload in memory with them.
+    setting.callbacks.clear()
     return target
 
 
@@ -79,7 +87,7 @@ def _read_chain(
     spec: Field, target: Target, setting: Setting, used_spec: Callable[[Field], Field]
 ) -> tuple[Target, list[Step | None]]:
     setting.services = ServiceNames.declared_in(spec)
-    setting.names["services"] = setting.services.made_up_addresses()
+    setting.names["services"] = setting.services.addresses
     of_a_pass = dict(setting.names)
     environment = spec.get(
         "environment",
@@ -105,7 +113,7 @@ def _read_steps(field: Field, setting: Setting, used_spec: Callable[[Field], Fie
     setting.names["steps"] = earlier
 
     def read(one: Field) -> Step | None:
-        step = one.attempt(lambda: read_step(one, setting, used_spec, next(reversed(earlier), None)), None)
+        step = one.attempt(lambda: read_step(one, setting, used_spec), None)
         step_id = one.get("id", Field.as_typed, "")
         if step_id and step_id in earlier:
             one["id"].report(f"an earlier step is called `{step_id}` too", "give each step its own id")
@@ -122,6 +130,10 @@ def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
             callback.report("this could never hold, since nothing uses `callback_url`", mend)
     if target.control_shows and not target.has_control:
         spec["control_shows"].report("no step has a `control`, so this would never be checked", "add one")
+    if all(is_same for _, is_same in setting.compared):
+        for payload, _ in setting.compared:
+            message = "the payload is the same as the control, so no pass could show the bug"
+            payload.report(message, "make the control a harmless input")
     if math.prod(len(step.payloads) or 1 for step in target.steps) > limits.PASSES:
         spec["steps"].report(
             f"the payloads of these steps make more than {limits.PASSES:,} passes", "use fewer"

@@ -24,10 +24,12 @@ def read_value(field: Field) -> Value:
         if mentions_our_names(text := field.as_typed()):
             mend = "write {template: ...} to have it rendered, or {literal: ...} to keep it as it is"
             raise field.error("this holds a template name, but plain values are never rendered", mend)
+        field.spend(len(text))
         return Value(to_bytes(text))
     match field.one_of("literal", "template", "repeat", "base64", "hex", "file"):
         case "literal":
-            return Value(to_bytes(field["literal"].as_typed()))
+            field.spend(len(text := field["literal"].as_typed()))
+            return Value(to_bytes(text))
         case "template":
             return Value(to_bytes(field["template"].text()))
         case "repeat":
@@ -87,6 +89,7 @@ def _repeated(field: Field) -> bytes:
 
 def _decoded(field: Field, form: str) -> bytes:
     digits = "".join(field.text().split())
+    field.spend(len(digits))
     try:
         return bytes.fromhex(digits) if form == "hex" else base64.b64decode(digits, validate=True)
     except ValueError as error:

@@ -1,12 +1,15 @@
 """What the fields of a spec share while it is read: its names, its problems and its budget."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.bounded import worker_cpu_seconds
 from nyx_orch.orchestrator.spec.document import Document, KeyPath
+from nyx_orch.orchestrator.spec.late import Large
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.schema import SchemaFaults
@@ -29,6 +32,26 @@ class Budget:
         return self.size < 0 or _cpu_seconds() > self.deadline
 
 
+@dataclass
+class Tally:
+    """What the specs of a run have used so far, all together."""
+
+    # What their templates read, and each of the `vars` that they declare.
+    lookups: set[Lookup] = field(default_factory=set)
+    # The bytes of their values that are in memory, and the values that need not stay there.
+    size: int = 0
+    large: list[tuple[Large[Any], int]] = field(default_factory=list)
+
+    def release_large_values(self) -> None:
+        while self.large:
+            value, size = self.large.pop()
+            value.release()
+            self.size -= size
+
+    def knows_variable(self, name: str) -> bool:
+        return ("vars",) in self.lookups or any(lookup[:2] == ("vars", name) for lookup in self.lookups)
+
+
 @dataclass(frozen=True)
 class Reading:
     """What the fields of one variant of one document share."""
@@ -42,6 +65,9 @@ class Reading:
     budget: Budget
     # `vars`, `matrix` and `env`.
     names: Names
+    tally: Tally
+    # Each is told what a template reads, before that is rendered.
+    watchers: list[Callable[[Lookup], None]] = field(default_factory=list)
     # Payloads, controls and conditions by their place: a baseline may not alter them.
     pinned: dict[tuple[str, KeyPath], object] = field(default_factory=dict)
     # The names of a pass that any template has used.

@@ -52,7 +52,7 @@ REFUSED = [
     (harness("echo @PAYLOAD", "sh", rejected_when={"raised": "X"}), "could never hold"),
     (harness("echo @PAYLOAD", "sh", payload={"hex": "00"}), "NUL"),
     (harness("print(1)  # @PAYLOAD"), "never arrive"),
-    (harness("print('{{ payload }}')"), "never arrive"),
+    (harness("print('{{ payload }}')"), "never rendered"),
     (harness(code={"setup": "x = @PAYLOAD"}), "only be used in `invoke`"),
     (harness(code={"file": "spec.yaml"}), "exclude each other"),
     (harness(code={"requirements": ["six>=1"]}), "name==version"),
@@ -155,8 +155,3 @@ def test_a_baseline_that_alters_the_request_is_a_warning(tmp_path):
     step = {"http": {"service": "web", "path": "/{{ payload }}{{ vars.p }}"}, "payload": "x"}
     spec = chain(step, environment=WEB, vars={"p": 1}, baseline={"vars": {"p": 2}})
     assert "alter the request" in load(tmp_path, spec).warnings[0].message
-
-
-def test_a_template_in_code_is_a_warning(tmp_path):
-    (warning,) = load(tmp_path, harness("print(@PAYLOAD, '{{ vars.x }}')")).warnings
-    assert "never rendered" in warning.message
