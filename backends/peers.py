@@ -40,6 +40,11 @@ def is_stranger(connection: socket.socket) -> bool:
     return owner != os.geteuid() and (is_open or owner != 0)
 
 
+def open_to_strangers() -> list[str]:
+    """What a backend's `isolation` must admit on this host."""
+    return [] if can_tell() else ["other users can reach the run's services"]
+
+
 def can_tell() -> bool:
     """Found by asking about a connection of our own. Raises `OSError` if the host is short of sockets."""
     if not _kernel_tells:

@@ -56,7 +56,9 @@ class Roots:
 
     def read(self, path: str, limit: int) -> CapturedFile | None:
         try:
-            found = inner.read_file(*self._locate(path), limit)
+            found = inner.read_evidence(*self._locate(path), limit)
+        except inner.Unreadable as why:
+            return CapturedFile.unreadable(str(why))
         except OSError as error:
             raise SandboxIOError(f"cannot read {path} from the view: {error.strerror}") from error
         if found is None:

@@ -108,13 +108,13 @@ class KeptChild:
                 pass
             with self._lock:
                 if self._released:
-                    return self._outcome(Killed(), 0.0, [])
+                    return self._outcome(Killed(), 0.0, [], [])
                 kind, body, _ = self._keeper.channel.receive()
                 if kind != "ended":
                     raise SandboxIOError("the sandbox's keeper died, so what the child did is unknown")
-                cut_short, code, duration, reached = body
+                cut_short, code, duration, reached, denials = body
                 status = _CUT_SHORT.get(cut_short) or (Signaled(-code) if code < 0 else Exited(code))
-                return self._outcome(status, duration, reached)
+                return self._outcome(status, duration, reached, denials)
         finally:
             self.release(keeper_is_fit=kind == "ended")
 
@@ -140,7 +140,7 @@ class KeptChild:
             while self._keeper.channel.receive()[0] != "gone":
                 pass
 
-    def _outcome(self, status: Status, duration: float, reached: list[str]) -> Outcome:
+    def _outcome(self, status: Status, duration: float, reached: list[str], denials: list[str]) -> Outcome:
         logs = self.logs()
         return Outcome(
             backend="birdcage",
@@ -149,13 +149,14 @@ class KeptChild:
             stderr=logs.stderr,
             duration=duration,
             refusals=self._refusals,
+            denials=tuple(denials),
             limits_reached=tuple(map(Limit, reached)),
             captured={path: self.peek(path) for path in self._options.capture_files},
         )
 
     def _read_log(self, file: int) -> Output:
-        size, limit = os.fstat(file).st_size, self._options.max_output_bytes
-        return Output(os.pread(file, min(size, limit), 0) if size else b"", size > limit)
+        size = os.fstat(file).st_size
+        return Output.from_sieve(os.pread(file, size, 0) if size else b"", self._options.max_output_bytes)
 
     def _socket_inside(self) -> socket.socket:
         with self._lock:

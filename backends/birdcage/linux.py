@@ -223,6 +223,7 @@ def _plan(options: RunOptions, layout: Layout, launch: host.Launch) -> tuple[Pla
         inner_cwd=options.cwd,
         readable=launch.readable,
         writable=launch.writable,
+        withheld=tuple(map(str, options.withheld)),
         reach_ports=policy.reachable_ports(options),
         listen_ports=tuple(options.listen_ports),
         memory=options.memory or DEFAULT_MEMORY,

@@ -27,6 +27,7 @@ _BASE = """(version 1)
   (sysctl-name-prefix "kern.os") (sysctl-name "kern.version" "kern.hostname" "kern.argmax"
   "kern.maxfilesperproc" "kern.usrstack64" "vm.loadavg"))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow mach-host*)
 (allow ipc-posix-sem)"""
 _MACOS_PATHS = (
     "/System/Cryptexes",
@@ -36,7 +37,11 @@ _MACOS_PATHS = (
     "/private/var/db/timezone",
     "/private/var/select",
 )
-_MADE_OF = "Seatbelt; stays open: host paths can be seen to exist, a daemon can outlive the run"
+_MADE_OF = (
+    "Seatbelt; stays open: host paths can be seen to exist, a daemon can outlive the run, "
+    "other users can reach the run's services"
+)
+_SELECTED_TOOLS = "/private/var/db/xcode_select_link"
 
 
 def open_seatbelt(needs: Needs) -> Backend:
@@ -59,7 +64,7 @@ class SeatbeltBackend(ProcessBackend):
     def __init__(self, open_loopback: bool) -> None:
         super().__init__()
         self.open_loopback = open_loopback
-        self._system = [*policy.system_paths(), *_MACOS_PATHS]
+        self._system = [*policy.system_paths(), *_MACOS_PATHS, *_xcode()]
         self.isolation = (
             f"{_MADE_OF}, every port of the host's loopback; not offered: limits"
             if open_loopback
@@ -72,6 +77,7 @@ class SeatbeltBackend(ProcessBackend):
         text, paths = profile(
             readable=[*self._system, *launch.readable],
             writable=[layout.view, layout.scratch, *launch.writable],
+            withheld=list(map(str, options.withheld)),
             connect=["*"] if self.open_loopback else [str(int(port)) for port in (*reach, *listen)],
             listen=["*"] if self.open_loopback else [str(int(port)) for port in listen],
         )
@@ -87,7 +93,7 @@ class SeatbeltBackend(ProcessBackend):
 
 
 def profile(
-    readable: list[str], writable: list[str], connect: list[str], listen: list[str]
+    readable: list[str], writable: list[str], withheld: list[str], connect: list[str], listen: list[str]
 ) -> tuple[str, dict[str, str]]:
     """The profile and its parameters. Paths go in as parameters, so none is ever parsed."""
     lines, paths = [_BASE], {}
@@ -98,10 +104,26 @@ def profile(
         for index, path in enumerate(granted):
             paths[f"{prefix}_{index}"] = path
             lines.append(f'(allow {operations} (subpath (param "{prefix}_{index}")))')
+    # The last rule that matches decides.
+    for index, path in enumerate(withheld):
+        paths[f"WITHHELD_{index}"] = path
+        lines.append(f'(deny file-read* file-write* (subpath (param "WITHHELD_{index}")))')
     lines += [f'(allow file-read* file-write-data (literal "{device}"))' for device in policy.DEVICES]
     lines += [f'(allow network-outbound (remote tcp "localhost:{port}"))' for port in connect]
     lines += [f'(allow network-bind network-inbound (local tcp "localhost:{port}"))' for port in listen]
     return "\n".join(lines), paths
+
+
+def _xcode() -> list[str]:
+    """Apple's /usr/bin/python3 starts the one in Xcode.app where that is selected, or is the default."""
+    tools = (
+        _SELECTED_TOOLS if os.path.exists(_SELECTED_TOOLS) else "/Applications/Xcode.app/Contents/Developer"
+    )
+    contents = Path(os.path.realpath(tools)).parent
+    if contents.parent.suffix != ".app" or not contents.is_dir():
+        return []
+    # The second records that the licence was accepted.
+    return [str(contents), "/Library/Preferences/com.apple.dt.Xcode.plist"]
 
 
 def _prove_ports(backend: SeatbeltBackend) -> None:

@@ -97,7 +97,7 @@ class Planner:
                 return
 
     def _prepare(self, case: Case, choice: Choice, variant: Variant, target: Target) -> Prepared:
-        self.selector.expect_writes(target.sandbox.allow_write)
+        self._check_writable(case, target)
         prepared = Prepared(
             variant=variant,
             target=target,
@@ -109,6 +109,15 @@ class Planner:
         if not self.facilities.permissions.install:
             self.check_requirements(case, prepared)
         return self.with_stack(case, prepared) if target.environment.repos else prepared
+
+    def _check_writable(self, case: Case, target: Target) -> None:
+        """Nothing can be kept from a spec in a folder where it may move things about."""
+        for folder in target.sandbox.allow_write:
+            for path in self.facilities.permissions.withheld(folder, case.document.source.folder)[:1]:
+                message = f"{folder} holds {path.relative_to(folder)}, which may hold secrets"
+                hint = f"to permit it, pass --allow-path {folder}"
+                self.problems.append(case.problem(("sandbox", "allow_write"), message, hint))
+        self.selector.expect_writes(target.sandbox.allow_write)
 
     def check_requirements(self, case: Case, prepared: Prepared) -> None:
         for path, runtime, requirements in requirements_of(case, prepared.target):

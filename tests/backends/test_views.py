@@ -1,5 +1,6 @@
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -30,15 +31,17 @@ def root(tmp_path, outside):
 
 @pytest.mark.parametrize("path", ["folder-link/file", "file-link"])
 def test_no_link_is_followed(root, path):
-    assert inner.read_file(root, path, 100) is None
+    with suppress(inner.Unreadable):
+        assert inner.read_evidence(root, path, 100) is None
     inner.write_file(root, path, b"laid in")
-    assert inner.read_file(root, path, 4)[:2] == (b"laid", True)
+    assert inner.read_evidence(root, path, 4)[:2] == (b"laid", True)
 
 
 @pytest.mark.parametrize("path", ["folder-link/file", "folder-link", "file-link", "absent/too"])
 def test_removing_follows_no_link(root, path):
     inner.remove(root, path)
-    assert inner.read_file(root, path, 100) is None
+    with suppress(inner.Unreadable):
+        assert inner.read_evidence(root, path, 100) is None
 
 
 @pytest.mark.parametrize("path", ["../outside/file", "/file"])

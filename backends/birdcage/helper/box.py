@@ -2,6 +2,8 @@
 
 import errno
 import os
+import stat
+from contextlib import ExitStack, suppress
 
 from nyx_orch.backends import inner
 from nyx_orch.backends.birdcage.helper import landlock, namespaces
@@ -14,7 +16,8 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
     for option, paths in (("allow_read", plan.readable), ("allow_write", plan.writable)):
         for path in paths:
             try:
-                _grant(path, ruleset, option == "allow_write", in_namespaces)
+                withheld = [each for each in plan.withheld if each.startswith(f"{path.rstrip('/')}/")]
+                _grant(path, withheld, ruleset, option == "allow_write", in_namespaces)
             except OSError as error:
                 refusals.append(f"{option} {path} was not granted: {error.strerror}")
     if in_namespaces:
@@ -30,17 +33,40 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
     return refusals
 
 
-def _grant(path: str, ruleset: landlock.Ruleset, writable: bool, in_namespaces: bool) -> None:
+def _grant(
+    path: str, withheld: list[str], ruleset: landlock.Ruleset, writable: bool, in_namespaces: bool
+) -> None:
     """The path had no links when it was checked. Another run may have put one in since."""
     handle = os.open(path, os.O_PATH)
     try:
         if os.readlink(pinned := f"/proc/self/fd/{handle}") != path:
             raise OSError(errno.ELOOP, "it has become a link")
+        if withheld and writable:
+            raise OSError(errno.EACCES, f"it holds {withheld[0]}, which needs --allow-path")
+        if withheld:
+            _grant_around(handle, [os.path.relpath(each, path) for each in withheld], ruleset)
+            return
         if writable and in_namespaces:
             namespaces.bind_writable(pinned, path)
         ruleset.grant_open(handle, landlock.fitting(handle, landlock.WRITE if writable else landlock.READ))
     finally:
         os.close(handle)
+
+
+def _grant_around(folder: int, withheld: list[str], ruleset: landlock.Ruleset) -> None:
+    """Grant reading of all but these relative paths. Landlock has no rule that takes a right away."""
+    ruleset.grant_open(folder, landlock.LIST)
+    for name in os.listdir(f"/proc/self/fd/{folder}"):
+        if name in withheld:
+            continue
+        with suppress(FileNotFoundError, PermissionError), ExitStack() as held:
+            held.callback(os.close, entry := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
+            if stat.S_ISLNK(os.fstat(entry).st_mode):
+                continue
+            if beneath := [each.removeprefix(f"{name}/") for each in withheld if each.startswith(f"{name}/")]:
+                _grant_around(entry, beneath, ruleset)
+            else:
+                ruleset.grant_open(entry, landlock.fitting(entry, landlock.READ))
 
 
 def _furnish(plan: Plan, view: int, scratch: int) -> None:

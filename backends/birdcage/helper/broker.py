@@ -6,7 +6,7 @@ import select
 from contextlib import suppress
 
 from nyx_orch.backends.birdcage.helper import metadata, seccomp
-from nyx_orch.backends.birdcage.helper.notify import Call, refusal
+from nyx_orch.backends.birdcage.helper.notify import Call, Denied, next_call, refusal
 from nyx_orch.backends.birdcage.helper.run import Run
 from nyx_orch.backends.birdcage.helper.sockets import Sockets
 from nyx_orch.backends.birdcage.helper.tree import Tree
@@ -21,33 +21,31 @@ class Broker:
         self._writable = (plan.view, plan.scratch, *plan.writable)
         self._sockets = Sockets(plan, abi, tree, run)
         run.watch(listener, select.POLLIN, self._serve)
+        run.at_each_sample = self._sockets.tend
 
     def close(self) -> None:
         self._sockets.close()
         os.close(self._listener)
 
     def _serve(self, listener: int) -> None:
-        waiting = select.poll()
-        waiting.register(listener, select.POLLIN)
-        events = sum(events for _, events in waiting.poll(0))
-        if events & select.POLLHUP:
-            self._run.unwatch(listener)
-        elif events & select.POLLIN:
-            # Receiving fails if a signal took the call back.
-            with suppress(OSError):
-                self._decide(Call(listener))
+        if call := next_call(listener):
+            self._decide(call)
 
     def _decide(self, call: Call) -> None:
         try:
-            if call.name in ("socket", "bind", "listen", "connect"):
+            if call.name in seccomp.SOCKET_CALLS:
                 self._sockets.serve(call)
             elif call.name in (*seccomp.SIGNALLING, *seccomp.SCHEDULING):
                 self._check_target(call)
                 call.proceed()
+            elif call.name in seccomp.ATTRIBUTES:
+                raise metadata.refuse_attribute(call)
             else:
                 metadata.change(call, self._writable)
                 call.answer()
         except OSError as error:
+            if isinstance(error, Denied):
+                self._run.note_denial(error.what)
             call.answer(error=error.errno or errno.EPERM)
         except (OverflowError, ValueError):
             call.answer(error=errno.EINVAL)
@@ -59,8 +57,14 @@ class Broker:
             if target == 0 or (target != -1 and self._has_group(-target)):
                 return
             raise refusal(errno.EPERM if target == -1 else errno.ESRCH)
-        if not self._tree.holds(target):
-            raise refusal(errno.EPERM if os.path.exists(f"/proc/{target}") else errno.ESRCH)
+        if self._tree.holds(target):
+            return
+        if not os.path.exists(f"/proc/{target}"):
+            raise refusal(errno.ESRCH)
+        if call.name == "kill" and call.integer(1) == 0:
+            # It only asks whether the process exists, and this says that it does.
+            raise refusal(errno.EPERM)
+        raise Denied(errno.EPERM, f"{call.name} of a process outside the run")
 
     def _has_group(self, group: int) -> bool:
         for pid in self._tree.members():

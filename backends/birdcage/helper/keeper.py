@@ -5,7 +5,7 @@ import select
 import signal
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, namespaces, seccomp, syscalls
+from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, namespaces, renames, seccomp, syscalls
 from nyx_orch.backends.birdcage.helper.network import Network
 from nyx_orch.backends.birdcage.helper.run import Dismissed, Run, take_order
 from nyx_orch.backends.birdcage.helper.tree import Tree
@@ -33,11 +33,13 @@ class Keeper:
         self._channel = channel
         self._lifeline = lifeline
         self.host_pid = int(os.readlink("/proc/self"))
+        self._renames: int | None = None
         if setup.namespaces:
             self._base = namespaces.seal_host()
             self._network = Network()
             # This tier's filter asks nothing and leaves a keeper all it needs, so one load serves every run.
             bpf.load(program, listen=False)
+            self._renames = renames.listen()
         else:
             kernel.become_subreaper()
             # It acts for the child, so it must be able to do no more than the child's user.
@@ -78,6 +80,8 @@ class Keeper:
         except Failure as failure:
             self._channel.send("failed", failure.args)
             return
+        if self._renames is not None:
+            run.serve_renames(self._renames, plan)
         run.supervise(plan, self._channel, self._lifeline, self._child_ended)
         self._await_message()
         while take_order(self._channel) != "release":

@@ -10,7 +10,7 @@ import stat
 import struct
 
 from nyx_orch.backends.birdcage.helper import kernel
-from nyx_orch.backends.birdcage.helper.notify import Call, refusal
+from nyx_orch.backends.birdcage.helper.notify import Call, Denied, refusal
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _TWO_TIMESPECS = struct.calcsize("4q")
@@ -35,7 +35,9 @@ def change(call: Call, writable: tuple[str, ...]) -> None:
         pinned = f"/proc/self/fd/{handle}"
         place = os.readlink(pinned)
         if not any(f"{place}/".startswith(f"{root.rstrip('/')}/") for root in writable):
-            raise refusal(errno.EPERM)
+            # Tools that copy to a pipe or a device try this on it, and go on.
+            is_file = place.startswith("/") and not place.startswith(("/dev/", "/memfd:"))
+            raise Denied(errno.EPERM, f"{call.name} of {place}") if is_file else refusal(errno.EPERM)
         if call.name == "utimensat":
             times = call.read(value, _TWO_TIMESPECS) if call.arguments[value] else None
             kernel.call("utimensat", _AT_FDCWD, pinned.encode(), times, 0)
@@ -47,12 +49,19 @@ def change(call: Call, writable: tuple[str, ...]) -> None:
         os.close(handle)
 
 
+def refuse_attribute(call: Call) -> OSError:
+    """Tools that copy a file try to copy its ACL and label too, and do without."""
+    name = call.text(1)
+    if name.startswith("user."):
+        return Denied(errno.ENOTSUP, f"a change of the extended attribute {name}")
+    return refusal(errno.ENOTSUP)
+
+
 def _open_target(call: Call) -> int:
     at, path_at, flags_at, _ = _ARGUMENTS[call.name]
-    start = _AT_FDCWD if at is None else call.integer(at)
     flags = 0 if flags_at is None else call.integer(flags_at)
     process = f"/proc/{call.pid}"
-    base = f"{process}/cwd" if start == _AT_FDCWD else f"{process}/fd/{start}"
+    base = call.folder(at)
     if path_at is None or (call.name == "utimensat" and not call.arguments[path_at]):
         return os.open(base, os.O_PATH)
     if not (path := call.text(path_at)):

@@ -9,14 +9,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from nyx_orch.backends import inner
-from nyx_orch.backends.birdcage.helper import box, kernel, landlock, network
+from nyx_orch.backends.birdcage.helper import box, kernel, landlock, network, renames
 from nyx_orch.backends.birdcage.helper.launcher import launch
+from nyx_orch.backends.birdcage.helper.notify import next_call
 from nyx_orch.backends.birdcage.helper.tree import Tree
 from nyx_orch.backends.birdcage.helper.turns import LONGEST_TURN, Turns
 from nyx_orch.backends.birdcage.helper.watch import INTERVAL, Watch
 from nyx_orch.backends.birdcage.helper.wire import Channel, Plan, Setup, close_all
+from nyx_orch.backends.os_errors import Sieve
 
 _CHUNK = 65536
+# A child can enlarge its pipe to this many.
+_CHUNKS_IN_A_PIPE = 16
+_MOST_DENIALS = 16
 # Asking for a socket takes longer than a quick request does, so each answer holds several.
 _SOCKETS_AT_ONCE = 24
 
@@ -26,7 +31,7 @@ class Dismissed(Exception):
 
 
 class Log:
-    """A stream's start, in a memfd that the orchestrator reads. One byte too many marks a cut."""
+    """A stream's start, in a memfd that the orchestrator reads."""
 
     def __init__(self) -> None:
         # The keeper holds the inlet too, so the stream has no end: the run is over when its child is.
@@ -34,7 +39,7 @@ class Log:
         # Through /proc, a child can empty its own pipe between our poll and our read.
         os.set_blocking(self.pipe, False)
         self.file = kernel.memory_file(b"log")
-        self.room = 0
+        self.sieve = Sieve(0)
 
     def pump(self) -> bool:
         """False if the pipe is empty."""
@@ -42,17 +47,16 @@ class Log:
             chunk = os.read(self.pipe, _CHUNK)
         except BlockingIOError:
             return False
-        if self.room > 0:
-            inner.write_all(self.file, chunk[: self.room])
-            self.room -= len(chunk)
+        inner.write_all(self.file, self.sieve.feed(chunk))
         return True
 
     def on_readable(self, _: int) -> None:
         self.pump()
 
     def finish(self) -> None:
-        while self.room > 0 and self.pump():
-            pass
+        for _ in range(_CHUNKS_IN_A_PIPE):
+            if not self.pump():
+                break
 
 
 class Run:
@@ -75,6 +79,8 @@ class Run:
         self._status: int | None = None
         self._peak_kib = 0
         self._cut_short = ""
+        self._denials: dict[str, None] = {}
+        self.at_each_sample: Callable[[], None] | None = None
 
     def start(self, plan: Plan, channel: Channel) -> None:
         shared: list[int] = []
@@ -96,7 +102,7 @@ class Run:
             self._held += shared[:2]
             close_all(shared[2:])
         for log in self._logs:
-            log.room = plan.max_output + 1
+            log.sieve = Sieve(plan.max_output)
             self.watch(log.pipe, select.POLLIN, log.on_readable)
 
     def supervise(self, plan: Plan, channel: Channel, lifeline: int, child_ended: int) -> None:
@@ -113,11 +119,27 @@ class Run:
                 self._cut_short = self._cut_short or "timed_out"
             elif now >= next_sample:
                 self._watch.sample()
+                if self.at_each_sample:
+                    self.at_each_sample()
                 next_sample = time.monotonic() + INTERVAL
                 if not self._watch.is_busy or now - self._began >= LONGEST_TURN:
                     self._turns.end()
         self._turns.end()
         channel.send("ended", self._conclude(time.monotonic() - self._began))
+
+    def serve_renames(self, listener: int, plan: Plan) -> None:
+        def serve(_: int) -> None:
+            if call := next_call(listener):
+                if fixed := renames.prepare(call, plan, self._tree):
+                    self.note_denial(f"rename of the folder {fixed}")
+                call.proceed()
+
+        self.watch(listener, select.POLLIN, serve)
+
+    def note_denial(self, what: str) -> None:
+        if len(self._denials) < _MOST_DENIALS:
+            # It may quote a path of the child's choosing.
+            self._denials[os.fsencode(what).decode(errors="replace")] = None
 
     def watch(self, source: int, events: int, handler: Callable[[int], object]) -> None:
         self._handlers[source] = handler
@@ -136,13 +158,14 @@ class Run:
         # They refer back to this run, and the keeper collects no cycles.
         self._handlers.clear()
         self._closers.clear()
+        self.at_each_sample = None
 
     def _broker(self, listener: int, plan: Plan) -> None:
         from nyx_orch.backends.birdcage.helper.broker import Broker
 
         self._closers.append(Broker(listener, plan, self._setup.abi, self._tree, self).close)
 
-    def _conclude(self, duration: float) -> tuple[str, int, float, list[str]]:
+    def _conclude(self, duration: float) -> tuple[str, int, float, list[str], list[str]]:
         if self._status is not None and self._reap():
             self._watch.sample()
         self._end_tree()
@@ -154,7 +177,7 @@ class Run:
         code = os.waitstatus_to_exitcode(self._status)
         if code == -signal.SIGXFSZ:
             self._watch.reached.add("disk")
-        return self._cut_short, code, duration, sorted(self._watch.reached)
+        return self._cut_short, code, duration, sorted(self._watch.reached), list(self._denials)
 
     def _obey(self, channel: Channel) -> None:
         if take_order(channel) == "kill" and self._reap() and self._status is None:

@@ -22,7 +22,7 @@ _DENY = fail(errno.EACCES)
 # Makes a library fall back on an older call, whose arguments a filter can see.
 _ABSENT = fail(errno.ENOSYS)
 
-_AF_NETLINK, _NETLINK_ROUTE = 16, 0
+AF_NETLINK, _NETLINK_ROUTE = 16, 0
 _SOCKET_TYPE = 0xF
 _MSG_FASTOPEN = 0x20000000
 _IP_OPTIONS, _IPV6_RTHDR = 4, 57
@@ -36,6 +36,8 @@ _FILE_ATTRIBUTES = (0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
 # FIOSETOWN, SIOCSPGRP.
 _SIGNAL_OWNER = (0x8901, 0x8902)
 
+ATTRIBUTES = ("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr")
+SOCKET_CALLS = ("socket", "bind", "listen", "connect", "accept", "accept4")
 SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 SCHEDULING = ("sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
 
@@ -100,7 +102,7 @@ def _own_network() -> dict[str, Code]:
     return {
         "socket": when(ALLOW, equals(0, socket.AF_INET))
         + when(ALLOW, equals(0, socket.AF_INET6))
-        + when(ALLOW, equals(0, _AF_NETLINK), equals(2, _NETLINK_ROUTE))
+        + when(ALLOW, equals(0, AF_NETLINK), equals(2, _NETLINK_ROUTE))
         + always(_DENY)
     }
 
@@ -114,8 +116,9 @@ def _shared_network() -> dict[str, Code]:
     return {
         "socket": when(ASK_KEEPER, equals(0, socket.AF_INET))
         + when(ASK_KEEPER, equals(0, socket.AF_INET6))
+        + when(ASK_KEEPER, equals(0, AF_NETLINK))
         + always(_DENY),
-        **_each("bind listen connect", ASK_KEEPER),
+        **_each("bind listen connect accept accept4", ASK_KEEPER),
         # Fast Open connects without `connect`, and a source route goes elsewhere first.
         "sendto": when(_DENY, has_flag(3, _MSG_FASTOPEN)),
         "sendmsg": when(_DENY, has_flag(2, _MSG_FASTOPEN)),
@@ -131,7 +134,7 @@ def _shared_files() -> dict[str, Code]:
         **_each("chmod fchmod fchmodat chown fchown lchown fchownat utimensat", ASK_KEEPER),
         **_each("fchmodat2 setxattrat removexattrat file_setattr", _ABSENT),
         **_each("utime utimes futimesat", _REFUSE),
-        **_each("setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr", fail(errno.ENOTSUP)),
+        **{name: always(ASK_KEEPER) for name in ATTRIBUTES},
         **_no_truncating_reads(),
         "ioctl": _ioctls(_FILE_ATTRIBUTES),
     }

@@ -1,6 +1,6 @@
 """TCP for a child that shares the host's network, held to the run's own loopback ports.
 
-The keeper makes each socket, ties it to the loopback device, and keeps a copy until it is in use.
+The keeper makes each socket, ties it to the loopback device, and keeps a copy until it is connected.
 It then binds, listens and connects on that copy, with its own copy of the address. The child's
 call never goes on to the kernel, so nothing can be swapped between the check and the use.
 """
@@ -10,12 +10,15 @@ import os
 import select
 import socket
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 
 from nyx_orch.backends.birdcage.helper import landlock
+from nyx_orch.backends.birdcage.helper.accepts import Acceptor
 from nyx_orch.backends.birdcage.helper.kernel import list_folder
-from nyx_orch.backends.birdcage.helper.notify import Call, refusal
+from nyx_orch.backends.birdcage.helper.notify import Call, Denied, refusal
 from nyx_orch.backends.birdcage.helper.run import Run
+from nyx_orch.backends.birdcage.helper.seccomp import AF_NETLINK
 from nyx_orch.backends.birdcage.helper.tree import Tree
 from nyx_orch.backends.birdcage.helper.wire import Plan
 
@@ -35,17 +38,22 @@ class Sockets:
         self._reachable = {("127.0.0.1", port) for port in plan.reach_ports}
         # Port 0, those that the run was given, and those that the kernel has picked for it.
         self._bindable = {0, *plan.listen_ports}
-        # Both by the socket's name in /proc. A listener has its port, its hosts, and where it was seen.
+        # All by the socket's name in /proc. A listener has its port, its hosts, and where it was seen.
         self._copies: dict[str, socket.socket] = {}
         self._listeners: dict[str, tuple[int, tuple[str, ...], str]] = {}
+        self._acceptors: dict[str, Acceptor] = {}
         self._connecting: dict[int, tuple[socket.socket, Call]] = {}
+        # Threads that have looked up a name.
+        self._resolving: set[int] = set()
 
     def serve(self, call: Call) -> None:
         if call.name == "socket":
             self._create(call)
             return
         name = _name(f"/proc/{call.pid}/fd/{call.integer(0)}")
-        if name not in self._copies:
+        if call.name.startswith("accept"):
+            self._accept(call, name)
+        elif name not in self._copies:
             self._serve_other(call, name)
         elif call.name == "bind":
             self._bind(call, self._copies[name])
@@ -54,15 +62,30 @@ class Sockets:
         else:
             self._connect(call, name)
 
+    def tend(self) -> None:
+        """Let go of the listeners that the child has closed, and let signals end its waits."""
+        self._forget_closed_listeners()
+        for acceptor in self._acceptors.values():
+            acceptor.interrupt()
+
     def close(self) -> None:
+        for acceptor in self._acceptors.values():
+            acceptor.close()
         for copy in (*self._copies.values(), *(copy for copy, _ in self._connecting.values())):
             copy.close()
 
     def _create(self, call: Call) -> None:
         family, kind, protocol = (call.integer(index) for index in range(3))
         flags = kind & (socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC)
-        if kind ^ flags != socket.SOCK_STREAM or protocol not in (0, socket.IPPROTO_TCP):
+        if family == AF_NETLINK:
+            self._resolving.add(call.pid)
             raise refusal(errno.EACCES)
+        if kind ^ flags != socket.SOCK_STREAM or protocol not in (0, socket.IPPROTO_TCP):
+            # To look up even "localhost", a C library tries UDP sockets and then does without: glibc
+            # after a netlink socket, musl with the protocol named, and both for DNS without blocking.
+            if call.pid in self._resolving or protocol == socket.IPPROTO_UDP or flags & socket.SOCK_NONBLOCK:
+                raise refusal(errno.EACCES)
+            raise Denied(errno.EACCES, "a socket other than TCP")
         if len(self._copies) >= _MAX_COPIES:
             self._forget_closed()
         copy = socket.socket(family, socket.SOCK_STREAM)
@@ -76,6 +99,13 @@ class Sockets:
             raise
         self._copies[_name(f"/proc/self/fd/{copy.fileno()}")] = copy
         call.answer(number)
+
+    def _accept(self, call: Call, name: str) -> None:
+        if name in self._acceptors:
+            self._acceptors[name].serve(call)
+        else:
+            # A Unix socket, or an error. Swapping a listener in would let in strangers, and no child out.
+            call.proceed()
 
     def _serve_other(self, call: Call, name: str) -> None:
         """A Unix socket, or one of ours that is already in use."""
@@ -96,12 +126,13 @@ class Sockets:
     def _bind(self, call: Call, copy: socket.socket) -> None:
         host, port = _address(call, copy.family)
         if not (host in _LOOPBACK_FOR or _is_loopback(host)):
-            raise refusal(errno.EADDRNOTAVAIL)
+            raise Denied(errno.EADDRNOTAVAIL, f"bind to {host}")
         if port not in self._bindable:
-            raise refusal(errno.EACCES)
+            raise Denied(errno.EACCES, f"bind to port {port}")
         if port:
             # Our copy of a socket that the child has closed may still hold the port.
             self._forget_closed()
+            self._forget_closed_listeners()
         copy.bind((host, port))
         self._bindable.add(copy.getsockname()[1])
         call.answer()
@@ -114,7 +145,7 @@ class Sockets:
         if host == "::" and not copy.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY):
             hosts += ("127.0.0.1",)
         self._listeners[name] = port, hosts, f"/proc/{call.pid}/fd/{call.integer(0)}"
-        self._copies.pop(name).close()
+        self._acceptors[name] = Acceptor(self._copies.pop(name), self._run)
         call.answer()
 
     def _connect(self, call: Call, name: str) -> None:
@@ -122,8 +153,12 @@ class Sockets:
         host, port = _address(call, copy.family)
         host = _LOOPBACK_FOR.get(host, host)
         if not _is_loopback(host):
-            raise refusal(errno.ENETUNREACH)
+            raise Denied(errno.ENETUNREACH, f"connect to {host}, port {port}")
         if not self._is_ours((host.removeprefix(_MAPPED), port)):
+            # With no sandbox it would be refused too, unless something else on the host listens there.
+            is_runs_own = port in self._bindable or ("127.0.0.1", port) in self._reachable
+            if not is_runs_own and any(port == other for other, _ in _listening()):
+                raise Denied(errno.ECONNREFUSED, f"connect to the host's port {port}")
             raise refusal(errno.ECONNREFUSED)
         # The flag is shared with the child, and the keeper must not wait.
         blocking = os.get_blocking(copy.fileno())
@@ -151,14 +186,21 @@ class Sockets:
         """A port that the child has given up may be anyone's by now."""
         if address in self._reachable:
             return True
+        self._forget_closed_listeners()
         host, wanted = address
+        # `shutdown` frees a listener's port, though its descriptor is still held.
+        return any(
+            port == wanted and host in hosts and (port, name) in _listening()
+            for name, (port, hosts, _) in self._listeners.items()
+        )
+
+    def _forget_closed_listeners(self) -> None:
         for name, (port, hosts, place) in list(self._listeners.items()):
-            if port == wanted and host in hosts:
-                if _name(place) == name or (place := self._held().get(name, "")):
-                    self._listeners[name] = port, hosts, place
-                    return _is_listening(name)
+            if _name(place) == name or (place := self._held().get(name, "")):
+                self._listeners[name] = port, hosts, place
+            else:
                 del self._listeners[name]
-        return False
+                self._acceptors.pop(name).close()
 
     def _forget_closed(self) -> None:
         for name in self._copies.keys() - self._held().keys():
@@ -176,9 +218,8 @@ def _name(place: str) -> str:
     return ""
 
 
-def _is_listening(name: str) -> bool:
-    """`shutdown` frees a listener's port, though its descriptor is still held."""
-    inode = name.removeprefix("socket:[").removesuffix("]")
+def _listening() -> Iterator[tuple[int, str]]:
+    """The port and the name of every listener on the host."""
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(OSError), open(table) as rows:
             next(rows)
@@ -186,9 +227,7 @@ def _is_listening(name: str) -> bool:
                 # The kernel lists every listener before the first connection.
                 if columns[3] != _LISTENING:
                     break
-                if columns[9] == inode:
-                    return True
-    return False
+                yield int(columns[1][-4:], 16), f"socket:[{columns[9]}]"
 
 
 def _is_loopback(host: str) -> bool:

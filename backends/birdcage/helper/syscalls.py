@@ -9,6 +9,8 @@ LAST_KNOWN = 469
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 
 _TABLE = {
+    "accept": (43, 202),
+    "accept4": (288, 242),
     "add_key": (248, 217),
     "bind": (49, 200),
     "bpf": (321, 280),
@@ -66,6 +68,9 @@ _TABLE = {
     "ptrace": (101, 117),
     "removexattr": (197, 14),
     "removexattrat": (466, 466),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
     "request_key": (249, 218),
     "rt_sigqueueinfo": (129, 138),
     "rt_tgsigqueueinfo": (297, 240),

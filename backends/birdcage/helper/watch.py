@@ -9,6 +9,7 @@ import os
 import stat
 import time
 
+from nyx_orch.backends import inner
 from nyx_orch.backends.birdcage.helper.kernel import list_folder, read_small
 from nyx_orch.backends.birdcage.helper.tree import Tree
 from nyx_orch.backends.birdcage.helper.wire import Plan
@@ -40,6 +41,7 @@ class Watch:
     def sample(self) -> None:
         members = self._tree.members()
         self._sample_processes(members)
+        self._check_room()
         if time.monotonic() >= self._next_audit or self._space_is_short():
             self._audit_disk(members)
 
@@ -53,8 +55,14 @@ class Watch:
             self.reached.add("memory")
 
     def finish(self) -> None:
+        self._check_room()
         if self._plan.small or not self._plan.stage or self._space_is_short():
             self._audit_disk([])
+
+    def _check_room(self) -> None:
+        """The host's disk may be full before the limit is reached."""
+        if inner.is_full(self._box):
+            self.reached.add("disk")
 
     def _sample_processes(self, members: list[int]) -> None:
         tasks = memory = 0

@@ -59,6 +59,7 @@ class Plan(Record):
 
     readable: tuple[str, ...]
     writable: tuple[str, ...]
+    withheld: tuple[str, ...]
     reach_ports: list[int]
     listen_ports: tuple[int, ...]
 

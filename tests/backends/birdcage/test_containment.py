@@ -299,7 +299,14 @@ sys.exit(socket.socket().connect_ex(address))
 """
     child = cage.start(python(script, tmp_path, tmp_path / "go"), cage.new_layout())
     assert eventually(lambda: child.logs().stdout.data.endswith(b"\n"))
-    with socket.create_server(("127.0.0.1", int(child.logs().stdout.data))):
+
+    def take_port():
+        """A keeper holds a listener for a moment longer than the child does."""
+        with suppress(OSError):
+            return taken.enter_context(socket.create_server(("127.0.0.1", int(child.logs().stdout.data))))
+
+    with ExitStack() as taken:
+        assert eventually(take_port)
         (tmp_path / "go").touch()
         assert child.reap().status == Exited(errno.ECONNREFUSED)
 
