@@ -39,6 +39,9 @@ class Ready:
     log: str | None = None
     within: float = 30.0
     tls: bool = False
+    # With only `log`, whether to wait for its port too. A database logs that it is ready before it
+    # listens, and a worker never listens: for one that may be either, the wait is short.
+    port: Literal["ignored", "optional", "required"] = "ignored"
 
 
 def url_variable(service: str) -> str:

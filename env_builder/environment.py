@@ -18,7 +18,7 @@ from nyx_orch.backends.relay import Relay
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.env_builder.contract import EnvironmentFailed, Service
 from nyx_orch.env_builder.local import Launch, LocalService
-from nyx_orch.env_builder.readiness import await_ready
+from nyx_orch.env_builder.readiness import Timer, await_ready, wall_timer
 
 
 class Environment:
@@ -43,10 +43,11 @@ class Environment:
         backend: Backend,
         cancel: threading.Event,
         meanwhile: Callable[[], object] = lambda: None,
+        timer: Timer = wall_timer,
     ) -> None:
         """Start local services, side by side as far as `depends_on` allows, and wait until they are up.
 
-        `meanwhile` is called before each wait.
+        `meanwhile` is called before each wait, and `timer` measures it.
         """
         by_name = {launch.name: launch for launch in launches}
         order = graphlib.TopologicalSorter({launch.name: launch.depends_on for launch in launches})
@@ -59,6 +60,7 @@ class Environment:
             await_ready(
                 [(started.result(), launch.ready) for started, launch in zip(starting, wave, strict=True)],
                 cancel,
+                timer,
             )
             order.done(*names)
 

@@ -3,30 +3,47 @@
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from nyx_orch.env_builder.contract import EnvironmentFailed, Ready, Service
 
 _LAST_LINES = 15
+_OPTIONAL_PORT_SECONDS = 3.0
+
+# Starts a clock, and returns how to read its seconds.
+Timer = Callable[[], Callable[[], float]]
 
 
-def await_ready(services: Sequence[tuple[Service, Ready]], cancel: threading.Event) -> None:
+def wall_timer() -> Callable[[], float]:
     began = time.monotonic()
-    waiting = list(services)
-    while waiting:
-        for service, _ in services:
-            if ending := service.death():
-                raise EnvironmentFailed(f"{service.name} ended as it started ({ending}){last_lines(service)}")
-        lacks = [(service, ready, _lack(service, ready)) for service, ready in waiting]
-        waiting = [(service, ready) for service, ready, lack in lacks if lack]
-        waited = time.monotonic() - began
-        for service, ready, lack in lacks:
-            if lack and waited > ready.within:
-                message = f"{service.name} was not ready within {ready.within:g}s: {lack}"
-                raise EnvironmentFailed(message + last_lines(service))
-        if waiting and cancel.wait(min(0.003 + waited / 20, 0.25)):
-            raise EnvironmentFailed("interrupted")
+    return lambda: time.monotonic() - began
+
+
+def await_ready(
+    services: Sequence[tuple[Service, Ready]], cancel: threading.Event, timer: Timer = wall_timer
+) -> None:
+    elapsed = timer()
+    waiting = [_Probe(service, ready) for service, ready in services]
+    try:
+        while waiting:
+            for service, _ in services:
+                if ending := service.death():
+                    message = f"{service.name} ended as it started ({ending})"
+                    raise EnvironmentFailed(message + last_lines(service))
+            waited = elapsed()
+            for probe in list(waiting):
+                if not (lack := probe.lack(waited)):
+                    waiting.remove(probe)
+                elif waited > probe.ready.within:
+                    message = f"{probe.service.name} was not ready within {probe.ready.within:g}s: {lack}"
+                    raise EnvironmentFailed(message + last_lines(probe.service))
+            if waiting and cancel.wait(min(0.003 + waited / 20, 0.25)):
+                raise EnvironmentFailed("interrupted")
+    finally:
+        for probe in waiting:
+            probe.hang_up()
 
 
 def last_lines(service: Service) -> str:
@@ -49,28 +66,65 @@ def secured(connection: socket.socket) -> socket.socket:
     return context.wrap_socket(connection, server_hostname="localhost")
 
 
-def _lack(service: Service, ready: Ready) -> str | None:
-    """What is still missing, if anything."""
-    if ready.log and not any(ready.log.encode() in stream.data for stream in service.log()):
-        return f"it has not logged {ready.log!r}"
-    if ready.log and not ready.http:
-        return None
-    if service.port is None:
-        return "it has no known port to ask" if ready.http else None
-    try:
-        connection = service.dial(service.port)
-    except OSError:
-        return f"nothing answers on its port {service.port} (a local service is given that as $PORT)"
-    try:
-        with connection:
-            status = _status(connection, ready, service.port) if ready.http else 200
-    except OSError:
-        return f"its port accepts but gives no HTTP{'S' * ready.tls} answer; check that `tls` fits it"
-    return None if status < 400 else f"{ready.http} answers HTTP {status}"
+class _Probe:
+    """Asks one service whether it is up. A slow page is waited for without holding up the others."""
+
+    def __init__(self, service: Service, ready: Ready) -> None:
+        self.service = service
+        self.ready = ready
+        self._logged_at: float | None = None
+        self._asked: tuple[socket.socket, Future[str | None]] | None = None
+        self._last_answer = f"its port accepts, but {ready.http} has not answered; check that `tls` fits it"
+
+    def lack(self, waited: float) -> str | None:
+        """What is still missing, if anything."""
+        service, ready = self.service, self.ready
+        if ready.log and self._logged_at is None:
+            if not any(ready.log.encode() in stream.data for stream in service.log()):
+                return f"it has not logged {ready.log!r}"
+            self._logged_at = waited
+        if self._logged_at is not None and not ready.http and ready.port != "required":
+            patience = min(self._logged_at + _OPTIONAL_PORT_SECONDS, ready.within)
+            if ready.port == "ignored" or waited >= patience:
+                return None
+        if service.port is None:
+            return "it has no known port to ask" if ready.http else None
+        if self._asked is None:
+            try:
+                connection = service.dial(service.port)
+            except OSError:
+                return f"nothing answers on its port {service.port} (a local service is given that as $PORT)"
+            if not ready.http:
+                connection.close()
+                return None
+            self._asked = connection, Future()
+            threading.Thread(target=self._ask, args=(connection.dup(), self._asked[1]), daemon=True).start()
+        if wait([answer := self._asked[1]], timeout=0.05).done:
+            self.hang_up()
+            if not (lack := answer.result()):
+                return None
+            self._last_answer = lack
+        return self._last_answer
+
+    def hang_up(self) -> None:
+        if self._asked:
+            with self._asked[0] as connection, suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            self._asked = None
+
+    def _ask(self, connection: socket.socket, answer: Future[str | None]) -> None:
+        try:
+            with connection:
+                status = _status(connection, self.ready, self.service.port)
+        except OSError:
+            kind = f"HTTP{'S' * self.ready.tls}"
+            answer.set_result(f"its port accepts but gives no {kind} answer; check that `tls` fits it")
+        else:
+            answer.set_result(None if status < 400 else f"{self.ready.http} answers HTTP {status}")
 
 
-def _status(connection: socket.socket, ready: Ready, port: int) -> int:
-    connection.settimeout(5)
+def _status(connection: socket.socket, ready: Ready, port: int | None) -> int:
+    connection.settimeout(None)
     with secured(connection) if ready.tls else connection as channel, channel.makefile("rb") as answer:
         channel.sendall(
             f"GET {ready.http} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\r\n".encode()

@@ -44,5 +44,6 @@ class Attempt:
     broken: str = ""
     # It was stopped at `stop_after`.
     was_stopped: bool = False
-    denied: bool = False
+    # What suggests that the sandbox refused it something.
+    denial: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)

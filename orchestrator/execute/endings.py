@@ -1,32 +1,28 @@
 """Read how a process ended, and tell the code's own doing from the sandbox's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from nyx_orch.backends.contract import Exited, Outcome, Output, Signaled, TimedOut
+from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
 from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.execute.attempt import Attempt
+from nyx_orch.orchestrator.execute.denials import sandbox_error_in
 from nyx_orch.orchestrator.execute.scripts import Notes
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
 from nyx_orch.orchestrator.spec.model import Script
 from nyx_orch.orchestrator.spec.units import show_duration
 
-_DENIALS = ("EACCES", "EPERM", "EROFS", "ENETUNREACH")
 # Exceptions that only pass on another program's failure. The Node driver gives the second name.
 _FAILED_COMMANDS = {"CalledProcessError", "CommandFailed"}
-_NEVER_AWAITED = re.compile(rb"<invoke>:\d+: RuntimeWarning: coroutine '[^']*' was never awaited")
-_EXHAUSTION = ("ENOMEM", "EMFILE", "ENFILE", "ENOSPC", "EDQUOT", "EFBIG", "EAGAIN")
-_DENIAL_BY_NAME = re.compile(rb"\[Errno (1|13|30|101)\]|\b(EACCES|EPERM|EROFS|ENETUNREACH)\b")
-# A program that is not ours to instrument tells its errno only in words.
-_DENIAL_IN_WORDS = re.compile(
-    rb"((?<!Error): |\()"
-    rb"(?i:permission denied|operation not permitted|read-only file system|network is unreach)|"
-    + _DENIAL_BY_NAME.pattern
-)
-_EXHAUSTION_IN_WORDS = re.compile(
-    rb"Cannot allocate memory|[Oo]ut of memory|memory exhausted|Too many open files|No space left on device"
-    rb"|File too large|Disk quota exceeded|Cannot fork|fork: (retry: )?Resource temp|\bMemoryError\b"
+_LONGEST_MESSAGE = 2000
+_DENIALS = (*DENIALS, "EOPNOTSUPP")
+_EXHAUSTION = (*SHORTAGES, "ENFILE", "EFBIG", "EAGAIN")
+# How runtimes and shells say so as they give up.
+_EXHAUSTION_IN_LAST_WORDS = re.compile(
+    rb"[Oo]ut of memory|memory exhausted|File too large|Cannot fork|fork: (retry: )?Resource temp"
+    rb"|\bMemoryError\b"
 )
 
 
@@ -60,14 +56,12 @@ def attempt_from(
             faults.append(Fault(Reason.SETUP_FAILED, _setup_failure(seen, outcome)))
     elif script and script.teardown and notes.code == 0 and seen.exit_code != 0:
         broken = f"its `teardown` failed ({seen.ending}){_last_words(seen)}"
-    elif _NEVER_AWAITED.search(seen.stderr.data):
-        broken = "`invoke` made a coroutine and never awaited it, so that code did not run: use asyncio.run"
     return Attempt(
         seen=seen,
         faults=tuple(faults),
         broken=broken,
         was_stopped=watched.was_stopped,
-        denied=_ended_in(seen, _DENIALS, _DENIAL_IN_WORDS),
+        denial=_denial(outcome, seen),
         versions=notes.versions,
     )
 
@@ -79,15 +73,6 @@ def outcome_faults(outcome: Outcome, who: str) -> Iterator[Fault]:
         yield Fault(Reason.SANDBOX_DENIED, f"{who} was not given all that it asked for: {refusal}")
 
 
-def tells_of_denial(log: Output) -> bool:
-    return _DENIAL_IN_WORDS.search(log.data[-2000:]) is not None
-
-
-def names_a_denial(log: bytes) -> bool:
-    """Stricter, since an application may well call a refusal of its own "Permission denied"."""
-    return _DENIAL_BY_NAME.search(log) is not None
-
-
 def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observation:
     ending, exit_code, signal = describe_ending(outcome), None, None
     match outcome.status:
@@ -97,9 +82,10 @@ def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observati
         case Signaled(number):
             signal = number
     if notes.raised:
-        ending = f"raised {notes.raised.names[0]}" + (
-            f": {notes.raised.message}" if notes.raised.message else ""
-        )
+        message = notes.raised.message
+        # Reports mask what is left of a secret before an ellipsis.
+        shown = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
+        ending = f"raised {notes.raised.names[0]}" + (f": {shown}" if shown else "")
     return replace(seen, exit_code=exit_code, signal=signal, raised=notes.raised, ending=ending)
 
 
@@ -115,25 +101,45 @@ def _obstacles(outcome: Outcome, seen: Observation, timed_out: bool) -> Iterator
     yield from outcome_faults(outcome, "the code")
     raised = seen.raised
     ran_out = raised and ("MemoryError" in raised.names or "can't start new thread" in raised.message)
-    if ran_out or _ended_in(seen, _EXHAUSTION, _EXHAUSTION_IN_WORDS):
+    gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(
+        seen.stderr.data[-2000:] + _message(seen)
+    )
+    if ran_out or gave_up or _ended_in(outcome, seen, _EXHAUSTION):
         yield Fault(
             Reason.LIMIT_REACHED, f"the code ran out of something that the sandbox limits ({seen.ending})"
         )
 
 
-def _ended_in(seen: Observation, errnos: tuple[str, ...], in_words: re.Pattern[bytes]) -> bool:
-    if seen.exit_code == 0:
-        return False
-    # Where the exception is known, its words may be the code's own, or the payload's.
-    if seen.raised and _FAILED_COMMANDS.isdisjoint(seen.raised.names):
-        return seen.raised.errno in errnos
-    said = seen.stderr.data[-2000:] + (seen.raised.message.encode() if seen.raised else b"")
-    return in_words.search(said) is not None
+def _denial(outcome: Outcome, seen: Observation) -> str:
+    if outcome.denials:
+        return f"the code was denied: {', '.join(outcome.denials)}"
+    error = _ended_in(outcome, seen, _DENIALS)
+    return f"the code met {error}" if error else ""
+
+
+def _ended_in(outcome: Outcome, seen: Observation, errors: Collection[str]) -> str | None:
+    """Which of these errors a process that failed has met, if any."""
+    if not _failed_in_words(seen):
+        return seen.raised.errno if seen.raised and seen.raised.errno in errors else None
+    return (
+        sandbox_error_in(outcome.stderr, errors)
+        or sandbox_error_in(Output(_message(seen)), errors)
+        or sandbox_error_in(outcome.stdout, errors, strictly=True)
+    )
+
+
+def _failed_in_words(seen: Observation) -> bool:
+    """Whether only its output tells why. A known exception's words may be the code's or the payload's."""
+    return seen.exit_code != 0 and not (seen.raised and _FAILED_COMMANDS.isdisjoint(seen.raised.names))
+
+
+def _message(seen: Observation) -> bytes:
+    return seen.raised.message.encode(errors="replace") if seen.raised else b""
 
 
 def _setup_failure(seen: Observation, outcome: Outcome) -> str:
     message = f"the harness failed before `invoke` began ({seen.ending}){_last_words(seen)}"
-    if tells_of_denial(seen.stderr):
+    if sandbox_error_in(seen.stderr, DENIALS):
         message += "\nIf the sandbox denied a path that it needs, add that to `sandbox.allow_read`."
     return "\n".join([message, *outcome.refusals])
 

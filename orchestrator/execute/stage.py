@@ -10,13 +10,16 @@ from typing import Any
 
 from nyx_orch.env_builder.contract import StackRequest, url_variable
 from nyx_orch.env_builder.environment import Environment
+from nyx_orch.env_builder.local import Launch
 from nyx_orch.orchestrator.execute.callback import CallbackListener
+from nyx_orch.orchestrator.execute.clock import FairClock
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.launch import launch_of
 from nyx_orch.orchestrator.execute.stacks import request_for
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, found_in
 from nyx_orch.orchestrator.spec.late import Late
+from nyx_orch.orchestrator.spec.model import HttpCall, Target
 from nyx_orch.orchestrator.spec.read_target import unknown_step
 from nyx_orch.orchestrator.spec.templates import Names
 
@@ -145,7 +148,20 @@ def _start_services(stage: Stage) -> None:
         )
         for service in prepared.target.environment.services
     ]
-    stage.environment.start(launches, prepared.backend, prepared.facilities.cancel, _load_http_client)
+    running = stage.environment.services
+    stage.environment.start(
+        [_awaiting_its_port(launch, prepared.target) for launch in launches],
+        prepared.backend,
+        prepared.facilities.cancel,
+        meanwhile=_load_http_client,
+        timer=lambda: FairClock(lambda: [service.pid for service in running.values()]).elapsed,
+    )
+
+
+def _awaiting_its_port(launch: Launch, target: Target) -> Launch:
+    calls = (step.action for step in target.steps if isinstance(step.action, HttpCall))
+    is_asked = any(call.service == launch.name and not call.port for call in calls)
+    return replace(launch, ready=replace(launch.ready, port="required" if is_asked else "optional"))
 
 
 def _load_http_client() -> None:

@@ -1,0 +1,105 @@
+"""Once a pass is judged, keep only excerpts of its long texts, so that memory and records stay small."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nyx_orch.backends.contract import MIB, Output
+from nyx_orch.orchestrator.redaction import is_credential
+from nyx_orch.orchestrator.results import Observation, Run, StepRecord
+from nyx_orch.orchestrator.spec.model import to_bytes, to_text
+
+# What all the passes of one result share.
+_RESULT_BYTES = 8 * MIB
+# Of one text: the most, the most where the pass was clean and silent, and the least whatever the share.
+_MOST = 64 * 1024
+_MOST_IF_QUIET = 16 * 1024
+_LEAST = 512
+_MOST_MARKERS = 4
+# Reports mask what is left of a secret on either side of an ellipsis.
+_GAP = b"...\n[%d bytes are not kept]\n..."
+
+
+def excerpted(run: Run, passes: int) -> Run:
+    """The run within its share, as one of so many passes of a result."""
+    sizes: list[int] = []
+
+    def measured(output: Output) -> Output:
+        sizes.append(len(output.data))
+        return output
+
+    _changed(run, measured)
+    share = _RESULT_BYTES // passes // max(1, sum(size > _LEAST for size in sizes))
+    is_quiet = run.clean and not (run.fired or run.faults or run.denied)
+    most = max(_LEAST, min(share, _MOST_IF_QUIET if is_quiet else _MOST))
+    if max(sizes, default=0) <= most:
+        return run
+    evidence = tuple(replace(each, excerpt=each.excerpt[: most // 8]) for each in run.evidence)
+    markers = [each.excerpt for each in evidence if each.excerpt][:_MOST_MARKERS]
+
+    def cut(output: Output) -> Output:
+        if len(output.data) <= most:
+            return output
+        return replace(output, data=excerpt(output.data, markers, most), truncated=True)
+
+    return replace(_changed(run, cut), evidence=evidence)
+
+
+def excerpt(data: bytes, markers: Sequence[bytes], most: int) -> bytes:
+    """The head, the tail and what surrounds each marker, in about `most` bytes."""
+    places = [(at, at + len(marker)) for marker in markers if (at := data.find(marker)) >= 0]
+    size = most * 3 // 4 // (2 + len(places))
+    spans = [(0, size), *((start - size // 2, end + size // 2) for start, end in places)]
+    pieces, position = [], 0
+    for start, end in [*sorted(spans), (len(data) - size, len(data))]:
+        start, end = max(position, _whole_character(data, start)), _whole_character(data, end)
+        if start > position:
+            pieces.append(_GAP % (start - position))
+        pieces.append(data[start:end])
+        position = max(position, end)
+    return b"".join(pieces)
+
+
+def _whole_character(data: bytes, at: int) -> int:
+    """The nearest place at or before this one that splits no UTF-8 character."""
+    at = max(0, min(at, len(data)))
+    starts = (
+        each for each in range(at, max(at - 4, -1), -1) if not b"\x80" <= data[each : each + 1] < b"\xc0"
+    )
+    return next(starts, at)
+
+
+def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
+    """The run with each text that can be long put through `change`."""
+
+    def data(value: bytes) -> bytes:
+        return change(Output(value)).data
+
+    def text(value: str) -> str:
+        return to_text(data(to_bytes(value))) if len(value) > _LEAST else value
+
+    def observation(seen: Observation) -> Observation:
+        return replace(
+            seen,
+            output=change(seen.output),
+            stderr=change(seen.stderr),
+            files={path: change(file) for path, file in seen.files.items()},
+            other_answers=tuple(map(observation, seen.other_answers)),
+            request=seen.request
+            and replace(seen.request, target=text(seen.request.target), body=data(seen.request.body)),
+            raised=seen.raised and replace(seen.raised, message=text(seen.raised.message)),
+        )
+
+    def step(record: StepRecord) -> StepRecord:
+        return replace(
+            record,
+            payload=record.payload and data(record.payload),
+            observation=observation(record.observation),
+            # A secret has to stay whole, or reports could not mask it.
+            outputs={
+                name: value if name in record.secret_outputs or is_credential(name) else text(value)
+                for name, value in record.outputs.items()
+            },
+        )
+
+    logs = {name: change(log) for name, log in run.service_logs.items()}
+    return replace(run, steps=tuple(map(step, run.steps)), service_logs=logs)
