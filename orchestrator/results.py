@@ -210,6 +210,8 @@ class Run:
     service_logs: dict[str, Output] = field(default_factory=dict)
     # Request lines that reached the callback listener.
     callbacks: tuple[str, ...] = ()
+    # Those that were printed in output that is not kept. Reports still mask them in the rest.
+    credentials: tuple[str, ...] = ()
     # What ran, such as {"python": "3.12.1", "jinja2": "3.1.2"}.
     versions: dict[str, str] = field(default_factory=dict)
     duration: float = 0.0

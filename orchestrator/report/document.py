@@ -29,14 +29,16 @@ class Content(Struct, frozen=True, omit_defaults=True):
     text: str
     base64: str | None = None
     truncated: bool = False
+    # Why they could not be read, or not all of them.
+    unreadable: str = ""
 
     @classmethod
-    def of(cls, data: bytes, truncated: bool = False) -> "Content":
+    def of(cls, data: bytes, truncated: bool = False, unreadable: str = "") -> "Content":
         try:
-            return cls(data.decode(), None, truncated)
+            return cls(data.decode(), None, truncated, unreadable)
         except UnicodeDecodeError:
             exact = binascii.b2a_base64(data, newline=False).decode()
-            return cls(data.decode(errors="backslashreplace"), exact, truncated)
+            return cls(data.decode(errors="backslashreplace"), exact, truncated, unreadable)
 
 
 class Header(Struct, frozen=True):
@@ -58,6 +60,16 @@ class Raised(Struct, frozen=True, kw_only=True):
     errno: str | None = None
 
 
+class Answer(Struct, frozen=True, kw_only=True):
+    """What a request brought beside its final answer, such as a redirect that was followed."""
+
+    ending: str = ""
+    request: Request | None = None
+    http_status: int | None = None
+    http_headers: tuple[Header, ...] = ()
+    output: Content = Content("")
+
+
 class Step(Struct, frozen=True, kw_only=True):
     id: str
     clean: bool
@@ -72,6 +84,7 @@ class Step(Struct, frozen=True, kw_only=True):
     http_status: int | None = None
     http_headers: tuple[Header, ...] = ()
     output: Content = Content("")
+    other_answers: tuple[Answer, ...] = ()
     stderr: Content = Content("")
     files: dict[str, Content] = {}
     outputs: dict[str, str] = {}

@@ -9,9 +9,9 @@ import msgspec
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator import results
+from nyx_orch.orchestrator.credentials import credentials_in, masked, secret_outputs
 from nyx_orch.orchestrator.redaction import MASK, Redactor
 from nyx_orch.orchestrator.report import document
-from nyx_orch.orchestrator.report.credentials import credentials_in, masked, secret_outputs
 from nyx_orch.orchestrator.report.document import Content, Entry
 
 # For the names of files and steps: they are in the repository already, and reports link to them.
@@ -128,10 +128,20 @@ class _Copier:
             http_status=seen.http_status,
             http_headers=self.headers(seen.http_headers),
             output=self.content(seen.output),
+            other_answers=tuple(map(self.answer, seen.other_answers)),
             stderr=self.content(seen.stderr),
             files=self.contents(seen.files),
             outputs=self.texts(step.outputs | dict.fromkeys(secret_outputs(step), MASK)),
             elapsed=_seconds(seen.elapsed),
+        )
+
+    def answer(self, seen: results.Observation) -> document.Answer:
+        return document.Answer(
+            ending=self.redactor.text(seen.ending),
+            request=self.request(seen.request) if seen.request else None,
+            http_status=seen.http_status,
+            http_headers=self.headers(seen.http_headers),
+            output=self.content(seen.output),
         )
 
     def request(self, request: results.Request) -> document.Request:
@@ -176,7 +186,8 @@ class _Copier:
         return tuple(document.Header(text(name), text(masked(name, value))) for name, value in headers)
 
     def content(self, output: Output) -> Content:
-        return Content.of(self.redactor.data(output.data, truncated=output.truncated), output.truncated)
+        data = self.redactor.data(output.data, truncated=output.truncated or bool(output.unreadable))
+        return Content.of(data, output.truncated, self.redactor.text(output.unreadable))
 
     def contents(self, outputs: Mapping[str, Output]) -> dict[str, Content]:
         return {self.redactor.text(name): self.content(outputs[name]) for name in sorted(outputs)}
@@ -192,7 +203,8 @@ def _source_of(evidence: results.Evidence, run: results.Run) -> Output:
     last = run.steps[-1].observation
     if kind == "file":
         return last.files.get(name, Output())
-    return last.stderr if kind == "stderr" else last.output
+    outputs = [last.stderr] if kind == "stderr" else [seen.output for seen in (last, *last.other_answers)]
+    return next((output for output in outputs if evidence.excerpt in output.data), Output())
 
 
 def _revision(revision: results.Revision) -> document.Revision:

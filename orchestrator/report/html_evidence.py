@@ -136,5 +136,6 @@ def _marked(exhibit: Exhibit, *, from_start: bool = False) -> str:
         shown = escaped(piece.replace("\r\n", "\n"))
         markup += f"<mark>{shown}</mark>" if marked else shown
     markup += f"<i>{len(text) - end:,} more characters</i>" if end < len(text) else ""
-    markup += "<i>cut at the output limit</i>" if exhibit.content.truncated else ""
+    if missing := wording.what_is_missing(exhibit.content):
+        markup += f"<i>{escaped(missing)}</i>"
     return markup or "<i>empty</i>"

@@ -166,8 +166,10 @@ def _exhibit(exhibit: Exhibit, detail: Detail) -> Iterator[Line]:
         rows += [[(other, style)] for other in others]
     if len(rows) > 1 and not any(part for part, _ in rows[-1]):
         rows.pop()
-    if end < len(text) or exhibit.content.truncated:
-        rows[-1].append(("..." if end < len(text) else " [cut at the output limit]", "dim"))
+    if end < len(text):
+        rows[-1].append(("...", "dim"))
+    if missing := wording.what_is_missing(exhibit.content):
+        rows[-1].append((f" [{one_line(missing)}]", "dim"))
     title = one_line(exhibit.title)
     if len(title) > 8:
         yield [(f"    {title}", "dim")]

@@ -141,21 +141,33 @@ class Exhibit:
 
 def step_exhibits(run: Run, step: Step) -> Iterator[Exhibit]:
     """The oracle reads the last step only, so only that one has marks."""
+    for answer in step.other_answers:
+        to = f" to {answer.request.method} {answer.request.target}" if answer.request else ""
+        head = "".join(f"{header.name}: {header.value}\n" for header in answer.http_headers)
+        body = answer.output
+        shown = Content(f"{head}\n{body.text}".strip("\n"), None, body.truncated, body.unreadable)
+        yield Exhibit(f"also {answer.ending}{to}", shown, _marks(run, None) if step is run.steps[-1] else ())
     sources = {
         "output": ("body" if step.request else "stdout", step.output),
         "stderr": ("stderr", step.stderr),
     }
     sources |= {f"file:{path}": (f"file {path}", content) for path, content in step.files.items()}
     for source, (title, content) in sources.items():
-        if content.text or source.startswith("file:"):
+        if content.text or content.unreadable or source.startswith("file:"):
             yield Exhibit(title, content, _marks(run, source) if step is run.steps[-1] else ())
 
 
 def log_exhibits(run: Run) -> Iterator[Exhibit]:
     for service, content in run.service_logs.items():
-        if content.text:
+        if content.text or content.unreadable:
             yield Exhibit(f"log of {service}", content, _marks(run, f"log:{service}"))
 
 
-def _marks(run: Run, source: str) -> tuple[str, ...]:
+def what_is_missing(content: Content) -> str:
+    if content.unreadable:
+        return f"could not be read: {content.unreadable}"
+    return "not all was kept" if content.truncated else ""
+
+
+def _marks(run: Run, source: str | None) -> tuple[str, ...]:
     return tuple(each.excerpt.text for each in run.evidence if each.source == source and each.excerpt.text)

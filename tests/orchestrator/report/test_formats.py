@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.report import record, sarif_report, text
 from nyx_orch.orchestrator.report.outputs import FORMATS
 from nyx_orch.orchestrator.report.printable import visible
@@ -168,6 +169,19 @@ def test_the_version_1_record_stays_readable():
     assert report.stored[5].load().runs[0].steps[2].output.base64 == "iVBOR/8="
     for name in FORMATS:
         assert "open-bug" in rendered(name, report)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_followed_redirect_and_an_unreadable_body_are_shown(name):
+    headers = [("Set-Cookie", "sid=s3cr3tvalue")]
+    redirect = results.http_step("a", "/old", 302, b"leaked s3cr3tvalue", received=headers).observation
+    step = results.step(output=Output(unreadable="an unknown encoding"), other_answers=(redirect,))
+    report = results.report_of([results.confirmed(trigger=replace(results.firing(b""), steps=(step,)))])
+    page = rendered(name, report)
+    assert "leaked [redacted]" in page
+    assert "an unknown encoding" in page
+    assert "s3cr3t" not in page
+    REPORT.validate(json.loads(rendered("json", report)))
 
 
 def test_junit_keeps_failures_apart_from_errors():

@@ -2,11 +2,11 @@
 
 import binascii
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from nyx_orch.orchestrator.redaction import MASK, is_credential
-from nyx_orch.orchestrator.results import Result, StepRecord
+from nyx_orch.orchestrator.results import Observation, Result, StepRecord
 
 _SCHEME = re.compile(r"(?:basic|bearer|digest|token|negotiate|apikey) +", re.IGNORECASE)
 _COOKIE_VALUE = re.compile(r"(?<==)[^;]+")
@@ -42,19 +42,28 @@ def secret_outputs(step: StepRecord) -> dict[str, str]:
 
 
 def credentials_in(result: Result) -> set[str]:
-    return {secret for name, value in _headers(result) for secret in _secrets(name.lower(), value.strip())}
-
-
-def _headers(result: Result) -> Iterator[tuple[str, str]]:
+    found: set[str] = set()
     for run in result.runs:
+        found.update(run.credentials)
         for log in run.service_logs.values():
-            yield from _printed(log.data)
+            found |= credentials_printed_in(log.data)
         for step in run.steps:
-            seen = step.observation
-            yield from seen.http_headers
-            yield from seen.request.headers if seen.request else ()
-            for output in (seen.output, seen.stderr, *seen.files.values()):
-                yield from _printed(output.data)
+            found.update(*map(_observed, (step.observation, *step.observation.other_answers)))
+    return found
+
+
+def _observed(seen: Observation) -> Iterator[str]:
+    yield from _in_headers([*seen.http_headers, *(seen.request.headers if seen.request else ())])
+    for output in (seen.output, seen.stderr, *seen.files.values()):
+        yield from credentials_printed_in(output.data)
+
+
+def credentials_printed_in(data: bytes) -> set[str]:
+    return _in_headers(_printed(data))
+
+
+def _in_headers(headers: Iterable[tuple[str, str]]) -> set[str]:
+    return {secret for name, value in headers for secret in _secrets(name, value.strip())}
 
 
 def _printed(data: bytes) -> Iterator[tuple[str, str]]:
@@ -67,6 +76,7 @@ def _printed(data: bytes) -> Iterator[tuple[str, str]]:
 def _secrets(name: str, value: str) -> Iterator[str]:
     if not is_credential(name):
         return
+    name = name.lower()
     if name in ("cookie", "set-cookie"):
         cookies = value.split(";")[: 1 if name == "set-cookie" else None]
         values = (cookie.split("=", 1)[-1].strip(' "') for cookie in cookies)
