@@ -18,6 +18,7 @@ from nyx_orch.orchestrator.execute.passes import fault_of
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.rewind import rewound
 from nyx_orch.orchestrator.execute.visit import NotReached, Visit
+from nyx_orch.orchestrator.execute.withheld import withheld_hint
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import visible
@@ -127,6 +128,10 @@ def _chosen_step(target: Target, step_id: str | None) -> Step:
 def _exit_code(outcome: Outcome, visit: Visit, echo: "_Echo") -> int:
     for refusal in outcome.refusals:
         echo.warn(refusal)
+    for denial in outcome.denials:
+        echo.warn(f"the sandbox denied {denial}")
+    if outcome.contained and (hint := withheld_hint(visit.prepared)):
+        echo.warn(hint)
     for limit in outcome.limits_reached:
         echo.warn(f"the command reached the limit on {limit}")
     if outcome.stdout.truncated or outcome.stderr.truncated:
