@@ -27,8 +27,8 @@ def assess(walk: Walk) -> Run:
     target, stage = walk.target, walk.stage
     is_control = walk.plan.role is Role.CONTROL
     seen = walk.taken[-1].record.observation if len(walk.taken) == len(target.steps) else None
-    oracle = walk.decidable(target.oracle)
-    shows = walk.decidable(target.control_shows) if is_control and target.control_shows else None
+    oracle = walk.final(target.oracle)
+    shows = walk.final(target.control_shows) if is_control and target.control_shows else None
     effects = _settled(walk, oracle, shows, seen)
     answer = evaluate(oracle, seen, effects)
 
@@ -85,7 +85,7 @@ def _doubts(
     last = walk.taken[-1]
     # A refusal need not be in the form that the oracle reads, and nor need a control's answer.
     if answer.doubts and (last.record.rejected or walk.plan.role is Role.CONTROL):
-        elsewhere = [*found_in([oracle], SinkProbe), *found_in([oracle], LogContains)]
+        elsewhere: list[Condition] = [*found_in([oracle], SinkProbe), *found_in([oracle], LogContains)]
         kept = [doubt for leaf in elsewhere for doubt in evaluate(leaf, seen, effects).doubts]
         yield from (d for d in answer.doubts if d.reason is not Reason.EVIDENCE_UNREADABLE or d in kept)
     else:

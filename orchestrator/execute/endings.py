@@ -101,9 +101,8 @@ def _obstacles(outcome: Outcome, seen: Observation, timed_out: bool) -> Iterator
     yield from outcome_faults(outcome, "the code")
     raised = seen.raised
     ran_out = raised and ("MemoryError" in raised.names or "can't start new thread" in raised.message)
-    gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(
-        seen.stderr.data[-2000:] + _message(seen)
-    )
+    last_words = seen.stderr.data[-2000:] + _message(seen)
+    gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(last_words)
     if ran_out or gave_up or _ended_in(outcome, seen, _EXHAUSTION):
         yield Fault(
             Reason.LIMIT_REACHED, f"the code ran out of something that the sandbox limits ({seen.ending})"

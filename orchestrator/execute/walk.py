@@ -13,21 +13,11 @@ from nyx_orch.orchestrator.execute.process_step import ProcessStep
 from nyx_orch.orchestrator.execute.stage import Stage
 from nyx_orch.orchestrator.execute.steps import Rules, StepTaker, Taken
 from nyx_orch.orchestrator.results import Observation, Role, StepRecord
-from nyx_orch.orchestrator.spec.conditions import (
-    AllOf,
-    AnyOf,
-    Condition,
-    Not,
-    SinkProbe,
-    SlowerThan,
-    found_in,
-)
+from nyx_orch.orchestrator.spec.conditions import Condition, SinkProbe, SlowerThan, found_in
 from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Late
 from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.read_target import unknown_step
-
-_OTHER_STAND_IN = "52093816"
 
 
 @dataclass(frozen=True)
@@ -80,32 +70,20 @@ class Walk:
         """How many trigger passes the spec has."""
         return math.prod(len(step.payloads) for step in self.target.steps if step.payloads)
 
-    def final(self, condition: Late[Condition], stand_in: str = UNKNOWN_YET) -> Condition:
+    def final(self, condition: Late[Condition]) -> Condition:
         """A condition on the whole pass. Steps and outputs that are not there yet get stand-ins."""
         if not condition.uses:
             return condition.sample
         known = self._names["steps"]
-        steps: dict[str, Any] = {}
-        for step in self.target.steps:
-            made_up = unknown_step(list(step.outputs.sample))
-            given = known.get(step.id) or made_up | {"stdout": stand_in, "outputs": {}}
-            steps[step.id] = given | {
-                "outputs": dict.fromkeys(made_up["outputs"], stand_in) | given["outputs"]
-            }
-        payload = stand_in if self._last_payload is None else self._last_payload
-        names = self._names | {"steps": steps, "payload": payload}
-        return condition.resolve(names, steps_unknown=not self._is_whole)
-
-    def decidable(self, condition: Late[Condition]) -> Condition:
-        """The final condition, which holds only if it would whatever the outputs that never came."""
-        final = self.final(condition)
-        if self._is_whole or not condition.uses:
-            return final
-        return _without_stand_ins(final, self.final(condition, _OTHER_STAND_IN), negated=False)
-
-    @property
-    def _is_whole(self) -> bool:
-        return len(self.taken) == len(self.target.steps) and self.taken[-1].record.clean
+        steps = {step.id: {**unknown_step(list(step.outputs.sample))} for step in self.target.steps}
+        for step_id, given in known.items():
+            steps[step_id] = given | {"outputs": steps[step_id]["outputs"] | given["outputs"]}
+        is_whole = len(known) == len(steps) and self.taken[-1].record.clean
+        names = self._names | {
+            "steps": steps,
+            "payload": UNKNOWN_YET if self._last_payload is None else self._last_payload,
+        }
+        return condition.resolve(names, steps_unknown=not is_whole)
 
     def _start_counting(self) -> None:
         if self.taken and not self.watch.is_idle:
@@ -169,19 +147,6 @@ class Walk:
 
             return HttpStep(prepared, step, step.action, self.stage.environment, self._jars).attempt
         return ProcessStep(prepared, step, step.action, self.stage.ports).attempt
-
-
-def _without_stand_ins(one: Condition, other: Condition, negated: bool) -> Condition:
-    """Count against the whole each part that changes with the stand-in, or could not be rendered without."""
-    if isinstance(one, Not) and isinstance(other, Not):
-        return Not(_without_stand_ins(one.part, other.part, not negated))
-    if isinstance(one, AllOf | AnyOf) and isinstance(other, AllOf | AnyOf):
-        pairs = zip(one.parts, other.parts, strict=True)
-        return type(one)(tuple(_without_stand_ins(*pair, negated) for pair in pairs))
-    if one == other and UNKNOWN_YET not in vars(one).values():
-        return one
-    # All of nothing always holds, and any of nothing never does.
-    return AllOf(()) if negated else AnyOf(())
 
 
 def explain(error: SpecError) -> str:
