@@ -5,8 +5,8 @@ There are three answers. "Cannot tell" (the output was cut, the step never ran) 
 """
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.judge import matching
@@ -49,20 +49,17 @@ def evaluate(condition: c.Condition, seen: Observation | None, effects: Effects 
         case c.AnyOf(parts):
             return _combined([evaluate(part, seen, effects) for part in parts], decisive=True)
         case c.Not(part):
-            inner = evaluate(part, seen, effects)
-            if inner.holds is False:
-                return _yes(f"it is not so that {describe(part)}")
-            return NO if inner.holds else inner
+            return _negated(part, seen, effects)
         case c.Unknown():
             return CANNOT_TELL
     if c.reads_effects(condition):
-        return _of_effects(condition, effects) if effects else CANNOT_TELL
+        return _asked(condition, lambda: _of_effects(condition, effects)) if effects else CANNOT_TELL
     if seen is None:
         return CANNOT_TELL
-    try:
-        answer = _of_content(condition, seen) or _of_ending(condition, seen)
-    except matching.TooCostly as limit:
-        return Answer(None, doubts=(Fault(Reason.LIMIT_REACHED, str(limit)),))
+    answer = _asked(condition, lambda: _of_content(condition, seen) or _of_ending(condition, seen))
+    if not answer.holds and seen.other_answers:
+        others = (_of_other_answer(condition, other) for other in seen.other_answers)
+        answer = _combined([answer, *others], decisive=True)
     # What has not been seen by the time a step is stopped might still have come.
     has_ended = (seen.exit_code, seen.signal, seen.http_status) != (None, None, None)
     return CANNOT_TELL if answer.holds is False and not has_ended else answer
@@ -124,34 +121,57 @@ def _yes(says: str, source: str | None = None, excerpt: bytes = b"") -> Answer:
     return Answer(True, (Evidence(says=says, source=source, excerpt=excerpt),))
 
 
-def _found(condition: c.Condition, excerpt: bytes | None, source: str, *searched: Output) -> Answer:
-    if excerpt is not None:
-        return _yes(describe(condition), source, excerpt)
-    if why := next((output.unreadable for output in searched if output.unreadable), ""):
-        message = f"it cannot be told whether {describe(condition)}: {why}"
-        return Answer(None, doubts=(Fault(Reason.EVIDENCE_UNREADABLE, message),))
-    if any(output.truncated for output in searched):
-        message = f"it cannot be told whether {describe(condition)}: what was searched had been cut"
-        return Answer(None, doubts=(Fault(Reason.OUTPUT_TRUNCATED, message),))
+def _doubt(condition: c.Condition, reason: Reason, why: str) -> Answer:
+    return Answer(None, doubts=(Fault(reason, f"it cannot be told whether {describe(condition)}: {why}"),))
+
+
+def _asked(condition: c.Condition, ask: Callable[[], Answer]) -> Answer:
+    try:
+        return ask()
+    except matching.CannotTell as doubt:
+        return _doubt(condition, doubt.reason, str(doubt))
+
+
+def _of_other_answer(condition: c.Condition, other: Observation) -> Answer:
+    """A followed redirect, say. Its evidence names it, and marks nothing in the last answer."""
+    if isinstance(condition, c.JsonEquals) and not matching.may_hold_json(other):
+        return NO
+    answer, where = evaluate(condition, other, None), f" (in the answer {other.ending})"
+    return Answer(
+        answer.holds,
+        tuple(Evidence(says=each.says + where) for each in answer.evidence),
+        tuple(replace(each, message=each.message + where) for each in answer.doubts),
+    )
+
+
+def _negated(part: c.Condition, seen: Observation | None, effects: Effects | None) -> Answer:
+    inner = evaluate(part, seen, effects)
+    if not inner.holds:
+        return inner if inner.holds is None else _yes(f"it is not so that {describe(part)}")
+    # A protective header that only a redirect has must not pass for the page's own.
+    if seen and seen.other_answers and not evaluate(part, replace(seen, other_answers=()), effects).holds:
+        why = "it is so for a redirect or another answer on the way, and not for the last one"
+        return _doubt(part, Reason.EVIDENCE_UNREADABLE, why)
     return NO
 
 
+def _found(condition: c.Condition, excerpt: bytes | None, source: str) -> Answer:
+    return NO if excerpt is None else _yes(describe(condition), source, excerpt)
+
+
 def _contains(condition: c.Condition, text: str | None, source: str, *searched: Output) -> Answer:
-    marker = to_bytes(text or "")
-    return _found(
-        condition, marker if any(marker in each.data for each in searched) else None, source, *searched
-    )
+    return _found(condition, matching.find_bytes(text or "", *searched), source)
 
 
 def _of_content(condition: c.Condition, seen: Observation) -> Answer | None:
     match condition:
         case c.OutputContains(text):
-            return _found(condition, matching.find_in_output(seen, text), "output", seen.output)
+            return _found(condition, matching.find_text(seen, text), "output")
         case c.OutputMatches(pattern):
-            found = matching.search(pattern, matching.output_text(seen))
-            return _found(condition, to_bytes(found[0]) if found else None, "output", seen.output)
+            found = matching.find_regex(seen, pattern)
+            return _found(condition, to_bytes(found.whole) if found else None, "output")
         case c.JsonEquals():
-            return _found(condition, _json_excerpt(condition, seen), "output", seen.output)
+            return _found(condition, _json_excerpt(condition, seen), "output")
         case c.StderrContains(text):
             return _contains(condition, text, "stderr", seen.stderr)
         case c.SinkProbe(path, contains):
@@ -166,8 +186,8 @@ def _json_excerpt(condition: c.JsonEquals, seen: Observation) -> bytes | None:
         value = matching.json_at(seen, condition.path)
     except LookupError:
         return None
-    is_equal = matching.same_json(as_text(value) if condition.as_text else value, condition.expected)
-    return to_bytes(as_text(value)) if is_equal else None
+    is_equal = matching.same_json(value, condition.expected, condition.as_text)
+    return as_text(value).encode(errors="replace") if is_equal else None
 
 
 def _of_ending(condition: c.Condition, seen: Observation) -> Answer:
@@ -189,7 +209,7 @@ def _of_ending(condition: c.Condition, seen: Observation) -> Answer:
         case c.SlowerThan(seconds):
             holds = seen.elapsed >= seconds
         case c.HttpHeader(name, contains):
-            holds = any((contains or "") in value for value in matching.header_values(seen, name))
+            holds = matching.has_header(seen, name, contains or "")
         case _:
             raise AssertionError(f"no rule for {condition}")
     return _yes(describe(condition)) if holds else NO

@@ -1,73 +1,238 @@
-"""Look for text, a regex or a JSON path in what a step gave."""
+"""Read evidence for conditions and outputs: text, a regex, a JSON path or a header.
 
+A search gives what it found. It says that nothing is there only if it could read everything,
+and otherwise raises `CannotTell`.
+"""
+
+import codecs
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.results import Observation, Reason
 from nyx_orch.orchestrator.spec import limits
-from nyx_orch.orchestrator.spec.model import to_bytes, to_text
+from nyx_orch.orchestrator.spec.model import Extractor, to_bytes, to_text
+from nyx_orch.orchestrator.spec.templates import as_text
+
+_CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# Browsers read these character sets as larger ones (https://encoding.spec.whatwg.org), and pages rely on it.
+_READ_AS = {
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "tis-620": "cp874",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "big5": "cp950",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+    # Python's codecs that are no character sets. Some are very slow.
+    **dict.fromkeys(("idna", "punycode", "unicode-escape", "raw-unicode-escape"), "undefined"),
+}
+# An escape, a comment or a class, in which `$` is a character; or `$` as an anchor.
+_DOLLAR = re.compile(r"\\.|\(\?#[^)]*+\)|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|(\$)", re.DOTALL)
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]|\\[xuUNpP]")
 
 
-class TooCostly(Exception):
-    """The search met a limit, so there is no answer. Its text says which."""
+class CannotTell(Exception):
+    """The evidence could not be read or searched whole. Its text says why."""
+
+    def __init__(self, reason: Reason, why: str) -> None:
+        super().__init__(why)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Match:
+    whole: str
+    # The first group, or the whole again.
+    group: str | None
+    reaches_the_end: bool
+
+
+def require_whole(*outputs: Output) -> None:
+    if any(output.truncated for output in outputs):
+        raise CannotTell(Reason.OUTPUT_TRUNCATED, "what was searched had been cut")
+    if why := next((output.unreadable for output in outputs if output.unreadable), ""):
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, why)
+
+
+def find_bytes(text: str, *outputs: Output) -> bytes | None:
+    """Empty text is in every output that is known to exist."""
+    marker = to_bytes(text)
+    if any(marker in each.data for each in outputs if marker or not each.unreadable):
+        return marker
+    require_whole(*outputs)
+    return None
+
+
+def find_text(seen: Observation, text: str) -> bytes | None:
+    """The bytes to mark, if the output has this text."""
+    marker = to_bytes(text)
+    if marker in seen.output.data or any(text in each for each in _readings(seen, text.isascii())):
+        return marker
+    return None
+
+
+def find_regex(seen: Observation, pattern: str) -> Match | None:
+    """`^` and `$` match at each line, whether it ends in LF or CRLF."""
+    for text in _readings(seen, not _BEYOND_ASCII.search(pattern)):
+        # As written comes second, for a pattern that spells the CR out, as `\r$` does.
+        for each in dict.fromkeys([_for_crlf(pattern) if "\r\n" in text else pattern, pattern]):
+            if found := _search(each, text):
+                return found
+    return None
+
+
+def json_at(seen: Observation, path: str) -> Any:
+    """Raises `LookupError` if the output is empty, or is JSON with nothing there."""
+    import jmespath
+
+    require_whole(seen.output)
+    if not seen.output.data.strip():
+        raise LookupError(path)
+    try:
+        document, query = _json_document(seen), jmespath.compile(path)
+        value = query.search(document)
+        # JMESPath gives null for what is missing too: ask again, with every real null replaced.
+        if value is None and query.search(_without_nulls(document)) is None:
+            raise LookupError(path)
+    except RecursionError:
+        raise CannotTell(Reason.LIMIT_REACHED, "the JSON is nested too deeply to read") from None
+    except (ValueError, TypeError) as error:
+        # A function of something that is missing. Inside a filter, the error would hide the other items.
+        if getattr(error, "actual_type", None) == "null" and not re.search(r"\[\?|\[\]|\*|:", path):
+            raise LookupError(path) from None
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"`{path}` does not fit the JSON's types") from None
+    return value
+
+
+def same_json(found: Any, expected: Any, as_text_too: bool) -> bool:
+    """Equal as JSON, where `true` is not 1. With `as_text_too`, text also equals the value that it spells."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return found.keys() == expected.keys() and all(
+            same_json(found[key], expected[key], as_text_too) for key in found
+        )
+    if isinstance(found, list) and isinstance(expected, list):
+        return len(found) == len(expected) and all(
+            same_json(*pair, as_text_too) for pair in zip(found, expected, strict=True)
+        )
+    if as_text_too and isinstance(expected, str) and not isinstance(found, str):
+        with suppress(ValueError, RecursionError):
+            return same_json(found, json.loads(expected), False)
+    return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
 
 
 def header_values(seen: Observation, name: str) -> list[str]:
     return [value for key, value in seen.http_headers if key.lower() == name.lower()]
 
 
-def output_text(seen: Observation) -> str:
-    """In the character set that a response declares, else as UTF-8."""
-    if charset := _charset(seen):
-        with suppress(LookupError, ValueError):
-            return seen.output.data.decode(charset)
-    return to_text(seen.output.data)
+def has_header(seen: Observation, name: str, text: str) -> bool:
+    # Servers write header values in UTF-8 or in Latin-1, and do not say which.
+    if any(text in value or text in to_bytes(value).decode("latin-1") for value in header_values(seen, name)):
+        return True
+    if seen.output.truncated and header_values(seen, "transfer-encoding"):
+        raise CannotTell(Reason.OUTPUT_TRUNCATED, "the answer was cut before its trailers")
+    return False
 
 
-def find_in_output(seen: Observation, text: str) -> bytes | None:
-    """The bytes that stand for this text, if the output has it."""
-    if (marker := to_bytes(text)) in seen.output.data:
-        return marker
-    return marker if _charset(seen) and text in output_text(seen) else None
+def may_hold_json(answer: Observation) -> bool:
+    """Tells the stock page of a redirect, which is no evidence for a JSON path, from one that may be."""
+    output = answer.output
+    return bool(output.truncated or output.unreadable or b"{" in output.data or b"[" in output.data)
 
 
-def search(pattern: str, text: str) -> tuple[str, str | None] | None:
-    """The whole match and its first group (or the whole again). `^` and `$` match at each line."""
-    import regex
+def extract(extractor: Extractor, seen: Observation) -> str | None:
+    """A step's output, from the last of its answers that has it."""
+    wanted, answers = extractor.expression, [*seen.other_answers, seen]
+    if extractor.source == "header" and wanted.lower() == "set-cookie":
+        return _one_per_line([value for answer in answers for value in header_values(answer, wanted)])
+    for answer in reversed(answers):
+        if extractor.source == "json" and answer is not seen and not may_hold_json(answer):
+            continue
+        with suppress(LookupError):
+            if (found := _extract_from(extractor, answer)) is not None:
+                return found
+    return None
 
+
+def _extract_from(extractor: Extractor, seen: Observation) -> str | None:
+    wanted = extractor.expression
+    if extractor.source == "json":
+        value = json_at(seen, wanted)
+        return None if value is None else as_text(value).encode(errors="replace").decode()
+    if extractor.source == "regex":
+        if (match := find_regex(seen, wanted)) and match.reaches_the_end:
+            require_whole(seen.output)
+        return match.group if match else None
+    if extractor.source == "header":
+        return _one_per_line(header_values(seen, wanted))
+    require_whole(file := seen.files[wanted])
+    return to_text(file.data)
+
+
+def _one_per_line(values: list[str]) -> str | None:
+    """A line break is refused in a request's header, where a comma would pass and make one wrong value."""
+    return "\n".join(dict.fromkeys(values)) if values else None
+
+
+def _readings(seen: Observation, for_ascii: bool) -> Iterator[str]:
+    """The output as text. A caller that goes on past the last reading gets `CannotTell` if some was lost."""
+    data, charset = seen.output.data, _charset(seen)
+    # Also where another character set is declared, since that is often wrong.
+    yield to_text(data).removeprefix("\ufeff")
+    text = _decoded(seen)
+    if charset != "utf-8":
+        yield text
+    require_whole(seen.output)
+    # Stray bytes cannot hide ASCII in a character set that writes ASCII as it is.
+    if "\ufffd" in text and not (for_ascii and "a".encode(_codec(charset)) == b"a"):
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"the output has bytes that are not {charset}")
+
+
+def _decoded(seen: Observation) -> str:
+    charset = _charset(seen)
     try:
-        found = regex.search(pattern, text, regex.MULTILINE, timeout=limits.REGEX_SECONDS)
-    except (TimeoutError, MemoryError):
-        raise TooCostly(f"the regex {pattern!r} passed its limit of {limits.REGEX_SECONDS:g}s") from None
-    return (found[0], found[1 if found.re.groups else 0]) if found else None
+        return seen.output.data.decode(_codec(charset), "replace").removeprefix("\ufeff")
+    except (LookupError, ValueError):
+        require_whole(seen.output)
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"the character set `{charset}` is not known") from None
 
 
-def json_at(seen: Observation, path: str) -> Any:
-    """Raises `LookupError` if the output is not JSON, or has nothing there."""
-    import jmespath
+def _charset(seen: Observation) -> str:
+    """What a byte order mark or the response declares, else UTF-8."""
+    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if seen.output.data.startswith(mark))
+    declared = _CHARSET.findall(" ".join(header_values(seen, "content-type")).lower())
+    charset: str = next(marked, None) or next(reversed(declared), "utf-8")
+    return "utf-8" if charset == "binary" else charset
 
+
+def _codec(charset: str) -> str:
+    name = codecs.lookup(charset).name
+    return _READ_AS.get(name, name)
+
+
+def _json_document(seen: Observation) -> Any:
+    text, charset = _decoded(seen), _charset(seen)
+    if "\ufffd" in text and "\ufffd".encode() not in seen.output.data:
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"the output has bytes that are not {charset}")
     try:
-        document = json.loads(output_text(seen).removeprefix("\ufeff"), strict=False)
-        value = jmespath.search(path, document)
-        # JMESPath gives null for what is missing too: ask again, with every real null replaced.
-        if value is None and jmespath.search(path, _without_nulls(document)) is None:
-            raise LookupError(f"the JSON has no `{path}`")
-    except RecursionError:
-        raise TooCostly("the JSON is nested too deeply to read") from None
-    except (ValueError, TypeError) as error:
-        raise LookupError(f"the output is not JSON that `{path}` fits") from error
-    return value
-
-
-def same_json(one: Any, other: Any) -> bool:
-    """Equal as JSON, where `true` is not 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same_json(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same_json, one, other))
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        why = f"the output is not JSON ({error.msg.removesuffix(' at')} at line {error.lineno})"
+    except ValueError:
+        why = "the JSON has a number too long to read"
+    raise CannotTell(Reason.EVIDENCE_UNREADABLE, why)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -78,10 +243,17 @@ def _without_nulls(value: Any) -> Any:
     return False if value is None else value
 
 
-def _charset(seen: Observation) -> str | None:
-    declared = re.search(r'charset="?([\w-]+)', " ".join(header_values(seen, "content-type")), re.IGNORECASE)
-    # Python also knows codecs that are no character sets, and some of those are very slow.
-    is_real = declared and re.match(
-        r"utf-?(16|32)|iso|latin|windows|cp\d|shift|euc|gb|big5|koi", declared[1].lower()
-    )
-    return declared[1] if declared and is_real else None
+def _for_crlf(pattern: str) -> str:
+    """The pattern with each `$` matching before a CRLF, and not inside one."""
+    return _DOLLAR.sub(lambda found: r"(?:(?=\r\n)|(?!(?<=\r)\n)$)" if found[1] else found[0], pattern)
+
+
+def _search(pattern: str, text: str) -> Match | None:
+    import regex
+
+    try:
+        found = regex.search(pattern, text, regex.MULTILINE, timeout=limits.REGEX_SECONDS)
+    except (TimeoutError, MemoryError):
+        why = f"the regex passed its limit of {limits.REGEX_SECONDS:g}s"
+        raise CannotTell(Reason.LIMIT_REACHED, why) from None
+    return Match(found[0], found[1 if found.re.groups else 0], found.end() == len(text)) if found else None

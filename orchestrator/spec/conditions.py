@@ -62,7 +62,7 @@ class HttpHeader:
 class JsonEquals:
     path: str
     expected: Any
-    # A template gives text whatever it stood for, so the value found is compared as text too.
+    # A template gives text whatever it stood for, so text also equals the value that it spells.
     as_text: bool = False
 
 

@@ -5,11 +5,13 @@ import json
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
+from urllib.parse import quote
 
 import jinja2
 import jinja2.nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension
+from jinja2.filters import do_float, do_int, do_urlencode
 from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import missing
@@ -64,7 +66,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 def _as_text(value: Any) -> Any:
     if value is None or isinstance(value, bool | list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return _as_json(value)
     if not isinstance(value, str | int | float | jinja2.Undefined):
         # Its repr would pass for a marker that can never match.
         raise TypeError(f"a {type(value).__name__} is not text")
@@ -79,10 +81,44 @@ def _b64decode(text: str) -> str:
     return base64.urlsafe_b64decode(f"{text}==").decode("utf-8", "surrogateescape")
 
 
+def _urlencode(value: Any) -> str:
+    """Jinja's own keeps `/`, which would send a payload in a path segment to another route."""
+    if isinstance(value, str):
+        return quote(value, safe="", errors="surrogateescape")
+    return do_urlencode(value)
+
+
+def _int(value: Any, default: Any = missing, base: int = 10) -> Any:
+    return _number(do_int(value, default, base))
+
+
+def _float(value: Any, default: Any = missing) -> Any:
+    return _number(do_float(value, default))
+
+
+def _number(converted: Any) -> Any:
+    """Jinja's own filters give 0 for what is no number, which would disarm a payload unseen."""
+    if converted is missing:
+        raise ValueError("`int` or `float` was given text that is no number, and no default")
+    return converted
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
 _ENVIRONMENT = _Environment(
     undefined=_Undefined, keep_trailing_newline=True, finalize=_as_text, extensions=[_AsTyped]
 )
-_ENVIRONMENT.filters |= {"b64encode": _b64encode, "b64decode": _b64decode, "fromjson": json.loads}
+_ENVIRONMENT.filters |= {
+    "b64encode": _b64encode,
+    "b64decode": _b64decode,
+    "fromjson": json.loads,
+    "urlencode": _urlencode,
+    "int": _int,
+    "float": _float,
+    "_as_json": _as_json,
+}
 _compile = lru_cache(maxsize=1024)(_ENVIRONMENT.from_string)
 
 

@@ -78,6 +78,10 @@ class Message:
     headers: Pairs = ()
     body: bytes | None = None
     content_type: str | None = None
+    host_is_payload: bool = False
+
+    def header(self, name: str) -> str | None:
+        return next((value for key, value in self.headers if key.lower() == name.lower()), None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from nyx_orch.orchestrator.spec import conditions as c
 from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
 from nyx_orch.orchestrator.spec.field import Field
 from nyx_orch.orchestrator.spec.problems import SpecError, shortened, suggest
-from nyx_orch.orchestrator.spec.templates import is_template
+from nyx_orch.orchestrator.spec.read_json import has_untyped_text, read_expected
 from nyx_orch.orchestrator.spec.units import show_duration
 
 _OF_PROCESSES = {"python", "node", "sh", "bash", "argv"}
@@ -113,15 +113,6 @@ def _unsupported_in(node: Any) -> str | None:
     return next(filter(None, map(_unsupported_in, parts)), None)
 
 
-def read_json(field: Field) -> Any:
-    """Any data, with each string in it rendered."""
-    if isinstance(field.value, dict):
-        return dict(zip(field.rendered_keys(), field.mapped(read_json).values(), strict=True))
-    if isinstance(field.value, list):
-        return list(field.each(read_json))
-    return field.text() if isinstance(field.value, str) else field.value
-
-
 @lru_cache(maxsize=1024)
 def _regex_fault(pattern: str) -> str | None:
     fault: str | None = call_bounded("compile_regex", pattern)
@@ -187,10 +178,7 @@ def _http_header(field: Field, site: Site) -> c.Condition:
 
 def _json_equals(field: Field, site: Site) -> c.Condition:
     expected = field["equals"]
-    if expected.value in ("True", "False", "None", "Null", "TRUE", "FALSE"):
-        expected.warn(f"`{expected.value}` is text here", "JSON writes true, false and null")
-    rendered = isinstance(expected.value, str) and is_template(expected.value)
-    return c.JsonEquals(read_json_path(field["path"]), read_json(expected), as_text=rendered)
+    return c.JsonEquals(read_json_path(field["path"]), read_expected(expected), has_untyped_text(expected))
 
 
 def _callback(field: Field, site: Site) -> c.Condition:

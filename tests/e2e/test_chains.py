@@ -201,7 +201,7 @@ REQUESTS = {
         shop(get("/log_later/{{ payload }}", {"literal": "Forbidden%20(Permission%20denied)"}, **NO)),
     ),
     "gzip": (FIRED, shop(get("/gzip/{{ payload }}", "HIT"))),
-    "unreadable-encoding": ("inconclusive output_truncated", shop(get("/brotli/{{ payload }}", "x"))),
+    "unreadable-encoding": ("inconclusive evidence_unreadable", shop(get("/brotli/{{ payload }}", "x"))),
     "endless": ("inconclusive output_truncated", shop(get("/endless/{{ payload }}", 0))),
     "drip": ("inconclusive timed_out at s0", shop(get("/endless/{{ payload }}", 0.01, timeout="2s"))),
     "slow": (FIRED, shop(get("/endless/{{ payload }}", 0.01), oracle={"slower_than": "1s"})),
@@ -298,7 +298,7 @@ def test_requests_arrive_as_written(tmp_path):
         get(
             "/echo/../%2e//x", http={"query": {"{{ 'a' }}": ["1 2", "&"]}, "headers": {"Host": "h", "X-A": 7}}
         ),
-        get("/echo", http={"method": "post", "json": {"a": ["{{ '\"' }}", 1, None]}}),
+        get("/echo", http={"method": "POST", "json": {"a": ["{{ '\"' }}", 1, None]}}),
         get("/echo", http={"method": "PUT", "form": {"a b": "é&"}}),
         get("/echo", http={"method": "POST", "body": "{{ 1 + 1 }}\r\n"}),
         get("/echo", http={"method": "POST", "multipart": {"note": "hi", "file": upload}}),

@@ -1,0 +1,98 @@
+"""A client's cookies, kept and chosen as RFC 6265 says.
+
+`http.cookiejar` follows older rules: it rewrites values, and mishandles hosts that have no dot.
+"""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+
+# The address of every service. They share their cookies, since a browser does not mind the port.
+OWN_HOST = "127.0.0.1"
+
+_MOST_COOKIES = 3000
+
+
+@dataclass(frozen=True)
+class _Cookie:
+    name: str
+    value: str
+    domain: str
+    is_host_only: bool
+    path: str
+    expires: float
+
+    def is_for(self, host: str | None, path: str) -> bool:
+        if self.is_host_only:
+            # The service's own address stands for whatever name other steps call it by.
+            fits_host = host in (None, self.domain, OWN_HOST) or self.domain == OWN_HOST
+        else:
+            fits_host = host is None or _is_within(host, self.domain)
+        fits_path = path == self.path or path.startswith(self.path.removesuffix("/") + "/")
+        return fits_host and fits_path and self.expires > time.time()
+
+
+@dataclass
+class CookieJar:
+    """`Secure` cookies are sent over HTTP too, as browsers do on loopback."""
+
+    _cookies: dict[tuple[str, str, str], _Cookie] = field(default_factory=dict)
+
+    def keep(self, set_cookie: str, host: str, target: str) -> str | None:
+        """Store what one Set-Cookie header says. Gives the cookie's name, unless it is refused."""
+        if not (cookie := _parsed(set_cookie, host, _path_of(target))):
+            return None
+        self._cookies[cookie.name, cookie.domain, cookie.path] = cookie
+        if len(self._cookies) > _MOST_COOKIES:
+            del self._cookies[next(iter(self._cookies))]
+        return cookie.name
+
+    def cookies_for(self, host: str | None, target: str) -> list[str]:
+        """As `name=value`, longest path first. With no `host`, those of every host."""
+        fitting = [cookie for cookie in self._cookies.values() if cookie.is_for(host, _path_of(target))]
+        fitting.sort(key=lambda cookie: -len(cookie.path))
+        return [f"{cookie.name}={cookie.value}" for cookie in fitting]
+
+
+def name_of(cookie: str) -> str:
+    return cookie.partition("=")[0].strip(" \t")
+
+
+def _parsed(set_cookie: str, host: str, path: str) -> _Cookie | None:
+    pair, *rest = set_cookie.split(";")
+    if "=" not in pair or not name_of(pair) or re.search(r"[\r\n\0]", set_cookie):
+        return None
+    attributes = {name_of(each).lower(): each.partition("=")[2].strip(" \t") for each in rest}
+    domain = attributes.get("domain", "").removeprefix(".").lower()
+    if domain and not _is_within(host, domain):
+        return None
+    own_path = attributes.get("path", "")
+    return _Cookie(
+        name=name_of(pair),
+        value=pair.partition("=")[2].strip(" \t"),
+        domain=domain or host,
+        is_host_only=not domain or domain == OWN_HOST,
+        path=own_path if own_path.startswith("/") else path.rpartition("/")[0] or "/",
+        expires=_expiry(attributes),
+    )
+
+
+def _expiry(attributes: dict[str, str]) -> float:
+    if re.fullmatch("-?[0-9]+", max_age := attributes.get("max-age", "")):
+        return time.time() + float(max_age) if float(max_age) > 0 else 0
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(attributes.get("expires", "")).replace(tzinfo=UTC).timestamp()
+    return float("inf")
+
+
+def _is_within(host: str, domain: str) -> bool:
+    is_address = re.fullmatch(r"[0-9.]+|\[.*", host)
+    return host == domain or (host.endswith(f".{domain}") and not is_address)
+
+
+def _path_of(target: str) -> str:
+    path = re.sub(r"^https?://[^/]*", "", target).partition("?")[0]
+    return path if path.startswith("/") else "/"
