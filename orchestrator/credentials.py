@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from nyx_orch.orchestrator.redaction import MASK, is_credential
-from nyx_orch.orchestrator.results import Observation, Result, StepRecord
+from nyx_orch.orchestrator.redaction import MASK, Redactor, is_credential
+from nyx_orch.orchestrator.results import Observation, Run, StepRecord
 
 _SCHEME = re.compile(r"(?:basic|bearer|digest|token|negotiate|apikey) +", re.IGNORECASE)
 _COOKIE_VALUE = re.compile(r"(?<==)[^;]+")
@@ -41,15 +41,19 @@ def secret_outputs(step: StepRecord) -> dict[str, str]:
     }
 
 
-def credentials_in(result: Result) -> set[str]:
+def add_credentials(redactor: Redactor, runs: Iterable[Run]) -> None:
+    """Have it mask those that these passes carry."""
     found: set[str] = set()
-    for run in result.runs:
+    outputs: set[str] = set()
+    for run in runs:
         found.update(run.credentials)
         for log in run.service_logs.values():
             found |= credentials_printed_in(log.data)
         for step in run.steps:
             found.update(*map(_observed, (step.observation, *step.observation.other_answers)))
-    return found
+            outputs.update(secret_outputs(step).values())
+    redactor.add(found, whole_words=True)
+    redactor.add(outputs)
 
 
 def _observed(seen: Observation) -> Iterator[str]:

@@ -44,11 +44,13 @@ class Index:
     def cut_short(self, data: bytes, places: Iterable[int], cuts: Sequence[int]) -> Iterator[Span]:
         """The beginnings of strings that run from one of the places up to one of the sorted cuts."""
         for at in places if cuts else ():
-            for position in range(bisect_left(cuts, at + START), len(cuts)):
-                cut = cuts[position]
-                if cut - at > self._longest or not self._begins_one(data[at:cut]):
-                    break
+            if (cut := self._farthest_cut(data, at, cuts)) is not None:
                 yield at, cut
+
+    def _farthest_cut(self, data: bytes, at: int, cuts: Sequence[int]) -> int | None:
+        first, last = bisect_left(cuts, at + START), bisect_right(cuts, at + self._longest)
+        beyond = bisect_left(cuts, True, first, last, key=lambda cut: not self._begins_one(data[at:cut]))
+        return cuts[beyond - 1] if beyond > first else None
 
     def _begins_one(self, piece: bytes) -> bool:
         position = bisect_left(self._sorted, piece)

@@ -9,7 +9,7 @@ import msgspec
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator import results
-from nyx_orch.orchestrator.credentials import credentials_in, masked, secret_outputs
+from nyx_orch.orchestrator.credentials import add_credentials, masked, secret_outputs
 from nyx_orch.orchestrator.redaction import MASK, Redactor
 from nyx_orch.orchestrator.report import document
 from nyx_orch.orchestrator.report.document import Content, Entry
@@ -62,10 +62,7 @@ def unfinished_entry(subject: results.Subject, redactor: Redactor) -> Entry:
 def finished_entry(result: results.Result, redactor: Redactor) -> Entry:
     about = unfinished_entry(result.subject, redactor)
     redactor = redactor.copy()
-    redactor.add(credentials_in(result), whole_words=True)
-    redactor.add(
-        value for run in result.runs for step in run.steps for value in secret_outputs(step).values()
-    )
+    add_credentials(redactor, result.runs)
     text, backend = redactor.text, result.backend
     return msgspec.structs.replace(
         about,

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.orchestrator.spec import limits
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.permissions import Permissions, read_refusal
+from nyx_orch.orchestrator.spec.private_files import is_private
 from nyx_orch.orchestrator.spec.problems import Place, Problem, SpecError, suggest
 from nyx_orch.orchestrator.spec.source import Source, encoding_of, read_head
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_THE_PROJECTS = {*ALWAYS_HIDDEN, "node_modules", "site-packages", "__pycache__"}
 _MENTIONS_A_SPEC = re.compile(r"""nyx-orch/v|\bkind["']?\s*:\s*["']?(Harness|Chain)\b""")
+_COMMENT_LINE = re.compile(r"(?m)^[ \t]*#[^\r\n\x85\u2028\u2029]*")
 # Our own reports and schemas mention specs too, and are often saved beside them.
 _OUR_OWN_OUTPUT = re.compile(r"""\s*\{\s*"(schema_version"|\$schema":\s*"[^"]*(json-schema\.org|sarif))""")
 
@@ -57,7 +59,7 @@ def _files_beneath(given: str, permissions: Permissions) -> Iterator[str | Probl
             yield from _walk(top, visited, tops.append, unreadable.append)
         # Only names are looked at out there. A link to a folder of data is no reason to refuse.
         elif any(_walk(top, visited, tops.append, unreadable.append)):
-            yield Problem(Place(top), "this link leads out of the project", f"pass --allow-path {target}")
+            yield _refused_link(top, target)
     for error in unreadable:
         yield Problem(Place(str(error.filename)), f"cannot be searched: {error.strerror}")
 
@@ -97,7 +99,12 @@ def _escape(name: str, folder: Path, permissions: Permissions) -> Problem | None
     target = Path(os.path.realpath(name))
     if permissions.may_read(target, folder.resolve()):
         return None
-    return Problem(Place(name), "this link leads out of the project", f"pass --allow-path {target.parent}")
+    return _refused_link(name, target)
+
+
+def _refused_link(name: str, target: Path) -> Problem:
+    message, hint = read_refusal(target)
+    return Problem(Place(name), message if is_private(target) else "this link leads out of the project", hint)
 
 
 def _found(name: str, searched: Path, permissions: Permissions) -> Source | Problem | None:
@@ -109,7 +116,7 @@ def _found(name: str, searched: Path, permissions: Permissions) -> Source | Prob
         return None
     data = read_head(path, name)
     roughly = data.decode(encoding_of(data), "replace")
-    if not _MENTIONS_A_SPEC.search(roughly) or (
+    if not _MENTIONS_A_SPEC.search(_COMMENT_LINE.sub("", roughly)) or (
         _OUR_OWN_OUTPUT.match(roughly) and not _is_spec_json(roughly)
     ):
         return None

@@ -16,7 +16,7 @@ def spec(name, payload="odd", **more):
 @pytest.fixture
 def project(tmp_path):
     files = {"web/good.yaml": spec("good", tags=["web"]), "auth/bad.yaml": spec("bad", "BUG", tags=["auth"])}
-    write(tmp_path / "project", files | {"moved/notes.yaml": "no: spec"})
+    write(tmp_path / "project", files | {"moved/notes.yaml": "# Not of the kind: Chain\nno: spec"})
     return tmp_path / "project"
 
 
@@ -33,6 +33,11 @@ def test_every_value_and_path_must_match(project, command, words, message):
     done = nyx(command, *words.split(), cwd=project)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_a_comment_hides_no_spec(project):
+    (project / "moved/old-mac.yaml").write_bytes(b"# a note\r" + spec("other", "BUG").encode())
+    assert apply("moved", cwd=project)[0] == 1
 
 
 def test_paths_may_overlap(project):
