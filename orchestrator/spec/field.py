@@ -228,6 +228,11 @@ class Field:
         """The host path that it names, from the spec's folder. Nothing is resolved or permitted yet."""
         if "\0" in (text := self.fixed_text()):
             raise self.error("a path cannot hold a NUL", "remove it")
+        try:
+            os.fsencode(text)
+        except UnicodeEncodeError as error:
+            message = f"this path cannot be written in {error.encoding}, the encoding of the locale"
+            raise self.error(message, "set LC_ALL=C.UTF-8") from None
         return self.reading.permissions.locate(self.reading.document.source.folder, text, use)
 
     def host_path(self, use: PathUse = "grant") -> Path:

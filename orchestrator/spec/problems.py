@@ -1,6 +1,7 @@
 """What is wrong with a spec: where, why, and how to mend it."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -62,7 +63,9 @@ class InvalidSpecs(Exception):
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A mend for a word that is not one of those known."""
     by_lower = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.7):
+    # Full-width letters, as some keyboards type them, become plain ones.
+    plain = unicodedata.normalize("NFKC", word[:100]).lower()
+    if close := difflib.get_close_matches(plain, by_lower, n=1, cutoff=0.7):
         return f"did you mean `{by_lower[close[0]]}`?"
     if otherwise or not by_lower:
         return otherwise

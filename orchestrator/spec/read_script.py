@@ -10,6 +10,7 @@ from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
 from nyx_orch.orchestrator.spec.field import Field
 from nyx_orch.orchestrator.spec.model import Runtime, Script
 from nyx_orch.orchestrator.spec.payload_slots import Slots, fill_slots
+from nyx_orch.orchestrator.spec.private_files import is_private
 from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.spec.read_values import mentions_our_names, read_file
 from nyx_orch.orchestrator.spec.source import encoding_of
@@ -99,11 +100,11 @@ def read_runtime(field: Field) -> Runtime:
     # Its last link is not resolved: a venv's interpreter finds its packages by the name it was run under.
     located = field.located("program")
     path = Path(os.path.realpath(located.parent), located.name)
-    if not runtimes.is_operator_granted(path):
+    if is_private(path) or not runtimes.is_operator_granted(path):
         field.permitted(path)
     runtime = runtimes.inspect(path)
     for needed in (Path(os.path.realpath(each)) for each in (path, *runtime.roots)):
-        if not runtimes.is_operator_granted(needed):
+        if is_private(needed) or not runtimes.is_operator_granted(needed):
             field.permitted(needed)
     return Runtime(str(runtime.executable), runtime.roots)
 

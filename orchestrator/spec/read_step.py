@@ -124,13 +124,8 @@ def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field
     names = names_with_payload(own.names, step.payloads)
     condition = own.condition(step, names)
     action = _kind_of(step.action)
-    written = repr({key: value for key, value in field.value.items() if key != "description"})
-    written += step.action.invoke if isinstance(step.action, Script) else ""
-    if "NYX_PREV_OUTPUT" in written:
-        setting.outputs_read.update(list(setting.names["steps"])[-1:])
     return replace(
         step,
-        reads_previous_variable=re.search(r"NYX_PREV_OUTPUT\b", written) is not None,
         id=field["id"].as_typed(),
         check=field.get("check", condition, None),
         until=field.get("until", lambda until: _read_until(until, condition), None),

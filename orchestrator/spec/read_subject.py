@@ -42,7 +42,7 @@ def read_subject(spec: Field, target: Target, matrix: Mapping[str, Any], has_bas
 
 def _read_prose(field: Field) -> str:
     """Prose often quotes a payload such as `{{7*7}}`, so it is rendered only if it uses a variable."""
-    text = field.as_typed()
+    text = "" if field.value is None else field.as_typed()
     return field.text() if re.search(r"\{\{\W*(vars|matrix)\b", text) else text
 
 

@@ -22,6 +22,8 @@ _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?[0-9]{1,300}(\.[0-9]+)?(e[+-][0-9]+)?")
 _HARMLESS_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 _QUOTE_A_TEMPLATE = 'a value that starts with `{{` must be quoted, as in "{{ canary }}"'
+# YAML would take one for a key, or for the start of a value. Strings are matched so that they are skipped.
+_JSON_COMMENT = re.compile(r'"(?:\\.|[^\\"\n])*"?|#.*|(?<![^\s,\[{])(//|/\*)')
 _RETYPE = "web pages and word processors write these: type a plain one, or delete it"
 # Nothing is decided by what stands beneath these keys, so it may hold any character.
 _PROSE = {"description", "finding"}
@@ -43,6 +45,8 @@ def parse(source: Source, problems: list[Problem]) -> list[Parsed]:
     if "\x85" in text:
         message = "YAML would turn this invisible character (U+0085) into a space"
         raise SpecError(Problem(source.place_of(text.index("\x85")), message, r'write it as "\x85"'))
+    if _is_json(source) and (comment := next((m for m in _JSON_COMMENT.finditer(source.text) if m[1]), None)):
+        raise SpecError(Problem(source.place_of(comment.start()), "JSON has no comments", "remove it"))
     try:
         return list(_Builder(source, text, problems).documents())
     except yaml.MarkedYAMLError as error:
@@ -55,9 +59,11 @@ def parse(source: Source, problems: list[Problem]) -> list[Parsed]:
 
 
 def yaml_text(source: Source) -> str:
-    if not source.name.lower().endswith(".json"):
-        return source.text
-    return _JSON_ONLY.sub(_as_yaml_escape, source.text)
+    return _JSON_ONLY.sub(_as_yaml_escape, source.text) if _is_json(source) else source.text
+
+
+def _is_json(source: Source) -> bool:
+    return source.name.lower().endswith(".json")
 
 
 def _as_yaml_escape(found: re.Match[str]) -> str:

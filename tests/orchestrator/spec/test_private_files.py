@@ -51,6 +51,11 @@ def test_the_refusal_is_exit_2_and_names_the_flag(repo):
     assert f"--allow-path {repo.path}/.git" in done.stderr
 
 
+def test_a_project_beneath_a_system_folder_cannot_name_one_as_its_runtime(repo, monkeypatch):
+    monkeypatch.setattr("nyx_orch.backends.runtimes.is_operator_granted", lambda path: True)
+    assert "--allow-path" in errors(repo.path, harness(code={"runtime": "./.env"}))[0].mend
+
+
 def test_leave_to_write_does_not_grant_them(repo):
     assert errors(repo.path, harness(payload={"file": ".env"}), writable=(repo.path,))
     assert ".env" in withheld(repo.path, writable=(repo.path,))

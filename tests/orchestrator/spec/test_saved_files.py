@@ -1,6 +1,7 @@
 """Specs as people and their editors save them."""
 
 import json
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from nyx_orch.orchestrator.spec.loader import load_specs
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.schema import schema_text
+from support.command import nyx
 from support.specs import PLAIN, errors, harness, load, save
 
 ACCENTED = PLAIN.replace("payload: bad", "payload: |\n  café\n  b")
@@ -91,6 +93,7 @@ def test_anchors_and_merge_keys(tmp_path):
         ("payload: bad", "payload: {{ canary }}/x", 7, "quote"),
         ("print(@PAYLOAD)", "@PAYLOAD", 6, "quoted"),
         ("print(@PAYLOAD)", "if @PAYLOAD: print(1)", 6, "quote"),
+        ("python", "\uff50\uff59\uff54\uff48\uff4f\uff4e", 5, "did you mean `python`"),
         ("python", "Python", 5, "did you mean `python`"),
         ("payload: bad", "payload: #bad", 7, "has no value"),
         ("payload: bad", "payload: &whoami", 7, "has no value"),
@@ -137,6 +140,27 @@ def test_a_harness_file_is_read_however_it_was_saved(tmp_path, encoding):
     save(tmp_path, "print('é')\r\n@PAYLOAD".encode(encoding), "poc.py")
     (case,) = load(tmp_path, harness(None, code={"file": "poc.py"})).cases
     assert case.current.steps[0].action.invoke.startswith("print('é')\n")
+
+
+@pytest.mark.parametrize("at", [0, 1, 9])
+def test_a_comment_in_json_is_named(tmp_path, at):
+    lines = json.dumps(harness(payload=["a // b", "c"]), indent=2).splitlines()
+    lines.insert(at, "// why")
+    (problem,) = errors(tmp_path, "\n".join(lines), name="spec.json")
+    assert (problem.place.line, problem.message) == (at + 1, "JSON has no comments")
+
+
+def test_a_null_title_is_no_title(tmp_path):
+    assert not load(tmp_path, PLAIN + "finding: {title: null}").cases[0].subject.finding.title
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="file names are always UTF-8 on macOS")
+def test_a_path_that_the_locale_cannot_spell_is_no_crash(tmp_path):
+    save(tmp_path, harness(workspace="zoë"))
+    only_ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = nyx("validate", ".", cwd=tmp_path, env=only_ascii)
+    assert done.returncode == 2
+    assert "LC_ALL=C.UTF-8" in done.stderr
 
 
 def test_a_legacy_encoding_is_not_guessed(tmp_path):
