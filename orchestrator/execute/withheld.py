@@ -11,7 +11,8 @@ _MOST_NAMED = 3
 def withheld_hint(prepared: Prepared) -> str:
     """Empty if there are none. No flag puts `.git` in a view, so it counts only under `allow_read`."""
     target, permissions = prepared.target, prepared.facilities.permissions
-    viewed = dict.fromkeys(each.workspace for each in (*target.steps, *target.environment.services))
+    viewed = [step.workspace for step in target.steps]
+    viewed += [service.workspace for service in target.environment.services]
     paths = {
         path: None
         for folder in (*viewed, *target.sandbox.allow_read)

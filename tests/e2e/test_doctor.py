@@ -20,6 +20,7 @@ def failed(done):
     return [check["claim"] for check in json.loads(done.stdout)["checks"] if not check["passed"]]
 
 
+@pytest.mark.needs_sandbox
 def test_every_backend_and_lane_is_explained(doctor):
     done = doctor("--format", "json")
     report = json.loads(done.stdout)
@@ -66,6 +67,7 @@ def test_verify_sees_that_process_contains_nothing(doctor):
     }
 
 
+@pytest.mark.needs_sandbox
 def test_birdcage_passes(doctor):
     done = doctor("--verify", "birdcage")
     assert done.returncode == 0 and "23 of 23 checks passed" in done.stdout, done.stdout + done.stderr

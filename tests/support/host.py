@@ -1,8 +1,13 @@
 """What the tests need of the machine."""
 
 import os
+from functools import cache
 
 import pytest
+
+from nyx_orch.backends.contract import Needs
+from nyx_orch.backends.errors import BackendUnavailable
+from nyx_orch.backends.selection import Selector
 
 
 def lacking(reason):
@@ -10,6 +15,14 @@ def lacking(reason):
     if os.environ.get("CI"):
         pytest.fail(f"CI lacks something that it must provide: {reason}")
     pytest.skip(reason)
+
+
+@cache
+def why_no_sandbox():
+    """Empty if birdcage works here."""
+    with Selector(Needs()) as selector:
+        found = selector.probe("birdcage")
+    return found.reason if isinstance(found, BackendUnavailable) else ""
 
 
 def conda_python():

@@ -31,7 +31,7 @@ def listen() -> int | None:
 
 def prepare(call: Call, plan: Plan, tree: Tree) -> str | None:
     """Make the call's folders movable. Returns the path in the view of one that stays fixed."""
-    sides = [(None, 0)] if call.name == "rename" else [(0, 1)]
+    sides: list[tuple[int | None, int]] = [(None, 0)] if call.name == "rename" else [(0, 1)]
     if call.name == "renameat2" and call.integer(4) & _EXCHANGE:
         sides.append((2, 3))
     for at, path_at in sides if plan.lower else ():

@@ -13,6 +13,8 @@ import pytest
 from support.command import ROOT
 from support.host import conda_python, lacking
 
+pytestmark = pytest.mark.needs_sandbox
+
 _NOBODY = 65534
 _SYSTEM_PYTHON = "/usr/bin/python3"
 _BIRDCAGE = "tests/backends/birdcage"
