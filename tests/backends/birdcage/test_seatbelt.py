@@ -51,6 +51,19 @@ def test_the_profile_denies_by_default_and_writes_only_what_is_granted(invoke, t
     assert not {"/", "/etc", "/private/etc", "/Users"} & set(paths.values())
 
 
+def test_a_withheld_path_is_denied_after_every_grant(invoke, tmp_path):
+    text, paths = invoke(sh(":", tmp_path, allow_read=(tmp_path,), withheld=(tmp_path / ".git",)))
+    last = [line for line in text.splitlines() if "(param" in line][-1]
+    assert last.startswith("(deny file-read* ") and paths[last.split('"')[1]] == str(tmp_path / ".git")
+
+
+def test_a_selected_xcode_is_readable(invoke, tmp_path, monkeypatch):
+    (tools := tmp_path / "Xcode_16.app/Contents/Developer").mkdir(parents=True)
+    (tmp_path / "selected").symlink_to(tools)
+    monkeypatch.setattr(seatbelt, "_SELECTED_TOOLS", str(tmp_path / "selected"))
+    assert str(tools.parent) in invoke(sh(":", tmp_path))[1].values()
+
+
 def test_ports_are_named_one_by_one_unless_the_operator_opens_them(invoke, tmp_path):
     options = sh(":", tmp_path, reach_ports=(7001,), listen_ports=(7002,))
     ports = re.compile(r'\((remote|local) tcp "localhost:(.*?)"')
