@@ -14,16 +14,17 @@ from nyx_orch.orchestrator.execute.job import Job, Prepared
 from nyx_orch.orchestrator.execute.planner import Planner, requirements_of
 from nyx_orch.orchestrator.spec.cases import Overrides
 from nyx_orch.orchestrator.spec.discovery import find_sources
-from nyx_orch.orchestrator.spec.loader import load_sources, load_specs
+from nyx_orch.orchestrator.spec.loader import check_variables, load_sources, load_specs
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.private_files import is_private
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
 from nyx_orch.orchestrator.spec.source import Source
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size
 
 # Every refusal names the flag that permits it.
 _NAMED_FLAG = re.compile(
-    r"pass (--allow-(?:install|host-access|open-network))"
+    r"pass (--allow-(?:install|host-access|open-network)|--min-isolation none)"
     r"|pass (--allow-path|--backend|--env|--max-timeout|--max-memory) (.+?)(?: to mount a copy, or .*)?$"
 )
 _AMOUNTS = {"--max-timeout": parse_duration, "--max-memory": parse_size}
@@ -58,8 +59,8 @@ class _Noting(Permissions):
             return True
         granted, is_folder = super().may_read(path, spec_folder), os.path.isdir(path)
         if may := granted or (is_folder and self.lets_folders_pass):
-            folder = path if is_folder else path.parent
-            self.needs.append(Need("--allow-path", str(folder), granted, self.spec, f"it reads {path}"))
+            needed = path if is_folder or is_private(path) else path.parent
+            self.needs.append(Need("--allow-path", str(needed), granted, self.spec, f"it reads {path}"))
         return may
 
     def may_write(self, path: Path) -> bool:
@@ -96,9 +97,11 @@ class Reader:
         if not loaded.cases and not self.unread:
             # Which says so in the words of `apply`.
             load_specs(paths, self.permissions, self.overrides)
+        if not self.unread:
+            check_variables(loaded)
         self.warnings = loaded.warnings
         for case in loaded.cases:
-            self.needs += self._ports_and_variables(case)
+            self.needs += self._ports(case)
         return loaded.cases
 
     def _note_needs(self, source: Source) -> Permissions | None:
@@ -106,7 +109,13 @@ class Reader:
         supposed = replace(self.permissions, loopback_ports=_ALL_PORTS)
         while True:
             try:
-                load_sources([source], _Noting.of(supposed, source.name, self.needs, True), self.overrides)
+                noting = _Noting.of(supposed, source.name, self.needs, True)
+                tally = load_sources([source], noting, self.overrides).tally
+                self.needs += (
+                    Need("--env", name, True, source.name, "a template uses it")
+                    for name in self.permissions.env
+                    if tally.has("env", name)
+                )
             except InvalidSpecs as invalid:
                 errors = [problem for problem in invalid.problems if not problem.is_warning]
                 needs = [need for problem in errors if (need := need_named_by(problem, source.name))]
@@ -120,15 +129,12 @@ class Reader:
                     return None
             return supposed
 
-    def _ports_and_variables(self, case: Case) -> Iterator[Need]:
+    def _ports(self, case: Case) -> Iterator[Need]:
         source = case.document.source
         for target in (case.current, *([case.baseline.target] if case.baseline else [])):
             for port in target.sandbox.allow_loopback:
                 granted = port in self.permissions.loopback_ports
                 yield Need("--allow-loopback", str(port), granted, source.name, "it is in `allow_loopback`")
-        for name in self.permissions.env:
-            if re.search(rf"\benv\W+{name}\b", source.text):
-                yield Need("--env", name, True, source.name, "a template uses it")
 
 
 class Previewer(Planner):
@@ -179,7 +185,8 @@ def need_named_by(problem: Problem, spec: str) -> Need | None:
     # After a backtick or a colon, a mend quotes the spec's own words.
     if not found or re.search("[`:]", problem.mend[: found.start()]) or (found[2] and not problem.mend):
         return None
-    return Need(found[1] or found[2], found[3], False, spec, problem.message)
+    flag, _, value = (found[1] or found[2]).partition(" ")
+    return Need(flag, value or found[3], False, spec, problem.message)
 
 
 def largest(needs: Iterable[Need]) -> list[Need]:

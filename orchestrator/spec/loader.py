@@ -35,7 +35,7 @@ def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overri
 def check_variables(loaded: Loaded) -> None:
     """Raises `InvalidSpecs` for a `--var` that changes nothing: the run would test something else."""
     known = {lookup[1] for lookup in loaded.tally.lookups if lookup[0] == "vars" and lookup[1:]}
-    if unused := [name for name in loaded.overrides.vars if not loaded.tally.knows_variable(name)]:
+    if unused := [name for name in loaded.overrides.vars if not loaded.tally.has("vars", name)]:
         raise InvalidSpecs(
             Problem(Place(f"--var {name}"), "no spec has this variable", suggest(name, known) or "remove it")
             for name in unused

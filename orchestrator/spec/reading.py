@@ -48,8 +48,9 @@ class Tally:
             value.release()
             self.size -= size
 
-    def knows_variable(self, name: str) -> bool:
-        return ("vars",) in self.lookups or any(lookup[:2] == ("vars", name) for lookup in self.lookups)
+    def has(self, owner: str, name: str) -> bool:
+        """Whether a spec may have used this entry of `vars` or `env`. A computed key could be any."""
+        return any(lookup[:2] in ((owner,), (owner, name)) for lookup in self.lookups)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def test_passes_that_differ_somewhere_are_valid(tmp_path, spec):
     assert load(tmp_path, spec).cases
 
 
-@pytest.mark.parametrize("command", ["validate", "apply"])
+@pytest.mark.parametrize("command", ["validate", "plan", "apply"])
 def test_a_mistyped_variable_is_exit_2(tmp_path, command):
     save(tmp_path, harness(vars={"version": 1}, description="vars.verison is no variable"))
     done = nyx(command, ".", "--var", "verison=2", cwd=tmp_path)
