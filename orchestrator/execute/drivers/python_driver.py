@@ -69,6 +69,8 @@ class SpawnHook:
         usual = spawn.get_preparation_data
 
         def preparation(name: str) -> "dict[str, object]":
+            if sys.version_info[:2] == (3, 6):
+                note("unrun", "a harness needs Python 3.7 or later for `multiprocessing` without fork")
             os.environ.update(self.variables)
             data = {key: value for key, value in usual(name).items() if key != "init_main_from_path"}
             return dict(data, init_main_from_name="_nyx_main")
