@@ -69,17 +69,21 @@ class DockerBackend:
     name = NAME
     strength = Strength.CONTAINER
     private_network = True
+    emulated = False
 
     def __init__(self, engine: Engine, image: str, allow_install: bool) -> None:
         server = engine.require_server()
+        server.require_limits(memory=True)
         self._engine = engine
         self._image = require_image(engine, image, allow_install)
         self.isolation = (
-            f"a container of {image} on Docker {server.version}: no network, a read-only root, "
+            f"a container of {image} on {server}: no network, a read-only root, "
             "no capabilities; it shares the engine's kernel"
         )
         # The child is the operator, so that what it writes under `allow_write` is the operator's.
         self._user = (0, 0) if server.rootless else (os.getuid(), os.getgid())
+        # Podman takes no owner for a tmpfs. The container has no other user to keep out.
+        self._tmpfs_owner = "mode=1777" if server.podman else "uid={},gid={}".format(*self._user)
         self._flags = [
             *("--network=none", "--ipc=private", "--hostname=sandbox", "--userns=host"),
             "--user={}:{}".format(*self._user),
@@ -87,7 +91,7 @@ class DockerBackend:
         ]
         self._labels = ownership.labels()
         self._overlays = Overlays(engine, self._image.id, self._flags, self._labels)
-        if server.rootless or sys.platform != "linux":
+        if server.rootless or server.podman or sys.platform != "linux":
             self._overlays.give_up()
         self._changed = threading.Condition()
         self._starting = 0
@@ -204,7 +208,7 @@ class DockerBackend:
         return {"PATH": CONTAINER_PATH} | self._image.environment | ours
 
     def _tmpfs_flag(self, place: Path, size: int) -> str:
-        return "--tmpfs={}:exec,nosuid,nodev,size={},uid={},gid={}".format(place, size, *self._user)
+        return f"--tmpfs={place}:exec,nosuid,nodev,size={size},{self._tmpfs_owner}"
 
     def _forget(self, child: DockerChild) -> None:
         with self._changed:

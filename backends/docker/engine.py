@@ -16,6 +16,7 @@ never the arguments. Tear down through `engine.uncancellable()`.
 import json
 import marshal
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -38,12 +39,14 @@ if TYPE_CHECKING:
 DEFAULT_DEADLINE = 60.0
 _PROBE_DEADLINE = 20.0
 _CANCEL_POLL = 0.05
+# It brought `include`. Before 2.17, all but the last `--env-file` is ignored without a word.
+_OLDEST_COMPOSE = (2, 20)
 CONTAINER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # What the client needs to find the operator's engine, and to log in to a registry.
 _CONNECTION_VARIABLES = (
     *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_API_VERSION"),
-    *("DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_BUILDKIT"),
+    *("DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_BUILDKIT", "BUILDX_BUILDER"),
     *("HOME", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"),
 )
 
@@ -69,6 +72,24 @@ class Server:
     architecture: str
     # The engine runs as the operator, who is root inside its containers.
     rootless: bool
+    podman: bool
+    # Changes when it is another engine, or on another kernel.
+    identity: str
+    # An engine accepts a limit that it cannot enforce, and drops it.
+    limits_processes: bool
+    limits_memory: bool
+
+    def __str__(self) -> str:
+        return f"{'rootless ' * self.rootless}{'Podman' if self.podman else 'Docker'} {self.version}"
+
+    def require_limits(self, *, memory: bool) -> None:
+        """Raises `BackendUnavailable` unless it can limit processes, and memory if that is asked."""
+        if not self.limits_processes or (memory and not self.limits_memory):
+            raise BackendUnavailable(
+                f"the engine cannot limit a container's {'memory' if self.limits_processes else 'processes'}",
+                "give the engine the `pids` and `memory` cgroup controllers; "
+                "a rootless one needs cgroup v2 and systemd for that",
+            )
 
 
 @dataclass(frozen=True)
@@ -100,30 +121,43 @@ class Engine:
 
     def require_server(self) -> Server:
         try:
-            answer = self.run("asking the engine", ["version", "--format={{json .Server}}"], _PROBE_DEADLINE)
-            server = json.loads(answer.stdout)
-            system, version, architecture = server["Os"], server["Version"], server["Arch"]
+            server = self._ask("version", "--format={{json .Server}}")
+            if server["Os"] != "linux":
+                raise BackendUnavailable(
+                    f"the Docker engine runs {server['Os']} containers", "switch it to Linux ones"
+                )
+            info = self._ask("info", "--format={{json .}}")
+            return Server(
+                version=server["Version"],
+                architecture=server["Arch"],
+                rootless="name=rootless" in (info.get("SecurityOptions") or ()),
+                podman=any(part.get("Name") == "Podman Engine" for part in server.get("Components") or ()),
+                identity=f"{info['ID']} {server['Version']} {info['KernelVersion']}",
+                limits_processes=info["PidsLimit"],
+                limits_memory=info["MemoryLimit"],
+            )
         except EngineCancelled:
             raise
         except EngineError as error:
             raise _unreachable(error) from None
         except (ValueError, LookupError, TypeError):
             raise BackendUnavailable(f"{self.client} is not Docker's client", "install Docker") from None
-        if system != "linux":
-            raise BackendUnavailable(f"the Docker engine runs {system} containers", "switch it to Linux ones")
-        parts = {part.get("Name") for part in server.get("Components") or ()}
-        return Server(version, architecture, rootless="rootlesskit" in parts)
 
     def require_compose(self) -> None:
+        remedy = "install Compose {}.{} or later, as `docker compose`".format(*_OLDEST_COMPOSE)
         try:
-            self.run("asking for Compose", ["compose", "version"], _PROBE_DEADLINE)
+            said = self.run("asking for Compose", ["compose", "version"], _PROBE_DEADLINE).stdout
         except EngineCancelled:
             raise
         except EngineError:
-            raise BackendUnavailable(
-                "the docker client has no compose plugin",
-                "install Compose 2.20 or later, so that `docker compose version` works",
-            ) from None
+            raise BackendUnavailable("the docker client has no compose plugin", remedy) from None
+        # A build from source may call itself "dev", or 0.0.0.
+        found = re.search(rb"(\d+)\.(\d+)[.\d]*", said)
+        if found and (1, 0) <= (int(found[1]), int(found[2])) < _OLDEST_COMPOSE:
+            raise BackendUnavailable(f"Compose {found[0].decode()} is too old", remedy)
+
+    def _ask(self, *arguments: str) -> Any:
+        return json.loads(self.run("asking the engine", arguments, _PROBE_DEADLINE).stdout)
 
     def run(
         self, doing: str, arguments: Sequence[str], within: float = DEFAULT_DEADLINE, stdin: bytes = b""

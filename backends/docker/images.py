@@ -29,7 +29,7 @@ def inspect_image(engine: Engine, name: str) -> dict[str, Any] | None:
     try:
         answer = engine.run(f"looking for the image {name}", ["image", "inspect", "--", name])
     except EngineError as error:
-        if "no such image" in error.stderr.lower():
+        if re.search("(?i)no such image|image not known", error.stderr):
             return None
         raise
     found: dict[str, Any] = json.loads(answer.stdout)[0]

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nyx_orch.backends.contract import RunOptions
+from nyx_orch.backends.folders import closed_stand_in
 
 _CONTAINERS_OWN = tuple(map(Path, ("/proc", "/sys", "/dev", "/.nyx-orch")))
 
@@ -36,17 +37,25 @@ def grant(options: RunOptions) -> Grants:
     for option, paths in (("allow_read", options.allow_read), ("allow_write", options.allow_write)):
         for path in paths:
             source, target = Path(os.path.realpath(path)), Path(os.path.abspath(path))
-            if obstacle := _obstacle(source, target):
+            closed = [each for each in options.withheld if source in each.parents and _holds_data(each)]
+            if obstacle := _obstacle(source, target, closed):
                 grants.refusals.append(f"{option} {path} was not granted: {obstacle}")
                 continue
             # Before Docker 25, "readonly" does not reach the mounts beneath a bind.
             for inner in (source, *_mounts_beneath(source)):
                 place = target / inner.relative_to(source)
                 grants.mounts[place] = bind_flag(inner, place, any(map(inner.is_relative_to, writable)))
+            for inner in closed:
+                place = target / inner.relative_to(source)
+                grants.mounts[place] = bind_flag(closed_stand_in(inner.is_dir()), place)
     return grants
 
 
-def _obstacle(source: Path, target: Path) -> str | None:
+def _holds_data(path: Path) -> bool:
+    return os.path.exists(path) and not path.is_symlink()
+
+
+def _obstacle(source: Path, target: Path, closed: Sequence[Path]) -> str | None:
     if not os.path.exists(source):
         return "it does not exist"
     if not (source.is_dir() or source.is_file()):
@@ -55,7 +64,7 @@ def _obstacle(source: Path, target: Path) -> str | None:
         return "the container has its own"
     if any(socket.is_relative_to(source) for socket in _engine_sockets()):
         return "it holds the Docker engine's socket, which gives the whole host"
-    if any(not text.isprintable() or text != text.strip() for text in (str(source), str(target))):
+    if any(not text.isprintable() or text != text.strip() for text in map(str, (source, target, *closed))):
         return "Docker cannot mount a path with such a name"
     return None
 

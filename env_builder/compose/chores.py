@@ -1,14 +1,14 @@
 """Small jobs that need a container of our own. Its image holds a cut-down Python, and nothing else."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
+from nyx_orch.backends import inner
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.backends.docker.engine import Engine
 from nyx_orch.backends.docker.ownership import label_flags, labels
 from nyx_orch.backends.docker.runtime import PYTHON
-
-FIRST_DOOR = 1024
 
 _HAND_BACK = """
 import os
@@ -23,39 +23,25 @@ while pending:
     pending += hand_back(pending.pop())
 """
 
+# It follows the source of `inner`, the one reader of evidence files.
 _READ = """
-import os, stat, sys
+import sys
 try:
-    file = os.open("/proc/1/root" + sys.argv[1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-except OSError as error:
-    sys.exit(error.strerror if isinstance(error, PermissionError) else 0)
-if stat.S_ISREG((info := os.fstat(file)).st_mode):
-    sys.stdout.buffer.write(b"%d\\n" % info.st_mtime_ns + os.read(file, int(sys.argv[2])))
+    found = read_evidence(open_root("/proc/1/root/."), sys.argv[1].lstrip("/"), int(sys.argv[2]))
+except (Unreadable, OSError) as why:
+    sys.stdout.buffer.write(b"unreadable 0\\n" + os.fsencode(str(why)))
+else:
+    if found:
+        sys.stdout.buffer.write(b"%s %d\\n%s" % (b"cut" if found[1] else b"whole", found[2], found[0]))
 """
 
-_FORWARD = """
-import _thread, socket, sys
-def copy(source, sink):
-    try:
-        while chunk := source.recv(65536):
-            sink.sendall(chunk)
-        sink.shutdown(socket.SHUT_WR)
-    except OSError:
-        pass
-def carry(near, address, port):
-    far = socket.socket()
-    if far.connect_ex((address, port)) == 0:
-        _thread.start_new_thread(copy, (far, near))
-        copy(near, far)
-def serve(listener, address, port):
-    while True:
-        _thread.start_new_thread(carry, (listener.accept()[0], address, port))
-for route in sys.argv[1:]:
-    door, address, port = route.split(":")
-    _thread.start_new_thread(serve, (socket.create_server(("", int(door))), address, int(port)))
-forever = _thread.allocate_lock()
-forever.acquire()
-forever.acquire()
+_LIST_INTERFACES = """
+import json, os
+def rows(name):
+    path = "/proc/net/" + name
+    return [line.replace(":", " ").split() for line in open(path)] if os.path.exists(path) else []
+addressed = {row[0] for row in rows("route")} | {row[-1] for row in rows("if_inet6")}
+print(json.dumps({row[0]: row[0] in addressed for row in rows("dev")[2:]}))
 """
 
 
@@ -70,35 +56,24 @@ def read_in_memory(engine: Engine, helper: str, container: str, path: str, limit
     """A file on a running container's tmpfs, which `docker cp` does not see."""
     powers = ["--cap-add=SYS_PTRACE", "--cap-add=DAC_OVERRIDE"]
     flags = ["--rm", "--network=none", f"--pid=container:{container}", *powers, *label_flags(labels())]
-    arguments = _arguments(["run", *flags], helper, _READ, path, str(limit + 1))
-    modified, _, data = engine.run(f"reading {path}", arguments).stdout.partition(b"\n")
+    script = Path(inner.__file__).read_text("utf-8") + _READ
+    arguments = _arguments(["run", *flags], helper, script, path, str(limit))
+    head, _, data = engine.run(f"reading {path}", arguments).stdout.partition(b"\n")
+    if not head:
+        return None
+    state, modified_ns = head.split()
+    if state == b"unreadable":
+        return CapturedFile.unreadable(data.decode(errors="replace"))
     # In whole seconds, as `docker cp` gives it for other files.
-    seconds = int(modified or 0) // 10**9
-    return CapturedFile(Output(data[:limit], len(data) > limit), seconds * 10**9) if modified else None
+    return CapturedFile(Output(data, state == b"cut"), int(modified_ns) // 10**9 * 10**9)
 
 
-def open_doors(
-    engine: Engine,
-    helper: str,
-    name: str,
-    network: str,
-    targets: Mapping[str, tuple[str, int]],
-    its_labels: Mapping[str, str],
-) -> None:
-    """Leave a relay running that publishes each target, an address and port on `network`, on 127.0.0.1.
-
-    An internal network publishes nothing, so the relay has one foot on a network of its own. It
-    listens on `FIRST_DOOR` for the first target, and counts up from there.
-    """
-    doing = "publishing the services"
-    routes = [f"{FIRST_DOOR + n}:{address}:{port}" for n, (address, port) in enumerate(targets.values())]
-    published = [f"--publish=127.0.0.1::{FIRST_DOOR + n}" for n in range(len(targets))]
-    flags = [f"--name={name}", f"--network={name}", "--user=65534:65534", "--sysctl=net.ipv4.ip_forward=0"]
-    engine.run(doing, ["network", "create", *label_flags(its_labels), name])
-    create = ["create", *flags, *published, *label_flags(its_labels)]
-    engine.run(doing, _arguments(create, helper, _FORWARD, *routes))
-    engine.run(doing, ["network", "connect", network, name])
-    engine.run(doing, ["start", name])
+def host_interfaces(engine: Engine, helper: str) -> dict[str, bool]:
+    """The network interfaces of the engine's host, and whether each has an address or a route."""
+    flags = ["--rm", "--network=host", "--userns=host", "--user=65534:65534", *label_flags(labels())]
+    arguments = _arguments(["run", *flags], helper, _LIST_INTERFACES)
+    found: dict[str, bool] = json.loads(engine.run("listing the host's interfaces", arguments).stdout)
+    return found
 
 
 def _arguments(call: Sequence[str], helper: str, script: str, *values: str) -> list[str]:

@@ -21,6 +21,7 @@ from nyx_orch.backends.docker.engine import (
     kill_client,
     last_words,
 )
+from nyx_orch.backends.streams import Capped
 from nyx_orch.env_builder.compose.model import Json, clipped
 
 MAX_LOG_BYTES = 16 * MIB
@@ -91,18 +92,18 @@ def look(engine: Engine, project: str, ids: Sequence[str] = ()) -> dict[str, lis
 
 def read_log(engine: Engine, container: str) -> tuple[Output, Output]:
     """Its stdout and its stderr, from their start."""
-    stdout, stderr, code = _head(engine, "reading a log", ["logs", container], MAX_LOG_BYTES)
+    stdout, stderr, code = _call(engine, "reading a log", ["logs", container], MAX_LOG_BYTES)
     if code:
-        raise EngineError(f"reading a log failed: {last_words(stderr.decode(errors='replace'), 1)}")
-    return Output(stdout[:MAX_LOG_BYTES], code is None), Output(stderr[:MAX_LOG_BYTES], code is None)
+        raise EngineError(f"reading a log failed: {last_words(stderr.data.decode(errors='replace'), 1)}")
+    return stdout, stderr
 
 
 def last_lines(engine: Engine, container: str, count: int) -> list[str]:
     """Both streams, in the order in which they were written. Empty if they cannot be read."""
     with suppress(EngineError):
         arguments = ["logs", "--timestamps", f"--tail={count}", container]
-        stdout, stderr, code = _head(engine, "reading a log", arguments, MAX_LOG_BYTES)
-        lines = [line.partition(b" ") for line in (*stdout.split(b"\n"), *stderr.split(b"\n")) if line]
+        stdout, stderr, code = _call(engine, "reading a log", arguments, MAX_LOG_BYTES)
+        lines = [line.partition(b" ") for line in (stdout.data + b"\n" + stderr.data).split(b"\n") if line]
         ordered = [] if code else sorted(lines, key=lambda line: line[0])
         return [text.decode(errors="replace").rstrip() for _, _, text in ordered]
     return []
@@ -111,23 +112,24 @@ def last_lines(engine: Engine, container: str, count: int) -> list[str]:
 def read_file(engine: Engine, container: str, path: str) -> CapturedFile | None:
     """Needs no tool in the image, and works after the container has ended."""
     doing = f"reading {path}"
-    stdout, stderr, code = _head(
-        engine, doing, ["cp", f"{container}:{path}", "-"], MAX_FILE_BYTES + _TAR_HEADERS
-    )
+    arguments, limit = ["cp", f"{container}:{path}", "-"], MAX_FILE_BYTES + _TAR_HEADERS
+    stdout, stderr, code = _call(engine, doing, arguments, limit, stop_at_limit=True)
     if code:
-        said = stderr.decode(errors="replace")
-        absent = ("no such container:path", "could not find the file", "not a directory", "too many links")
+        said = stderr.data.decode(errors="replace")
+        if "too many links" in said.lower():
+            return CapturedFile.unreadable("its path has too many links")
+        absent = ("no such container:path", "could not find the file", "not a directory")
         if any(words in said.lower() for words in absent):
             return None
         raise EngineError(f"{doing} failed: {last_words(said, 1)}")
     try:
-        with tarfile.open(fileobj=io.BytesIO(stdout), mode="r|") as archive:
+        with tarfile.open(fileobj=io.BytesIO(stdout.data), mode="r|") as archive:
             entry = archive.next()
     except tarfile.TarError as error:
         raise EngineError(f"{doing} failed: {error}") from None
     if entry is None or not entry.isreg():
         return None
-    data = stdout[entry.offset_data :][: min(entry.size, MAX_FILE_BYTES)]
+    data = stdout.data[entry.offset_data :][: min(entry.size, MAX_FILE_BYTES)]
     return CapturedFile(Output(data, len(data) < entry.size), int(entry.mtime * 10**9))
 
 
@@ -151,28 +153,29 @@ def _container(entry: Json) -> Container:
     )
 
 
-def _head(
-    engine: Engine, doing: str, arguments: Sequence[str], limit: int
-) -> tuple[bytes, bytes, int | None]:
-    """A call's two streams and exit code. The code is None if it was stopped for passing the limit."""
+def _call(
+    engine: Engine, doing: str, arguments: Sequence[str], limit: int, *, stop_at_limit: bool = False
+) -> tuple[Output, Output, int | None]:
+    """A call's two streams, each cut at the limit, and its exit code. That is None if it was stopped."""
     deadline = time.monotonic() + DEFAULT_DEADLINE
     client = engine.spawn(arguments, subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE)
     assert client.stdout and client.stderr
-    stdout, stderr = bytearray(), bytearray()
+    stdout, stderr = Capped(limit), Capped(limit)
     with client, selectors.DefaultSelector() as selector:
         selector.register(client.stdout, selectors.EVENT_READ, stdout)
         selector.register(client.stderr, selectors.EVENT_READ, stderr)
         try:
             while selector.get_map():
-                if max(len(stdout), len(stderr)) > limit:
-                    return bytes(stdout), bytes(stderr), None
+                if stop_at_limit and stdout.output.truncated:
+                    return stdout.output, stderr.output, None
                 if not (ready := selector.select(deadline - time.monotonic())):
                     raise EngineTimeout(f"{doing} took more than {DEFAULT_DEADLINE:g} s")
                 for key, _ in ready:
                     if chunk := os.read(key.fd, 1 << 16):
-                        key.data.extend(chunk)
+                        key.data.feed(chunk)
                     else:
                         selector.unregister(key.fileobj)
-            return bytes(stdout), bytes(stderr), client.wait()
+            code = client.wait()
+            return stdout.output, stderr.output, code
         finally:
             kill_client(client)

@@ -14,9 +14,9 @@ from nyx_orch.backends.docker.images import inspect_image
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
-from nyx_orch.env_builder.compose import leftovers
+from nyx_orch.env_builder.compose import leftovers, sealed_networks
 from nyx_orch.env_builder.compose.builds import BUILD_DEADLINE, Build
-from nyx_orch.env_builder.compose.model import clipped
+from nyx_orch.env_builder.compose.model import Json, clipped
 from nyx_orch.env_builder.compose.plan import StackPlan, first_tcp_port
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, Objection
 
@@ -46,11 +46,11 @@ class Images:
         self._run = secrets.token_hex(4)
 
     def check(self, plan: StackPlan) -> None:
-        """Raises `EnvironmentRefused` if set-up would use the network and may not."""
+        """Raises `EnvironmentRefused` if the engine is unfit, or set-up needs the network and may not."""
         if not plan.members:
             return
         request = plan.request
-        self.engine(plan)
+        self._require_promises(plan)
         if request.allow_install:
             return
         builders = _builders(plan)
@@ -130,6 +130,20 @@ class Images:
         if tags:
             with suppress(SandboxError):
                 leftovers.remove_images(find_engine(), tags[::-1])
+
+    def _require_promises(self, plan: StackPlan) -> None:
+        engine, first = self.engine(plan), next(iter(plan.members.values()))
+        server = self._once("server", engine.require_server)
+        try:
+            self._once(
+                "seal", lambda: sealed_networks.require_seal(engine, server, plan.request.allow_install)
+            )
+            server.require_limits(memory=any(map(_limits_memory, plan.document["services"].values())))
+        except BackendUnavailable as lack:
+            message = f"its services cannot be started on {server}: {lack.reason}"
+            raise EnvironmentRefused([Objection(first.repo.name, message, lack.remedy)]) from None
+        except SandboxError as error:
+            raise EnvironmentFailed(f"{first}: cannot be started: {error}") from None
 
     def _lacks(self, plan: StackPlan, name: str) -> bool:
         image = plan.document["services"][name]["image"]
@@ -213,6 +227,11 @@ def _builders(plan: StackPlan) -> dict[str, str]:
     return {
         service["image"]: name for name, service in plan.document["services"].items() if "build" in service
     }
+
+
+def _limits_memory(service: Json) -> bool:
+    limits = service.get("deploy", {}).get("resources", {}).get("limits") or {}
+    return bool(service.get("mem_limit") or limits.get("memory"))
 
 
 def _inspect(engine: Engine, name: str) -> Image | None:

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.docker import ownership
-from nyx_orch.backends.docker.engine import Engine, EngineError
-from nyx_orch.env_builder.compose import chores, containers, leftovers
+from nyx_orch.backends.docker.engine import Engine
+from nyx_orch.env_builder.compose import containers, doors, leftovers
 from nyx_orch.env_builder.compose.containers import Container
 from nyx_orch.env_builder.compose.model import texts
 from nyx_orch.env_builder.compose.networks import network_host
@@ -26,8 +25,8 @@ class Kept:
     spec: str | None
     # Each service, and the port on which it listens.
     ports: Mapping[str, int | None]
-    # The services that are published, in the relay's order.
-    published: list[str]
+    # The port of 127.0.0.1 for each service that is published.
+    published: Mapping[str, int]
     # To be redacted from its logs.
     secrets: list[str]
 
@@ -42,21 +41,17 @@ class Status:
 
 def record(site: Site, folder: Path, chain: str, spec: Path | None, ports: Mapping[str, int | None]) -> Kept:
     """Publish the services on the host's loopback, and write down what `find` needs."""
-    seen, network = containers.look(site.engine, site.project), site.wiring.network
     targets = {}
     for name, port in ports.items():
-        for container in seen.get(network_host(site.plan.document["services"], name), [])[:1]:
-            if port and (address := container.addresses.get(network or "")):
-                targets[name] = address, port
-    if targets and network:
-        relay, labels = _relay(site.project), ownership.labels(folder)
-        chores.open_doors(site.engine, site.helper_image(), relay, network, targets, labels)
+        host = network_host(site.plan.document["services"], name)
+        if port and (network := site.wiring.networks.get(host)):
+            targets[name] = host, network, port
     fields = {
         "project": site.project,
         "chain": chain,
         "spec": str(spec.resolve()) if spec else None,
         "ports": dict(ports),
-        "published": list(targets),
+        "published": doors.open_doors(folder, site.project, targets) if targets else {},
         "secrets": _secrets_in_use(site.plan),
     }
     (folder / "draft.json").write_text(json.dumps(fields))
@@ -75,12 +70,8 @@ def find(engine: Engine | None) -> list[Kept]:
 def status(engine: Engine, kept: Kept) -> list[Status]:
     """One for each container, and for each service that has none."""
     seen = containers.look(engine, kept.project)
-    try:
-        said = engine.run("asking for ports", ["port", _relay(kept.project)]).stdout.decode()
-    except EngineError:
-        said = ""
-    doors = dict(line.split("/tcp -> ") for line in said.splitlines() if "/tcp -> " in line)
-    addresses = {name: doors.get(str(chores.FIRST_DOOR + n)) for n, name in enumerate(kept.published)}
+    published = kept.published if doors.are_open(kept.folder) else {}
+    addresses = {name: f"127.0.0.1:{port}" for name, port in published.items()}
     return [
         Status(name, container, addresses.get(name) if index == 0 else None)
         for name in kept.ports
@@ -89,6 +80,7 @@ def status(engine: Engine, kept: Kept) -> list[Status]:
 
 
 def remove(engine: Engine, kept: Kept) -> None:
+    doors.close_doors(kept.folder)
     leftovers.remove_stack(engine, kept.folder)
     leftovers.sweep_images(engine)
 
@@ -101,7 +93,3 @@ def _secrets_in_use(plan: StackPlan) -> list[str]:
 
 def _read(folder: Path) -> Kept:
     return Kept(folder=folder, **json.loads((folder / _RECORD).read_text()))
-
-
-def _relay(project: str) -> str:
-    return f"{project}-relay"

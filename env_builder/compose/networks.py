@@ -1,9 +1,11 @@
 """Wire the merged services together.
 
 Each repo keeps its own networks, on which the old names are aliases, so `db` still means that
-repo's `db`. One more network joins all services under their new names.
+repo's `db`. More networks join each service to those of the other repos, under their new names. None
+of them joins two services that their own compose file keeps apart.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +14,8 @@ from nyx_orch.env_builder.compose.seal import seal_network
 from nyx_orch.env_builder.contract import EnvironmentRefused, Objection
 
 # It has no hyphen, so no `<repo>-<name>` can collide with it.
-SHARED_NETWORK = "shared"
+_SHARED = "shared"
+_ENGINE_BRIDGE = "engine.bridge"
 
 
 def connect(projects: Sequence[Project], services: Json) -> Json:
@@ -20,6 +23,7 @@ def connect(projects: Sequence[Project], services: Json) -> Json:
     networks: Json = {}
     for project in projects:
         networks |= _join_own_networks(project, services)
+    own = set(networks)
     if shadows := list(_shadows(projects, services)):
         raise EnvironmentRefused(shadows)
 
@@ -27,15 +31,26 @@ def connect(projects: Sequence[Project], services: Json) -> Json:
     for name in services:
         if (host := network_host(services, name)) != name:
             aliases[host].add(name)
-    # With a single network there is no call for another, and an engine has few to give.
-    common = next(iter(networks)) if len(networks) == 1 else SHARED_NETWORK
+    shared = _meeting_places(projects, services) if len(projects) > 1 else []
+    for number, members in enumerate(shared, 1):
+        network = f"{_SHARED}{number}" if len(shared) > 1 else _SHARED
+        networks[network] = seal_network({})
+        for name in members:
+            services[name]["networks"][network] = {}
     for name, service in services.items():
-        if "networks" in service:
-            networks.setdefault(common, seal_network({}))
-            how = service["networks"].setdefault(common, {})
-            if aliases[name]:
-                how["aliases"] = sorted({*how.get("aliases", ()), *aliases[name]})
+        for network, how in service.get("networks", {}).items():
+            if names := {alias for alias in aliases[name] if network not in own or alias in services}:
+                how["aliases"] = sorted({*how.get("aliases", ()), *names})
     return networks
+
+
+def entrances(services: Json) -> dict[str, str]:
+    """For each service that is on a network, the one through which the run reaches it. Few are used."""
+    chosen: dict[str, str] = {}
+    groups = _members(services)
+    for network in sorted(groups, key=lambda network: -len(groups[network])):
+        chosen = dict.fromkeys(groups[network], network) | chosen
+    return chosen
 
 
 def network_host(services: Json, name: str) -> str:
@@ -46,6 +61,43 @@ def network_host(services: Json, name: str) -> str:
             break
         name = other
     return name
+
+
+def _members(services: Json) -> dict[str, set[str]]:
+    """The services on each network."""
+    groups: dict[str, set[str]] = {}
+    for name, service in services.items():
+        for network in service.get("networks", ()):
+            groups.setdefault(network, set()).add(name)
+    return groups
+
+
+def _meeting_places(projects: Sequence[Project], services: Json) -> list[set[str]]:
+    """The members of each network between repos. As a rule it is one network, with every service."""
+    whole: set[str] = set()
+    divided: list[list[set[str]]] = []
+    for project in projects:
+        names = [merged_name(project.repo.name, name) for name in project.section("services")]
+        groups = list(_members({name: services[name] for name in names}).values())
+        everyone = set[str]().union(*groups)
+        if all(any({*pair} <= group for group in groups) for pair in itertools.combinations(everyone, 2)):
+            whole |= everyone
+        else:
+            divided.append(_largest(groups))
+    if not divided:
+        return [whole] if whole else []
+    pairs = [one | other for a, b in itertools.combinations(divided, 2) for one in a for other in b]
+    # With one divided repo there are no pairs, and it has only the others to meet.
+    return [whole | group for group in pairs or (divided[0] if whole else ())]
+
+
+def _largest(groups: Sequence[set[str]]) -> list[set[str]]:
+    """Each group once, unless it is part of another."""
+    return [
+        group
+        for number, group in enumerate(groups)
+        if group not in groups[:number] and not any(group < other for other in groups)
+    ]
 
 
 def _join_own_networks(project: Project, services: Json) -> Json:
@@ -59,7 +111,9 @@ def _join_own_networks(project: Project, services: Json) -> Json:
         # A kept `hostname: db` would be announced on the shared network too.
         names = {name, original.get("container_name") or name, original.get("hostname") or name}
         service["networks"] = {}
-        for network, how in sorted((original.get("networks") or {"default": None}).items()):
+        # The engine's own bridge is another network than the project's default one.
+        default = _ENGINE_BRIDGE if "network_mode" in original else "default"
+        for network, how in sorted((original.get("networks") or {default: None}).items()):
             aliases = sorted({*names, *((how or {}).get("aliases") or ())})
             service["networks"][merged_name(repo, network)] = {"aliases": aliases}
             networks[merged_name(repo, network)] = seal_network(declared.get(network, {}))

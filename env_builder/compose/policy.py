@@ -21,6 +21,8 @@ Rule = Callable[[Any], bool] | Mapping[str, "Rule"]
 # Mounted by habit, for the host's time zone. A service does as well on UTC, so they are left out.
 TIME_ZONE_FILES = ("/etc/localtime", "/etc/timezone")
 
+MTU_OPTION = "com.docker.network.driver.mtu"
+
 _MAX_REPLICAS = 32
 _IMAGE_CONTEXTS = ("service:", "docker-image://")
 
@@ -45,7 +47,7 @@ _HOOK = _any_value("command user working_dir environment")
 _BUILD = {
     **_any_value(
         """context dockerfile dockerfile_inline args labels no_cache no_cache_filter additional_contexts
-        provenance sbom pull target shm_size tags ulimits platforms"""
+        extra_hosts provenance sbom pull target shm_size tags ulimits platforms"""
     ),
     # An image's name. The `type=local,src=...` form reads a folder of the host.
     "cache_from": _each(r"(type=registry,ref=)?[\w.:/@-]*"),
@@ -71,7 +73,7 @@ _SERVICE = {
         environment expose extra_hosts group_add healthcheck hostname image init label_file labels links
         mac_address mem_limit mem_reservation mem_swappiness memswap_limit networks pids_limit platform
         ports profiles pull_policy pull_refresh_after read_only restart secrets shm_size stdin_open
-        stop_grace_period stop_signal tmpfs tty ulimits user working_dir"""
+        stop_grace_period stop_signal tmpfs tty ulimits user working_dir blkio_config storage_opt"""
     ),
     "build": _BUILD,
     "cgroup": _one_of("private"),
@@ -97,6 +99,7 @@ _SECTIONS: dict[str, Mapping[str, Rule]] = {
     "networks": {
         **_any_value("name external internal attachable labels enable_ipv4 enable_ipv6"),
         "driver": _one_of("bridge", "default"),
+        "driver_opts": _any_value(MTU_OPTION),
         "ipam": {"driver": _one_of("default"), **_any_value("config")},
     },
     "volumes": {**_any_value("name external labels"), "driver": _one_of("local")},

@@ -1,9 +1,16 @@
 """Take out of a compose document whatever would tie it to the host, or to another run."""
 
 from nyx_orch.env_builder.compose.model import Json
-from nyx_orch.env_builder.compose.policy import TIME_ZONE_FILES
+from nyx_orch.env_builder.compose.policy import MTU_OPTION, TIME_ZONE_FILES
 
 MAX_PROCESSES = 4096
+
+_BRIDGE_OPTIONS = {
+    # An internal network still reaches the engine's host at the bridge's address. So it gets none.
+    "com.docker.network.bridge.inhibit_ipv4": "true",
+    # Nor a link-local one, which no other option prevents: below 1280, Linux takes IPv6 off an interface.
+    MTU_OPTION: "1279",
+}
 
 _DROPPED = (
     # Fixed names and addresses, which would collide.
@@ -20,6 +27,9 @@ def seal_service(service: Json, host_access: bool) -> list[str]:
     notes = []
     if any(how and how.keys() & {"ipv4_address", "ipv6_address"} for how in _joined(service)):
         notes.append("its fixed address is dropped; reach it by name")
+    for key in ("storage_opt", "blkio_config"):
+        if service.pop(key, None):
+            notes.append(f"its {key} is dropped, since it depends on the disks of one host")
     for key, value in list(service.items()):
         if key in _DROPPED or key.startswith("x-") or value is None:
             del service[key]
@@ -45,15 +55,11 @@ def seal_service(service: Json, host_access: bool) -> list[str]:
 
 def seal_network(network: Json) -> Json:
     sealed = throwaway(network)
-    for key in ("ipam", "attachable", "enable_ipv4", "enable_ipv6"):
+    for key in ("ipam", "attachable", "enable_ipv4"):
         sealed.pop(key, None)
     if sealed.get("driver", "default") in ("default", "bridge"):
-        sealed["driver"] = "bridge"
-        # An internal network still reaches the engine's host at the bridge's address. So it gets none.
-        sealed["driver_opts"] = {"com.docker.network.bridge.inhibit_ipv4": "true"} | sealed.get(
-            "driver_opts", {}
-        )
-    return sealed | {"internal": True}
+        sealed |= {"driver": "bridge", "driver_opts": sealed.get("driver_opts", {}) | _BRIDGE_OPTIONS}
+    return sealed | {"internal": True, "enable_ipv6": False}
 
 
 def throwaway(entry: Json) -> Json:

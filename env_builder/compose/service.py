@@ -126,12 +126,14 @@ class ComposeService:
 
     def _log_of(self, container: str) -> tuple[Output, Output]:
         before = self._logs.get(container, (Output(), Output()))
-        if before[0].truncated:
-            return before
         now = containers.read_log(self._site.engine, container)
         if not all(new.data.startswith(old.data) for old, new in zip(before, now, strict=True)):
             # The engine has dropped the start of an enormous log.
-            now = Output(before[0].data, True), Output(before[1].data, True)
+            stdout, stderr = (
+                Output(old.data, True, errors_after_cut=_errors_past(old, new))
+                for old, new in zip(before, now, strict=True)
+            )
+            now = stdout, stderr
         self._logs[container] = now
         return now
 
@@ -141,3 +143,7 @@ class ComposeService:
             yield
         except SandboxError as error:
             raise EnvironmentFailed(f"{self.member}: {error}") from None
+
+
+def _errors_past(kept: Output, later: Output) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*kept.errors_after_cut, *later.cut_to(0).errors_after_cut)))

@@ -13,7 +13,7 @@ from pathlib import Path
 from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.env_builder.compose import kept, leftovers, mounts
+from nyx_orch.env_builder.compose import kept, leftovers, mounts, sealed_networks
 from nyx_orch.env_builder.compose.images import Image, Images
 from nyx_orch.env_builder.compose.model import Json, as_yaml
 from nyx_orch.env_builder.compose.plan import StackPlan
@@ -107,6 +107,8 @@ class Stack:
         document = self._launch_document(images, labels)
         mounts.redirect_files(plan, document, folder)
         mounts.redirect_binds(plan, document, leftovers.mounts_of(folder), files)
+        for name, network in plan.document.get("networks", {}).items():
+            sealed_networks.create(engine, document["networks"][name]["name"], network, labels)
 
         wiring = Wiring(tunnels, document, labels, reach_ports)
         site = self._site = Site(engine, plan, self._project, wiring, lambda: self._images.helper(plan))
@@ -126,7 +128,7 @@ class Stack:
             _compose_up, replace(engine, cancel=self._stop), file, startup.deadline
         )
         runner.shutdown(wait=False)
-        wiring.open_front(engine)
+        wiring.open_fronts()
         # Containers get their way to `reach_ports` as they are seen, so then it pays to look often.
         startup.watch(self._compose_up, interval=0.25 if reach_ports else 1.0)
 
@@ -136,11 +138,13 @@ class Stack:
             service.pop("build", None)
             if name in images:
                 service["image"] = images[name].name
-        for section in ("services", "networks", "volumes"):
-            for name, entry in document.get(section, {}).items():
-                entry["labels"] = entry.get("labels", {}) | labels
-                if section != "services":
-                    entry["name"] = f"{self._project}_{name}"
+            # Python holds back what it prints into a pipe, and conditions read the log.
+            service["environment"] = {"PYTHONUNBUFFERED": "1"} | service.get("environment", {})
+            service["labels"] = service.get("labels", {}) | labels
+        for name, volume in document.get("volumes", {}).items():
+            volume.update(name=f"{self._project}_{name}", labels=dict(labels))
+        for name in document.get("networks", {}):
+            document["networks"][name] = {"name": f"{self._project}_{name}", "external": True}
         return document
 
     def _remove_containers(self, engine: Engine) -> None:

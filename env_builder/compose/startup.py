@@ -80,8 +80,6 @@ class Startup:
         for candidate in sorted(self._candidates, key=lambda candidate: -len(candidate.service.name)):
             if candidate.service.name in cause:
                 return candidate.failure(f"did not start: {cause}")
-        if "address pool" in cause:
-            cause += ". The engine has no network left to give: `nyx-orch clean` or `docker network prune`"
         stuck = [str(candidate.service.member) for candidate in self._candidates if not candidate.started]
         return EnvironmentFailed(f"{'; '.join(stuck[:3]) or 'the stack'}: did not start: {cause}")
 
@@ -224,8 +222,6 @@ class _Candidate:
         try:
             self.service.dial(port).close()
         except OSError:
-            if self._has_own_probe and not self._port_is_named:
-                return ""
             if not self._must_listen(container) and self._uptime(container) > PORT_COURTESY:
                 return ""
             return (
@@ -238,7 +234,7 @@ class _Candidate:
     def _must_listen(self, container: Container) -> bool:
         """A worker often shares the image of its web service, and with it an EXPOSE that it never uses."""
         runs_as_built = not {"command", "entrypoint"} & self._definition.keys()
-        expected = self.service.member.port is not None or runs_as_built
+        expected = self.service.member.port is not None or (runs_as_built and not self._has_own_probe)
         return self._port_is_named or (expected and container.health is None)
 
     def _uptime(self, container: Container) -> float:

@@ -2,17 +2,15 @@
 
 import errno
 import socket
-import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.tunnel import Tunnel, Tunnels
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.env_builder.compose.containers import Container
 from nyx_orch.env_builder.compose.model import Json
-from nyx_orch.env_builder.compose.networks import SHARED_NETWORK
+from nyx_orch.env_builder.compose.networks import entrances
 
 _AT_ONCE = 8
 
@@ -27,29 +25,20 @@ class Wiring:
         self._services = document["services"]
         self._labels = labels
         self._reach_ports = tuple(reach_ports)
-        networks = document.get("networks", {})
-        common: Json = networks.get(SHARED_NETWORK) or next(iter(networks.values()), {})
-        # The one that every service is on. None if they all have a `network_mode`.
-        self.network: str | None = common.get("name")
+        # For each service, the engine's name of the network on which it is reached.
+        self.networks = {
+            name: document["networks"][network]["name"] for name, network in entrances(self._services).items()
+        }
         self._pool = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="tunnel")
-        self._closed = threading.Event()
-        self._front: Future[Tunnel] | None = None
+        self._fronts: dict[str, Future[Tunnel]] = {}
         self._beside: dict[tuple[str, float], Future[Tunnel]] = {}
 
-    def open_front(self, engine: Engine) -> None:
-        """In the background, as soon as Compose has made the network."""
-
-        def open_on(network: str) -> Tunnel:
-            while not self._closed.wait(0.2):
-                with suppress(EngineError):
-                    engine.run("looking for the network", ["network", "inspect", "--format=ok", network])
-                    break
-            else:
-                raise EngineError("the stack was taken down")
-            return self._tunnels.on_network(network, self._labels)
-
-        if self.network:
-            self._front = self._pool.submit(open_on, self.network)
+    def open_fronts(self) -> None:
+        """Open the ways in, in the background. The networks must be there."""
+        self._fronts = {
+            network: self._pool.submit(self._tunnels.on_network, network, self._labels)
+            for network in set(self.networks.values())
+        }
 
     def attend(self, name: str, container: Container) -> None:
         """Give a running container the tunnel that it needs, if any. Each restart needs a new one."""
@@ -74,8 +63,9 @@ class Wiring:
 
     def dial(self, container: Container, port: int) -> socket.socket:
         with suppress(SandboxError):
-            if self._front and (address := container.addresses.get(self.network or "")):
-                return self._front.result().dial(port, address)
+            for network, front in self._fronts.items():
+                if address := container.addresses.get(network):
+                    return front.result().dial(port, address)
             if not container.addresses and (beside := self._beside.get(container.life)):
                 return beside.result().dial(port)
         raise OSError(errno.ECONNREFUSED, "the container is not running")
@@ -85,10 +75,9 @@ class Wiring:
             if not opening.cancel() and not opening.exception():
                 opening.result().close()
 
-        self._closed.set()
         with ThreadPoolExecutor(_AT_ONCE) as closers:
-            closers.map(close_one, filter(None, [self._front, *self._beside.values()]))
+            closers.map(close_one, [*self._fronts.values(), *self._beside.values()])
         self._pool.shutdown()
 
     def _openings(self, container: Container) -> list[Future[Tunnel]]:
-        return list(filter(None, [self._front, self._beside.get(container.life)]))
+        return list(filter(None, [*self._fronts.values(), self._beside.get(container.life)]))

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.command import NYX_ORCH, ROOT, apply, nyx, write
+from support.host import lacking
 from support.images import python_image, redis_image, shell_image
 
 
@@ -154,7 +155,7 @@ def test_effects_in_a_container_and_a_local_service_beside_it(desk):
             services:
               web:
                 image: $PYTHON_IMAGE
-                command: python3 -u app.py
+                command: python3 app.py
                 working_dir: /app
                 volumes: [".:/app"]
                 environment: [NAMES_URL]
@@ -304,6 +305,30 @@ def test_a_signal_leaves_nothing_that_clean_or_the_next_run_does_not_get(desk, h
         desk.nyx("clean")
 
 
+def test_a_kept_environment_answers_its_owner_only(desk):
+    if os.geteuid():
+        lacking("only root can act as another user")
+    desk.write({
+        "shop/compose.yaml": """
+            services:
+              front: {image: $REDIS_IMAGE, networks: [front]}
+              back: {image: $REDIS_IMAGE, networks: [back]}
+            networks: {front: , back: }
+        """,
+        "chain.yaml": chain("shop"),
+    })  # fmt: skip
+    ports = re.findall(r"127.0.0.1:(\d+)", desk.nyx("env", "up", "chain.yaml", *desk.images).stdout)
+
+    def answers(user):
+        calls = (["redis-cli", "-p", port, "ping"] for port in ports)
+        return [subprocess.run(call, capture_output=True, user=user, cwd="/").stdout for call in calls]
+
+    assert answers(0) == [b"PONG\n"] * 2
+    assert answers(65534) == [b""] * 2
+    assert desk.nyx("env", "down", "chain.yaml").returncode == 0
+    assert answers(0) == [b""] * 2
+
+
 def test_a_kept_environment_outlives_clean_and_goes_with_down(desk):
     desk.write({
         "shop/compose.yaml": """
@@ -333,6 +358,10 @@ def test_a_kept_environment_outlives_clean_and_goes_with_down(desk):
     # The next one that is kept for this chain takes its place.
     second = desk.nyx("apply", "chain.yaml", "--keep-env", *flags)
     [project] = re.findall(r"env down (nyx-\w+)", second.stderr)
-    assert {name[: len(project)] for name in desk.on_the_engine()} == {project, "nyx-orch-bui"}
+    assert {name[: len(project)] for name in desk.on_the_engine()} == {
+        project,
+        "nyx-orch-bui",
+        "nyx-orch-sid",
+    }
     assert desk.nyx("env", "down", project).stdout == f"removed {project} (chain)\n"
     assert desk.nyx("env", "status", "chain.yaml").stdout.startswith("no environment is kept")

@@ -1,6 +1,7 @@
 """The merge is a pure function, so its promises are checked on made-up projects."""
 
 import copy
+import itertools
 from pathlib import Path
 
 import pytest
@@ -119,7 +120,7 @@ def test_the_same_input_gives_the_same_output_and_is_left_alone(given, random):
 
 @quickly
 @given(projects())
-def test_an_old_name_stays_in_its_repo_and_a_new_one_works_everywhere(given):
+def test_an_old_name_stays_in_its_repo_and_a_new_one_works_in_the_others(given):
     document = merged(given)
     networked = {name for name, service in document["services"].items() if "networks" in service}
     for each in given:
@@ -127,7 +128,23 @@ def test_an_old_name_stays_in_its_repo_and_a_new_one_works_everywhere(given):
         for asker in own & networked:
             for name, service in each.section("services").items():
                 assert "network_mode" in service or answering(document, asker, name) <= own
-            assert all(len(answering(document, asker, name)) == 1 for name in document["services"])
+            assert all(len(answering(document, asker, name)) == 1 for name in {*document["services"]} - own)
+
+
+@quickly
+@given(projects())
+def test_services_of_one_repo_meet_only_where_their_file_says(given):
+    services = merged(given)["services"]
+    for each in given:
+        for (one, first), (other, second) in itertools.combinations(each.section("services").items(), 2):
+            before = {*first.get("networks", ())} & {*second.get("networks", ())}
+            ours, theirs = (services[f"{each.repo.name}-{name}"].get("networks", {}) for name in (one, other))
+            assert bool(ours.keys() & theirs.keys()) == bool(before)
+
+
+def test_the_engines_own_bridge_is_not_the_default_network():
+    shop = project("shop", {"web": {"image": "x"}, "old": {"image": "x", "network_mode": "bridge"}})
+    assert answering(merge([shop]).document, "shop-web", "shop-old") == set()
 
 
 @quickly

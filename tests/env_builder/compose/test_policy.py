@@ -90,7 +90,7 @@ def test_everyday_keys_need_no_flag(plan, repo):
             ports: !reset []
     """
     web = plan(repo(compose)).document["services"]["shop-web"]
-    assert web["logging"]["driver"] == "json-file" and list(web["networks"]) == ["shop-default"]
+    assert web["logging"]["driver"] == "json-file" and list(web["networks"]) == ["shop-engine.bridge"]
     assert "labels" not in web and "network_mode" not in web
 
 

@@ -127,6 +127,53 @@ def test_a_stack_reaches_its_own_ports_and_nothing_else_of_the_host(run, repo):
         listener.bind((str(gateway), 0))
 
 
+def test_no_sysctl_gives_a_container_or_the_host_an_ipv6_address_on_the_network(run, repo):
+    sysctls = "{net.ipv6.conf.all.disable_ipv6: '0', net.ipv6.conf.default.disable_ipv6: '0'}"
+    run.up(repo(f"services: {{db: {{image: $REDIS, sysctls: {sysctls}}}}}"))
+    assert [line.split()[-1] for line in run.inside("shop-db", "cat /proc/net/if_inet6").splitlines()] == [
+        "lo"
+    ]
+    bridge = "br-" + docker("network", "inspect", "--format={{.Id}}", f"{run.project}_shop-default")[:12]
+    listing = docker("run", "--rm", "--network=host", shell_image(), "ip", "address", "show", bridge)
+    assert bridge in listing and "inet" not in listing
+
+
+def test_services_that_their_file_keeps_apart_stay_apart_and_the_run_reaches_all(run, repo):
+    compose = """
+        services:
+          web: {image: $REDIS, networks: [front]}
+          api: {image: $REDIS, networks: [front, back]}
+          admin: {image: $REDIS, networks: [back]}
+        networks: {front: , back: }
+    """
+    services = run.up(repo(compose), repo("services: {db: {image: $REDIS}}", name="billing"))
+    assert [ask(service, b"PING\r\n") for service in services.values()] == [b"+PONG\r\n"] * 4
+    script = "for to in %s; do timeout 2 redis-cli -h $to ping > /dev/null && echo $to; done"
+    assert run.inside("shop-web", script % "admin shop-admin api billing-db").split() == ["api", "billing-db"]
+    assert run.inside("billing-db", script % "shop-web shop-admin").split() == ["shop-web", "shop-admin"]
+
+
+def test_a_service_that_logs_ready_early_is_waited_for_until_it_listens(run, repo):
+    compose = """
+        services:
+          db:
+            image: $REDIS
+            command: sh -c 'echo up; sleep 3; redis-server --protected-mode no'
+            expose: [6379]
+    """
+    assert ask(run.up(repo(compose, ready={"db": Ready(log="up")}))["shop-db"], b"PING\r\n") == b"+PONG\r\n"
+
+
+def test_a_denial_past_the_kept_part_of_a_log_is_noted(run, repo, monkeypatch):
+    monkeypatch.setattr("nyx_orch.env_builder.compose.containers.MAX_LOG_BYTES", 1000)
+    command = "sh -c 'seq 100000; echo Permission denied; echo short >&2'"
+    stdout, stderr = run.up(repo(f'services: {{job: {{image: $SHELL_IMAGE, command: "{command}"}}}}'))[
+        "shop-job"
+    ].log()
+    assert (stdout.truncated, stdout.errors_after_cut) == (True, ("EACCES",))
+    assert (stderr.truncated, stderr.data) == (False, b"short\n")
+
+
 def test_mounts_are_copies_with_fixtures_laid_in(run, repo):
     compose = """
         services:
@@ -151,6 +198,8 @@ def test_mounts_are_copies_with_fixtures_laid_in(run, repo):
     read = run.inside("shop-web", "cat /run/secrets/file /run/secrets/variable /inline; ls .git")
     assert read == "a key\n$ecret\ncosts $5"
     run.inside("shop-web", "echo made | tee data/made memory/made; ln -s key.txt link; rm compose.yaml")
+    run.inside("shop-web", "ln -s /app/memory memory/here")
+    assert web.peek("memory/here/made") is not None
     assert run.inside("shop-db", "cat /shared/* /run/secrets/*").split() == ["kept", "laid", "made", "$ecret"]
     assert web.peek("data/made").content.data == web.peek("memory/made").content.data == b"made\n"
     absent = ["old.flag", "link", "data", "key.txt/below", "memory/none"]
