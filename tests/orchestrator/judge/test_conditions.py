@@ -4,8 +4,10 @@ import pytest
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.judge.conditions import Effects, evaluate
+from nyx_orch.orchestrator.judge.matching import extract
 from nyx_orch.orchestrator.results import Observation, Raised
 from nyx_orch.orchestrator.spec import conditions as c
+from nyx_orch.orchestrator.spec.model import Extractor
 
 SEEN = Observation(
     output=Output(b'{"a": [true, 1, null, "5"],\n"b": "x"}'),
@@ -81,3 +83,43 @@ def test_a_response_is_read_in_its_own_character_set(charset):
 def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
     answer = evaluate(condition, Observation(output=Output(output), exit_code=0), None)
     assert (answer.holds, answer.doubts[0].reason) == (None, "limit_reached")
+
+
+@pytest.mark.parametrize(
+    ("condition", "output", "wanted"),
+    [
+        (c.JsonEquals("a", 1), b'Notice\n{"a": 1}', None),
+        (c.JsonEquals("a", 1), b'{"a": 1, "b": ' + b"9" * 5000 + b"}", None),
+        (c.JsonEquals("a", "é"), '{"a": "é"}'.encode("latin-1"), None),
+        (c.JsonEquals("a", 1), b" \n", False),
+        (c.JsonEquals("contains(a, 'x')", True), b"{}", False),
+        (c.JsonEquals("length([?contains(a, 'x')])", 1), b'[{}, {"a": "x"}]', None),
+        (c.JsonEquals("a", {"b": "19.90"}, as_text=True), b'{"a": {"b": 19.90}}', True),
+        (c.JsonEquals("a", "1", as_text=True), b'{"a": true}', False),
+        (c.OutputContains("é"), "é".encode("latin-1"), None),
+        (c.OutputMatches(r"\xe9"), "é".encode("latin-1"), None),
+        (c.OutputContains("e"), b"\xff\0\xfe", False),
+        (c.OutputMatches("^a$"), b"\xef\xbb\xbfa\r\n", True),
+        (c.OutputMatches(r"^a\r$"), b"a\r\n", True),
+        (c.OutputMatches(r"^[$]\$[]$]$\r\nb$"), b"$$$\r\nb\r\n", True),
+        (c.OutputMatches("^a$"), b"a\rb\r\n", False),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_only_what_was_read_can_say_no(condition, output, wanted):
+    assert evaluate(condition, Observation(output=Output(output), exit_code=0), None).holds is wanted
+
+
+def test_a_file_that_could_not_be_looked_for_is_neither_there_nor_missing():
+    seen = Observation(exit_code=0, files={"f": Output(unreadable="its folder is locked")})
+    assert evaluate(c.SinkProbe("f"), seen, None).holds is None
+
+
+def test_a_time_in_doubt_decides_nothing():
+    seen = Observation(exit_code=0, elapsed=1, elapsed_at_most=3)
+    assert [evaluate(c.SlowerThan(limit), seen, None).holds for limit in (1, 2, 4)] == [True, None, False]
+
+
+def test_an_output_leaves_out_the_carriage_return_at_its_end():
+    seen = Observation(output=Output(b"token: abc\r\n"))
+    assert extract(Extractor("regex", "^token: (.*)$"), seen) == "abc"
