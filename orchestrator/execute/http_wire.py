@@ -23,6 +23,7 @@ _STATUS_LINE = re.compile(rb"HTTP/\S+ +([1-9]\d\d)(\s|$)")
 _CHUNK_SIZE = re.compile(rb"\s*([0-9A-Fa-f]{1,16})\s*(;|$)")
 # For all the heads and trailers of one exchange.
 _MOST_HEAD = 256 * 1024
+_MOST_INTERIM = 100
 _MOST_ENCODINGS = 8
 _BLOCK = 65536
 
@@ -143,6 +144,8 @@ def exchange(
     while (status := reader.head(response)) < 200 and status != 101:
         response.interim.append(Response(status, response.headers, is_whole=True))
         response.headers = []
+        if len(response.interim) > _MOST_INTERIM:
+            raise BadAnswer(f"it sent more than {_MOST_INTERIM} answers of 1xx")
     response.status = status
     if request.method == "HEAD" or status in (101, 204, 304):
         response.is_whole = True

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from nyx_orch.orchestrator.execute.attempt import Attempt, Brief, stop_if_cancelled
 from nyx_orch.orchestrator.execute.effects import EffectWatch
 from nyx_orch.orchestrator.judge import matching
-from nyx_orch.orchestrator.judge.conditions import Answer, describe, evaluate
+from nyx_orch.orchestrator.judge.conditions import CANNOT_TELL, Answer, describe, evaluate
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, StepRecord
 from nyx_orch.orchestrator.spec.conditions import Condition, reads_effects
 from nyx_orch.orchestrator.spec.model import Extractor, Step
@@ -67,14 +67,22 @@ class StepTaker:
         if not (self.step.until and self.rules.until):
             return attempt_once(), ""
         deadline = self.watch.deadline(self.step.until.within)
+        buried: list[Fault] = []
         while True:
             attempt = attempt_once()
+            attempt = replace(attempt, faults=(*attempt.faults, *buried))
             if self._own_answer(self.rules.until, attempt.seen).holds and not attempt.broken:
                 return attempt, ""
-            # A later try must not bury one that showed the bug.
-            has_fired = oracle is not None and self._answer(oracle, attempt.seen).holds
+            # A later try must not bury one that showed the bug, or that was too long to tell.
+            answer = self._answer(oracle, attempt.seen) if oracle else CANNOT_TELL
+            if not (buried or attempt.broken):
+                buried += (doubt for doubt in answer.doubts if doubt.reason is Reason.OUTPUT_TRUNCATED)
             left = deadline.left()
-            if has_fired or left <= 0 or any(fault.reason is Reason.SETUP_FAILED for fault in attempt.faults):
+            if (
+                answer.holds
+                or left <= 0
+                or any(fault.reason is Reason.SETUP_FAILED for fault in attempt.faults)
+            ):
                 within, awaited = show_duration(self.step.until.within), describe(self.rules.until)
                 return (
                     attempt,

@@ -14,7 +14,6 @@ from nyx_orch.orchestrator.results import Evidence, Fault, Observation, Reason
 from nyx_orch.orchestrator.spec import conditions as c
 from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.spec.problems import shortened
-from nyx_orch.orchestrator.spec.templates import as_text
 from nyx_orch.orchestrator.spec.units import show_duration
 
 
@@ -160,7 +159,7 @@ def _found(condition: c.Condition, excerpt: bytes | None, source: str) -> Answer
 
 
 def _contains(condition: c.Condition, text: str | None, source: str, *searched: Output) -> Answer:
-    return _found(condition, matching.find_bytes(text or "", *searched), source)
+    return _found(condition, matching.find_in_streams(text or "", *searched), source)
 
 
 def _of_content(condition: c.Condition, seen: Observation) -> Answer | None:
@@ -170,8 +169,8 @@ def _of_content(condition: c.Condition, seen: Observation) -> Answer | None:
         case c.OutputMatches(pattern):
             found = matching.find_regex(seen, pattern)
             return _found(condition, to_bytes(found.whole) if found else None, "output")
-        case c.JsonEquals():
-            return _found(condition, _json_excerpt(condition, seen), "output")
+        case c.JsonEquals(path, expected, as_text):
+            return _found(condition, matching.find_json(seen, path, expected, as_text), "output")
         case c.StderrContains(text):
             return _contains(condition, text, "stderr", seen.stderr)
         case c.SinkProbe(path, contains):
@@ -179,15 +178,6 @@ def _of_content(condition: c.Condition, seen: Observation) -> Answer | None:
                 _contains(condition, contains, f"file:{path}", seen.files[path]) if path in seen.files else NO
             )
     return None
-
-
-def _json_excerpt(condition: c.JsonEquals, seen: Observation) -> bytes | None:
-    try:
-        value = matching.json_at(seen, condition.path)
-    except LookupError:
-        return None
-    is_equal = matching.same_json(value, condition.expected, condition.as_text)
-    return as_text(value).encode(errors="replace") if is_equal else None
 
 
 def _of_ending(condition: c.Condition, seen: Observation) -> Answer:

@@ -67,13 +67,13 @@ def require_whole(*outputs: Output) -> None:
         raise CannotTell(Reason.EVIDENCE_UNREADABLE, why)
 
 
-def find_bytes(text: str, *outputs: Output) -> bytes | None:
-    """Empty text is in every output that is known to exist."""
+def find_in_streams(text: str, *outputs: Output) -> bytes | None:
+    """For stderr, logs and files. Empty text is in every one that is known to exist."""
     marker = to_bytes(text)
     if any(marker in each.data for each in outputs if marker or not each.unreadable):
         return marker
     require_whole(*outputs)
-    return None
+    return marker if any(find_text(Observation(output=each), text) for each in outputs) else None
 
 
 def find_text(seen: Observation, text: str) -> bytes | None:
@@ -94,43 +94,12 @@ def find_regex(seen: Observation, pattern: str) -> Match | None:
     return None
 
 
-def json_at(seen: Observation, path: str) -> Any:
-    """Raises `LookupError` if the output is empty, or is JSON with nothing there."""
-    import jmespath
-
-    require_whole(seen.output)
-    if not seen.output.data.strip():
-        raise LookupError(path)
-    try:
-        document, query = _json_document(seen), jmespath.compile(path)
-        value = query.search(document)
-        # JMESPath gives null for what is missing too: ask again, with every real null replaced.
-        if value is None and query.search(_without_nulls(document)) is None:
-            raise LookupError(path)
-    except RecursionError:
-        raise CannotTell(Reason.LIMIT_REACHED, "the JSON is nested too deeply to read") from None
-    except (ValueError, TypeError) as error:
-        # A function of something that is missing. Inside a filter, the error would hide the other items.
-        if getattr(error, "actual_type", None) == "null" and not re.search(r"\[\?|\[\]|\*|:", path):
-            raise LookupError(path) from None
-        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"`{path}` does not fit the JSON's types") from None
-    return value
-
-
-def same_json(found: Any, expected: Any, as_text_too: bool) -> bool:
-    """Equal as JSON, where `true` is not 1. With `as_text_too`, text also equals the value that it spells."""
-    if isinstance(found, dict) and isinstance(expected, dict):
-        return found.keys() == expected.keys() and all(
-            same_json(found[key], expected[key], as_text_too) for key in found
-        )
-    if isinstance(found, list) and isinstance(expected, list):
-        return len(found) == len(expected) and all(
-            same_json(*pair, as_text_too) for pair in zip(found, expected, strict=True)
-        )
-    if as_text_too and isinstance(expected, str) and not isinstance(found, str):
-        with suppress(ValueError, RecursionError):
-            return same_json(found, json.loads(expected), False)
-    return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
+def find_json(seen: Observation, path: str, expected: Any, as_text_too: bool) -> bytes | None:
+    """The bytes to mark, if the output is JSON with this value at this path."""
+    for value in _json_values(seen, path, (path + as_text(expected)).isascii()):
+        if _same_json(value, expected, as_text_too):
+            return as_text(value).encode(errors="replace")
+    return None
 
 
 def header_values(seen: Observation, name: str) -> list[str]:
@@ -160,16 +129,15 @@ def extract(extractor: Extractor, seen: Observation) -> str | None:
     for answer in reversed(answers):
         if extractor.source == "json" and answer is not seen and not may_hold_json(answer):
             continue
-        with suppress(LookupError):
-            if (found := _extract_from(extractor, answer)) is not None:
-                return found
+        if (found := _extract_from(extractor, answer)) is not None:
+            return found
     return None
 
 
 def _extract_from(extractor: Extractor, seen: Observation) -> str | None:
     wanted = extractor.expression
     if extractor.source == "json":
-        value = json_at(seen, wanted)
+        value = next(_json_values(seen, wanted, wanted.isascii()), None)
         return None if value is None else as_text(value).encode(errors="replace").decode()
     if extractor.source == "regex":
         if (match := find_regex(seen, wanted)) and match.reaches_the_end:
@@ -177,8 +145,9 @@ def _extract_from(extractor: Extractor, seen: Observation) -> str | None:
         return match.group if match else None
     if extractor.source == "header":
         return _one_per_line(header_values(seen, wanted))
-    require_whole(file := seen.files[wanted])
-    return to_text(file.data)
+    if file := seen.files.get(wanted):
+        require_whole(file)
+    return to_text(file.data) if file else None
 
 
 def _one_per_line(values: list[str]) -> str | None:
@@ -189,24 +158,20 @@ def _one_per_line(values: list[str]) -> str | None:
 def _readings(seen: Observation, for_ascii: bool) -> Iterator[str]:
     """The output as text. A caller that goes on past the last reading gets `CannotTell` if some was lost."""
     data, charset = seen.output.data, _charset(seen)
+    try:
+        codec = _codec(charset)
+        text, keeps_ascii = data.decode(codec, "replace"), "a".encode(codec) == b"a"
+    except (LookupError, ValueError):
+        lost = f"the character set `{charset}` is not known"
+    else:
+        # Stray bytes cannot hide ASCII in a character set that writes ASCII as it is.
+        has_lost = "\ufffd" in text and not (for_ascii and keeps_ascii)
+        lost = f"the output has bytes that are not {charset}" if has_lost else ""
+        if codec != "utf-8":
+            yield text.removeprefix("\ufeff")
     # Also where another character set is declared, since that is often wrong.
     yield to_text(data).removeprefix("\ufeff")
-    text = _decoded(seen)
-    if charset != "utf-8":
-        yield text
-    require_whole(seen.output)
-    # Stray bytes cannot hide ASCII in a character set that writes ASCII as it is.
-    if "\ufffd" in text and not (for_ascii and "a".encode(_codec(charset)) == b"a"):
-        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"the output has bytes that are not {charset}")
-
-
-def _decoded(seen: Observation) -> str:
-    charset = _charset(seen)
-    try:
-        return seen.output.data.decode(_codec(charset), "replace").removeprefix("\ufeff")
-    except (LookupError, ValueError):
-        require_whole(seen.output)
-        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"the character set `{charset}` is not known") from None
+    require_whole(seen.output, Output(unreadable=lost))
 
 
 def _charset(seen: Observation) -> str:
@@ -222,17 +187,56 @@ def _codec(charset: str) -> str:
     return _READ_AS.get(name, name)
 
 
-def _json_document(seen: Observation) -> Any:
-    text, charset = _decoded(seen), _charset(seen)
-    if "\ufffd" in text and "\ufffd".encode() not in seen.output.data:
-        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"the output has bytes that are not {charset}")
+def _json_values(seen: Observation, path: str, for_ascii: bool) -> Iterator[Any]:
+    """What is at the path, in each reading of the output that is JSON. Empty output has nothing there."""
+    require_whole(seen.output)
+    if not seen.output.data.strip():
+        return
+    failures, is_json = [], False
+    for text in _readings(seen, for_ascii):
+        try:
+            yield from _at_path(json.loads(text, strict=False), path)
+            is_json = True
+        except json.JSONDecodeError as error:
+            failures.append(f"the output is not JSON (line {error.lineno}, column {error.colno})")
+        except ValueError:
+            failures.append("the JSON has a number too long to read")
+        except RecursionError:
+            raise CannotTell(Reason.LIMIT_REACHED, "the JSON is nested too deeply to read") from None
+    if not is_json:
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, failures[0])
+
+
+def _at_path(document: Any, path: str) -> list[Any]:
+    """The value, or nothing if it is missing."""
+    import jmespath
+
     try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        why = f"the output is not JSON ({error.msg.removesuffix(' at')} at line {error.lineno})"
-    except ValueError:
-        why = "the JSON has a number too long to read"
-    raise CannotTell(Reason.EVIDENCE_UNREADABLE, why)
+        value = jmespath.search(path, document)
+        # JMESPath gives null for what is missing too: ask again, with every real null replaced.
+        is_missing = value is None and jmespath.search(path, _without_nulls(document)) is None
+    except (ValueError, TypeError) as error:
+        # A function of something that is missing. Inside a filter, the error would hide the other items.
+        if getattr(error, "actual_type", None) == "null" and not re.search(r"\[\?|\[\]|\*|:", path):
+            return []
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"`{path}` does not fit the JSON's types") from None
+    return [] if is_missing else [value]
+
+
+def _same_json(found: Any, expected: Any, as_text_too: bool) -> bool:
+    """Equal as JSON, where `true` is not 1. With `as_text_too`, text also equals the value that it spells."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return found.keys() == expected.keys() and all(
+            _same_json(found[key], expected[key], as_text_too) for key in found
+        )
+    if isinstance(found, list) and isinstance(expected, list):
+        return len(found) == len(expected) and all(
+            _same_json(*pair, as_text_too) for pair in zip(found, expected, strict=True)
+        )
+    if as_text_too and isinstance(expected, str) and not isinstance(found, str):
+        with suppress(ValueError, RecursionError):
+            return _same_json(found, json.loads(expected), False)
+    return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
 
 
 def _without_nulls(value: Any) -> Any:

@@ -71,11 +71,16 @@ def _computed(template: str) -> str | None:
 
 
 def _is_numeral(field: Field) -> bool:
-    return bool(_NUMBER.fullmatch(field.value)) and field.reading.document.is_unquoted(field.path)
+    return bool(_NUMBER.fullmatch(field.value)) and _is_unquoted(field)
+
+
+def _is_unquoted(field: Field) -> bool:
+    field.spend(len(field.value))  # Looking it up in the file takes time.
+    return field.reading.document.is_unquoted(field.path)
 
 
 def _refuse_misspelt(field: Field) -> None:
-    if (meant := _MISSPELT.get(field.value)) and field.reading.document.is_unquoted(field.path):
+    if (meant := _MISSPELT.get(field.value)) and _is_unquoted(field):
         hint = f'write {meant}, or "{field.value}" in quotes for the text'
         raise field.error(f"`{field.value}` would be text here, not JSON's {meant}", hint)
 

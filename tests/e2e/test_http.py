@@ -109,7 +109,17 @@ ANSWERS = {
     ),
     "stopped-answer-is-not-clean": (
         "errored control_failed at s0",
-        wired(ask("/sleep", {"rejected_when": {"slower_than": "200ms"}}), answering(moved())),
+        wired(
+            ask("/sleep", {"rejected_when": {"slower_than": "100ms", "http_status": 500}}), answering(moved())
+        ),
+    ),
+    "cut-try-is-not-forgotten": (
+        "inconclusive output_truncated",
+        wired(
+            answering(moved()),
+            ask("/long-at-first", {"until": {"output_contains": "ready"}}),
+            sandbox={"max_output": 400},
+        ),
     ),
     "cookies-of-the-whole-chain": (
         FIRED,

@@ -5,8 +5,11 @@ import hashlib
 import os
 import re
 import socketserver
+import threading
 import time
 from urllib.parse import parse_qs
+
+FIRST = iter([b"x" * 500 + b"HIT"])
 
 
 def answer(status, body=b"", *headers):
@@ -27,8 +30,10 @@ class Wire(socketserver.StreamRequestHandler):
         elif path.startswith("/hops/") and (left := int(path[6:])):
             self.wfile.write(answer(302, b"", b"Location: %d" % (left - 1)))
         elif path == "/sleep":
+            self.wfile.write(b"HTTP/1.1 200 X\r\n\r\n")
             time.sleep(1.2)
-            self.wfile.write(answer(200))
+        elif path == "/long-at-first":
+            self.wfile.write(answer(200, next(FIRST, b"ready")))
         else:
             self.wfile.write(answer(200, base64.b16encode(request) if "X-Hex" in str(head) else request))
 
@@ -40,8 +45,6 @@ def keep_busy():
 
 
 if __name__ == "__main__":
-    import threading
-
     for _ in range(int(os.environ.get("BUSY_THREADS", 0))):
         threading.Thread(target=keep_busy, daemon=True).start()
     socketserver.ThreadingTCPServer(("127.0.0.1", int(os.environ["PORT"])), Wire).serve_forever()

@@ -91,6 +91,7 @@ def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
         (c.JsonEquals("a", 1), b'Notice\n{"a": 1}', None),
         (c.JsonEquals("a", 1), b'{"a": 1, "b": ' + b"9" * 5000 + b"}", None),
         (c.JsonEquals("a", "é"), '{"a": "é"}'.encode("latin-1"), None),
+        (c.JsonEquals("a", 1), b'{"a": 1, "b": "\xe9"}', True),
         (c.JsonEquals("a", 1), b" \n", False),
         (c.JsonEquals("contains(a, 'x')", True), b"{}", False),
         (c.JsonEquals("length([?contains(a, 'x')])", 1), b'[{}, {"a": "x"}]', None),
@@ -123,3 +124,22 @@ def test_a_time_in_doubt_decides_nothing():
 def test_an_output_leaves_out_the_carriage_return_at_its_end():
     seen = Observation(output=Output(b"token: abc\r\n"))
     assert extract(Extractor("regex", "^token: (.*)$"), seen) == "abc"
+
+
+@pytest.mark.parametrize("actual", ["latin-1", "utf-8"])
+def test_json_is_found_even_if_its_character_set_is_declared_wrongly(actual):
+    headers = (("Content-Type", "application/json; charset=iso-8859-1"),)
+    seen = Observation(output=Output('{"a": "é"}'.encode(actual)), http_status=200, http_headers=headers)
+    assert evaluate(c.JsonEquals("a", "é"), seen, None).holds
+
+
+def test_an_output_is_text_in_the_declared_character_set():
+    headers = (("Content-Type", "text/html; charset=gbk"),)
+    seen = Observation(output=Output("name=管理;".encode("gbk")), http_headers=headers)
+    assert extract(Extractor("regex", "name=(.*);"), seen) == "管理"
+
+
+def test_stderr_and_files_are_read_as_output_is():
+    seen = Observation(exit_code=0, stderr=Output(b"caf\xe9"), files={"f": Output("key".encode("utf-16"))})
+    assert evaluate(c.StderrContains("café"), seen, None).holds is None
+    assert evaluate(c.SinkProbe("f", "key"), seen, None).holds
