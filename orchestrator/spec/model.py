@@ -124,8 +124,6 @@ class Step:
     files: Fixtures = field(default_factory=lambda: Late({}))
     # Earlier steps whose whole output it reads.
     reads_output_of: frozenset[str] = frozenset()
-    # It reads $NYX_PREV_OUTPUT, which cannot hold every output.
-    reads_previous_variable: bool = False
 
     @property
     def conditions(self) -> list[Late[Condition]]:
