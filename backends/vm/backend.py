@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from nyx_orch.backends.contract import Child, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import ConfigError, SpawnError
+from nyx_orch.backends.peers import open_to_strangers
 from nyx_orch.backends.vm.child import VmChild
 from nyx_orch.backends.vm.guest import Guest
 from nyx_orch.backends.vm.job import LAYOUT
@@ -22,7 +23,7 @@ class VmBackend:
     ) -> None:
         """`failures` say why better launchers than this one are not used."""
         self.name = name
-        self.isolation = "; ".join([launcher.isolation, *failures])
+        self.isolation = "; ".join([launcher.isolation, *open_to_strangers(), *failures])
         self.emulated = launcher.emulated
         self._launcher = launcher
         self._guest = guest

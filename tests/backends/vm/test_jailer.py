@@ -153,3 +153,9 @@ def test_the_jailer_of_a_linked_firecracker_is_found(install, program, tmp_path,
     elif beside != "the file":
         jailer.rename((first if beside == "the first link" else last).with_name("jailer"))
     assert isolation().endswith("inside its jailer")
+
+
+def test_a_host_that_cannot_tell_who_connects_says_so(install, monkeypatch):
+    install()
+    monkeypatch.setattr("nyx_orch.backends.peers.can_tell", lambda: False)
+    assert "other users can reach the run's services" in isolation()
