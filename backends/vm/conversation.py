@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import CapturedFile, Exited, Limit, Logs, Output, Signaled
+from nyx_orch.backends.os_errors import MOST_AFTER_CUT
 from nyx_orch.backends.vm.agent import tunnels, wire
 from nyx_orch.backends.vm.machine import printable
 
@@ -38,6 +39,7 @@ class _Reading:
     content: bytearray = field(default_factory=bytearray)
     done: bool = False
     modified_ns: int | None = None
+    unreadable: str = ""
 
 
 class Conversation:
@@ -96,6 +98,8 @@ class Conversation:
                 self.hang_up("stopped answering")
         if not reading.done:
             raise EOFError
+        if reading.unreadable:
+            return CapturedFile.unreadable(reading.unreadable)
         if reading.modified_ns is None:
             return None
         return CapturedFile(self._capped(reading.content), reading.modified_ns)
@@ -114,8 +118,7 @@ class Conversation:
         raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
 
     def _capped(self, data: bytearray) -> Output:
-        whole = bytes(data)
-        return Output(whole[: self._job["max_output"]], len(whole) > self._job["max_output"])
+        return Output.from_sieve(bytes(data), self._job["max_output"])
 
     def _send(self, kind: int, number: int = 0, body: bytes = b"") -> None:
         with suppress(OSError):
@@ -147,7 +150,7 @@ class Conversation:
             self._channel.close()
 
     def _take_at_start(self, kind: int, _: int, body: bytes) -> None:
-        sentence = printable(body[:_MAX_SENTENCE].decode(errors="replace"))
+        sentence = _sentence(body)
         if kind == wire.READY and not self._greeted:
             self._greeted = True
             # Every Python that the agent runs on reads this version.
@@ -172,13 +175,20 @@ class Conversation:
         elif kind == wire.FILE_END and reading and not reading.done:
             reading.modified_ns = wire.unpack(wire.FILE_TIME, body)[0] if body else None
             reading.done = True
+        elif kind == wire.FILE_UNREADABLE and body and reading and not reading.done:
+            reading.unreadable = _sentence(body) or "it cannot be read"
+            reading.done = True
         else:
             raise wire.ProtocolError(f"a frame of kind {kind} out of turn")
 
     def _append(self, data: bytearray, more: bytes) -> None:
-        if len(data) + len(more) > self._job["max_output"] + 1:
+        if len(data) + len(more) > self._job["max_output"] + MOST_AFTER_CUT:
             raise wire.ProtocolError("more bytes than were asked for")
         data += more
+
+
+def _sentence(body: bytes) -> str:
+    return printable(body[:_MAX_SENTENCE].decode(errors="replace"))
 
 
 def _ending(body: bytes) -> Ending:

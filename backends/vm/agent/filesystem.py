@@ -6,6 +6,8 @@ import errno
 import os
 import stat
 
+from nyx_orch.backends import inner
+
 from . import linux
 
 TYPE_CHECKING = False
@@ -18,8 +20,6 @@ _DATA_DISK = "/dev/vdb"
 _SAFE = linux.NO_SETUID | linux.NO_DEVICES
 _DEVICES = {"null": 3, "zero": 5, "full": 7, "random": 8, "urandom": 9}
 _DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
-# A write can fail for want of space while a few blocks are still free.
-_NEARLY_FULL = 64 * 1024
 
 
 def mount_system() -> None:
@@ -58,25 +58,16 @@ def assemble(job: Job) -> list[str]:
 
 
 def disk_is_full() -> bool:
-    space = os.statvfs(_DATA)
-    return space.f_bavail * space.f_frsize < _NEARLY_FULL or not space.f_favail
+    return inner.is_full(_DATA)
 
 
-def open_regular(path: str) -> int | None:
-    """Open a regular file of the child's, following no link in any part of its path."""
-    found = os.open(ROOT, os.O_PATH)
+def open_evidence(path: str) -> int | None:
+    """As `inner.open_file`, for an absolute path of the child's."""
+    root = inner.open_root(ROOT)
     try:
-        for part in filter(None, path.split("/")):
-            found, parent = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=found), found
-            os.close(parent)
-        regular = stat.S_ISREG(os.fstat(found).st_mode)
-        return os.open(f"/proc/self/fd/{found}", os.O_RDONLY | os.O_NONBLOCK) if regular else None
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
-            return None
-        raise
+        return inner.open_file(root, path.lstrip("/"))
     finally:
-        os.close(found)
+        os.close(root)
 
 
 def _make_devices(folder: str) -> None:

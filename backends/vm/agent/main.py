@@ -10,6 +10,8 @@ import select
 import sys
 import time
 
+from nyx_orch.backends import inner, os_errors
+
 from . import filesystem, linux, process, tunnels, wire
 
 TYPE_CHECKING = False
@@ -59,8 +61,7 @@ class Session:
         self._pid, stdout, stderr = process.start(job)
         link.send(wire.STARTED)
         self._streams = {stdout: 1, stderr: 2}
-        # One byte over the cap tells the host that the stream was cut.
-        self._room = dict.fromkeys(self._streams, job["max_output"] + 1)
+        self._sieves = {pipe: os_errors.Sieve(job["max_output"]) for pipe in self._streams}
         self._code: int | None = None
 
     def serve(self) -> None:
@@ -102,11 +103,10 @@ class Session:
         return bool(ready)
 
     def _forward(self, pipe: int) -> None:
-        chunk = os.read(pipe, wire.CHUNK)
+        chunk = os.read(pipe, wire.CHUNK - os_errors.MOST_AFTER_CUT)
         if not chunk:
             del self._streams[pipe]
-        elif kept := chunk[: self._room[pipe]]:
-            self._room[pipe] -= len(kept)
+        elif kept := self._sieves[pipe].feed(chunk):
             self._link.send(wire.OUTPUT, self._streams[pipe], kept)
 
     def _accept(self, listener: _socket.socket) -> None:
@@ -114,7 +114,11 @@ class Session:
         _spawn(self._tunnels.open(listener.getsockname()[1]).carry, near)
 
     def _send_file(self, path: str, room: int) -> None:
-        file = filesystem.open_regular(path)
+        try:
+            file = filesystem.open_evidence(path)
+        except inner.Unreadable as why:
+            self._link.send(wire.FILE_UNREADABLE, 0, os.fsencode(str(why))[: wire.CHUNK])
+            return
         if file is None:
             self._link.send(wire.FILE_END)
             return

@@ -35,6 +35,7 @@ ENDED = 8  # guest: the tree is gone; an ENDING
 READ = 9  # host: the most bytes to send; an absolute path
 FILE_DATA = 10  # guest: bytes of that file
 FILE_END = 11  # guest: a FILE_TIME, or nothing if there is no such regular file
+FILE_UNREADABLE = 17  # guest, in place of those two: a sentence that says why
 # Either side, and the number is a tunnel's:
 OPEN = 12  # a PORT to connect to
 DATA = 13  # bytes, paid for with one credit
