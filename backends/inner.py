@@ -81,12 +81,6 @@ def read_evidence(root: int, path: str, limit: int) -> tuple[bytes, bool, int] |
         return file.read(min(info.st_size, limit)), info.st_size > limit, info.st_mtime_ns
 
 
-def read_file(root: int, path: str, limit: int) -> tuple[bytes, bool, int] | None:
-    with suppress(Unreadable):
-        return read_evidence(root, path, limit)
-    return None
-
-
 def is_full(folder: int | str) -> bool:
     """Whether the disk that holds this folder has run out of space or of files."""
     space = os.statvfs(folder)

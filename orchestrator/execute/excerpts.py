@@ -1,11 +1,12 @@
 """Once a pass is judged, keep only excerpts of its long texts, so that memory and records stay small."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from nyx_orch.backends.contract import MIB, Output
+from nyx_orch.orchestrator.credentials import credentials_printed_in
 from nyx_orch.orchestrator.redaction import is_credential
-from nyx_orch.orchestrator.results import Observation, Run, StepRecord
+from nyx_orch.orchestrator.results import Observation, Request, Run, StepRecord
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 
 # What all the passes of one result share.
@@ -15,6 +16,9 @@ _MOST = 64 * 1024
 _MOST_IF_QUIET = 16 * 1024
 _LEAST = 512
 _MOST_MARKERS = 4
+# Messages are there to be read, so only an outsize one is cut.
+_LONG_MESSAGE = 16 * 1024
+_MANY_CREDENTIALS = 32
 # Reports mask what is left of a secret on either side of an ellipsis.
 _GAP = b"...\n[%d bytes are not kept]\n..."
 
@@ -35,13 +39,21 @@ def excerpted(run: Run, passes: int) -> Run:
         return run
     evidence = tuple(replace(each, excerpt=each.excerpt[: most // 8]) for each in run.evidence)
     markers = [each.excerpt for each in evidence if each.excerpt][:_MOST_MARKERS]
+    credentials = set(run.credentials)
+    kept: list[bytes] = []
 
     def cut(output: Output) -> Output:
-        if len(output.data) <= most:
-            return output
-        return replace(output, data=excerpt(output.data, markers, most), truncated=True)
+        if len(output.data) > most:
+            credentials.update(credentials_printed_in(output.data))
+            output = replace(output, data=excerpt(output.data, markers, most), truncated=True)
+        kept.append(output.data)
+        return output
 
-    return replace(_changed(run, cut), evidence=evidence)
+    run = _changed(replace(run, evidence=evidence), cut)
+    if len(credentials) > _MANY_CREDENTIALS:
+        shown = b"".join(kept)
+        credentials = {each for each in credentials if to_bytes(each) in shown}
+    return replace(run, credentials=tuple(sorted(credentials)))
 
 
 def excerpt(data: bytes, markers: Sequence[bytes], most: int) -> bytes:
@@ -74,8 +86,17 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
     def data(value: bytes) -> bytes:
         return change(Output(value)).data
 
-    def text(value: str) -> str:
-        return to_text(data(to_bytes(value))) if len(value) > _LEAST else value
+    def text(value: str, longer_than: int = _LEAST) -> str:
+        return to_text(data(to_bytes(value))) if len(value) > longer_than else value
+
+    def named(pairs: Iterable[tuple[str, str]], secret: Collection[str] = ()) -> tuple[tuple[str, str], ...]:
+        """A secret stays whole, or reports could not mask it elsewhere."""
+        return tuple(
+            (name, value if name in secret or is_credential(name) else text(value)) for name, value in pairs
+        )
+
+    def request(sent: Request) -> Request:
+        return replace(sent, target=text(sent.target), headers=named(sent.headers), body=data(sent.body))
 
     def observation(seen: Observation) -> Observation:
         return replace(
@@ -84,8 +105,8 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
             stderr=change(seen.stderr),
             files={path: change(file) for path, file in seen.files.items()},
             other_answers=tuple(map(observation, seen.other_answers)),
-            request=seen.request
-            and replace(seen.request, target=text(seen.request.target), body=data(seen.request.body)),
+            http_headers=named(seen.http_headers),
+            request=seen.request and request(seen.request),
             raised=seen.raised and replace(seen.raised, message=text(seen.raised.message)),
         )
 
@@ -94,12 +115,16 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
             record,
             payload=record.payload and data(record.payload),
             observation=observation(record.observation),
-            # A secret has to stay whole, or reports could not mask it.
-            outputs={
-                name: value if name in record.secret_outputs or is_credential(name) else text(value)
-                for name, value in record.outputs.items()
-            },
+            outputs=dict(named(record.outputs.items(), record.secret_outputs)),
+            problem=text(record.problem, _LONG_MESSAGE),
         )
 
-    logs = {name: change(log) for name, log in run.service_logs.items()}
-    return replace(run, steps=tuple(map(step, run.steps)), service_logs=logs)
+    return replace(
+        run,
+        steps=tuple(map(step, run.steps)),
+        service_logs={name: change(log) for name, log in run.service_logs.items()},
+        callbacks=tuple(map(text, run.callbacks)),
+        evidence=tuple(replace(each, says=text(each.says, _LONG_MESSAGE)) for each in run.evidence),
+        faults=tuple(replace(each, message=text(each.message, _LONG_MESSAGE)) for each in run.faults),
+        problem=text(run.problem, _LONG_MESSAGE),
+    )

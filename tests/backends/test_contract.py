@@ -39,9 +39,12 @@ open(os.environ["GIVEN"] + ".answer", "w").write("answer")
 os.mkfifo("fifo")
 os.symlink("sub", "way")
 os.makedirs("locked/in")
+open("locked/in/file", "w").write("found")
+os.chmod("locked/in/file", 0)
+os.chmod("locked/in", 0o400)
 os.chmod("locked", 0)
 print(json.dumps(seen))
-sys.stderr.buffer.write(b"\\xfe" * 300000)
+sys.stderr.buffer.write(b"\\xfe" * 300000 + b"x: No space left on device" + b"\\xfe" * 300000)
 sys.exit(3)
 """
 
@@ -84,6 +87,7 @@ def tour(backend, tmp_path_factory):
         patch.setenv("OPERATOR_SECRET", "secret")
         given = f"{sandbox.layout.scratch}/in/given"
         captures = ("kept", "made", "big", "absent", "link", "fifo", "sub", f"{given}.answer")
+        captures += ("way/file", "locked/in/file", "locked/absent", "kept/file")
         options = python(
             _TOUR,
             workspace,
@@ -155,18 +159,21 @@ def test_the_view_goes_with_the_child(tour):
 
 
 def test_output_is_cut_without_killing(tour):
-    assert tour.outcome.stderr == Output(b"\xfe" * 10000, truncated=True)
+    assert tour.outcome.stderr == Output(b"\xfe" * 10000, truncated=True, errors_after_cut=("ENOSPC",))
     assert not tour.outcome.stdout.truncated
     assert (tour.logs.stdout, tour.logs.stderr) == (tour.outcome.stdout, tour.outcome.stderr)
 
 
 def test_only_regular_files_are_captured(tour):
-    assert {path: file and file.content for path, file in tour.outcome.captured.items()} == {
+    found = {path: file and file.content for path, file in tour.outcome.captured.items()}
+    assert found.pop("way/file").unreadable.startswith("way is a link")
+    assert found == {
         "kept": Output(b"source and changed"),
         "made": Output(b"\0\xff"),
         "big": Output(b"x" * 10000, truncated=True),
         tour.answer: Output(b"answer"),
-        **dict.fromkeys(("absent", "link", "fifo", "sub")),
+        "locked/in/file": Output(b"found"),
+        **dict.fromkeys(("absent", "link", "fifo", "sub", "locked/absent", "kept/file")),
     }
 
 
