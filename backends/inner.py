@@ -48,11 +48,10 @@ def open_file(root: int, path: str) -> int | None:
             if _is_locked(info := os.fstat(root), stat.S_IXUSR):
                 os.fchmod(root, stat.S_IMODE(info.st_mode) | stat.S_IXUSR)
                 undo.callback(os.fchmod, root, stat.S_IMODE(info.st_mode))
-            for depth, part in enumerate(folders, 1):
+            for part in folders:
                 info = os.lstat(part, dir_fd=folder)
                 if stat.S_ISLNK(info.st_mode):
-                    link = "/".join(folders[:depth])
-                    raise Unreadable(f"{link} is a link, and none is followed: name the folder it leads to")
+                    raise Unreadable(f"{part} is a link, and none is followed: name the folder it leads to")
                 if not stat.S_ISDIR(info.st_mode):
                     return None
                 _unlock(folder, part, info, stat.S_IRUSR | stat.S_IXUSR, undo)

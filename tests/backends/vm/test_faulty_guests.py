@@ -120,7 +120,7 @@ def test_a_capture_that_never_comes_is_not_a_missing_file(play):
     "lie",
     [
         "link.send(OUTPUT, 1, bytes(CHUNK + 1))",
-        "link.send(OUTPUT, 1, bytes(60)); link.send(OUTPUT, 1, bytes(60))",
+        "link.send(OUTPUT, 1, bytes(100)); link.send(OUTPUT, 1, bytes(100))",
         "link.send(OUTPUT, 3, b'x')",
         "link.send(FILE_DATA, 0, b'never asked for')",
         "link.send(ENDED, 0, b'short')",
