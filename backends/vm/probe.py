@@ -40,12 +40,15 @@ _ANSWERS = "vm/probes"
 def first_that_boots(name: str, launchers: Sequence[Launcher], guest: Guest) -> Backend:
     ext4.find_mke2fs()
     failures: list[str] = []
-    for launcher in launchers:
-        if failure := _remembered_failure(name, launcher, guest):
-            failures.append(failure)
-        else:
-            timeout = _EMULATED_BOOT_TIMEOUT if launcher.emulated else _BOOT_TIMEOUT
-            return VmBackend(name, launcher, guest, timeout, failures)
+    try:
+        for launcher in launchers:
+            if failure := _remembered_failure(name, launcher, guest):
+                failures.append(failure)
+            else:
+                timeout = _EMULATED_BOOT_TIMEOUT if launcher.emulated else _BOOT_TIMEOUT
+                return VmBackend(name, launcher, guest, timeout, failures)
+    except (WorkspaceError, OSError) as error:
+        raise BackendUnavailable(str(error)) from error
     raise BackendUnavailable("; ".join(failures), "fix that, then run `nyx-orch doctor --refresh`")
 
 
@@ -62,10 +65,7 @@ def _remembered_failure(name: str, launcher: Launcher, guest: Guest) -> str:
         fresh = not known["failure"] or 0 <= time.time() - known["at"] < _FAILURE_LASTS
         if known["circumstances"] == circumstances and fresh:
             return str(known["failure"])
-    try:
-        failure = _boot_failure(name, launcher, guest)
-    except (WorkspaceError, OSError) as error:
-        raise BackendUnavailable(str(error)) from error
+    failure = _boot_failure(name, launcher, guest)
     if failure and guest.damage():
         # The host is not at fault, so there is no falling back: each run fails, and says why.
         return ""
