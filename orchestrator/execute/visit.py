@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from nyx_orch.backends.contract import Layout, Logs, Outcome, RunOptions
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.execute.attempt import TICK, Brief
 from nyx_orch.orchestrator.execute.job import Prepared
 from nyx_orch.orchestrator.execute.passes import plan_passes
@@ -12,7 +13,8 @@ from nyx_orch.orchestrator.execute.process_step import ProcessStep
 from nyx_orch.orchestrator.execute.stage import Stage, open_stage
 from nyx_orch.orchestrator.execute.steps import Taken
 from nyx_orch.orchestrator.execute.walk import PassPlan, Walk
-from nyx_orch.orchestrator.results import Role
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.results import Role, Run
 from nyx_orch.orchestrator.spec.model import HttpCall, Runtime, Script, Step
 
 _NAMES_OF_INTERPRETERS = {"python": ("python", "python3"), "node": ("node",)}
@@ -67,6 +69,11 @@ class _WalkUpTo(Walk):
             self.run()
         except _Arrived:
             return self.brief(self._goal)[0]
+        finally:
+            # The command may print a token that an earlier step captured.
+            add_credentials(
+                REDACTOR, [Run(role=Role.TRIGGER, steps=tuple(each.record for each in self.taken))]
+            )
         last = self.taken[-1].record
         raise NotReached(f"the step `{last.id}`, which comes first, failed: {last.problem}")
 

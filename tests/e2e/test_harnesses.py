@@ -1,5 +1,6 @@
 """Harnesses in every language, on which a careless verifier would give the wrong verdict."""
 
+import hashlib
 import os
 import random
 import shutil
@@ -362,15 +363,17 @@ def awkward_payloads(seed, without=b""):
     [
         (
             "python",
-            "p = @PAYLOAD; print('text' + p.encode().hex() if isinstance(p, str) else 'bytes' + p.hex())",
+            "from hashlib import sha256; p = @PAYLOAD; is_text = isinstance(p, str)\n"
+            "print(('text' if is_text else 'bytes') + sha256(p.encode() if is_text else p).hexdigest())",
         ),
         (
             "node",
-            "const p = @PAYLOAD; console.log((p.buffer ? 'bytes' : 'text') + Buffer.from(p).toString('hex'))",
+            "const p = @PAYLOAD, hash = require('crypto').createHash('sha256')\n"
+            "console.log((p.buffer ? 'bytes' : 'text') + hash.update(p).digest('hex'))",
         ),
-        ("sh", "printf %s @PAYLOAD | od -v -An -tx1 | tr -d ' \\n'"),
-        ("bash", "printf %s @PAYLOAD | od -v -An -tx1 | tr -d ' \\n'"),
-        ("sh", "od -v -An -tx1 <\"$NYX_PAYLOAD_PATH\" | tr -d ' \\n'"),
+        ("sh", "printf %s @PAYLOAD | sha256sum | cut -c1-64"),
+        ("bash", "printf %s @PAYLOAD | sha256sum | cut -c1-64"),
+        ("sh", 'sha256sum <"$NYX_PAYLOAD_PATH" | cut -c1-64'),
     ],
     ids=["python", "node", "sh", "bash", "by-path"],
 )
@@ -384,7 +387,8 @@ def test_any_payload_arrives_exactly(tmp_path, lang, invoke):
         run["steps"][0]["output"]["text"].strip() for run in result["runs"] if run["role"] == "trigger"
     ]
     assert printed == [
-        ("" if is_shell else "text" if is_text else "bytes") + data.hex() for data, is_text in payloads
+        ("" if is_shell else "text" if is_text else "bytes") + hashlib.sha256(data).hexdigest()
+        for data, is_text in payloads
     ]
 
 
