@@ -7,7 +7,7 @@ So a URL still works after one service has handed it to another.
 import graphlib
 import socket
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Self
@@ -42,13 +42,9 @@ class Environment:
         launches: Sequence[Launch],
         backend: Backend,
         cancel: threading.Event,
-        meanwhile: Callable[[], object] = lambda: None,
         timer: Timer = wall_timer,
     ) -> None:
-        """Start local services, side by side as far as `depends_on` allows, and wait until they are up.
-
-        `meanwhile` is called before each wait, and `timer` measures it.
-        """
+        """Start local services, side by side as far as `depends_on` allows, and wait until they are up."""
         by_name = {launch.name: launch for launch in launches}
         order = graphlib.TopologicalSorter({launch.name: launch.depends_on for launch in launches})
         order.prepare()
@@ -56,7 +52,6 @@ class Environment:
             wave = [by_name[name] for name in names if name in by_name]
             with ThreadPoolExecutor(len(wave) or 1) as pool:
                 starting = [pool.submit(self._launch, launch, backend) for launch in wave]
-            meanwhile()
             await_ready(
                 [(started.result(), launch.ready) for started, launch in zip(starting, wave, strict=True)],
                 cancel,

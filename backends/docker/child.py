@@ -6,7 +6,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from nyx_orch.backends.contract import (
@@ -25,6 +27,7 @@ from nyx_orch.backends.docker.agent.connections import LOOPBACK
 from nyx_orch.backends.docker.agent.wire import CONTENT, STDERR, STDOUT, Frame
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.link import Link
+from nyx_orch.backends.docker.pids import on_this_host
 from nyx_orch.backends.errors import SandboxError, SandboxIOError, SpawnError, WorkspaceError
 from nyx_orch.backends.streams import Capped
 
@@ -45,8 +48,6 @@ class _Read:
 class DockerChild:
     """`on_gone` is called once its container has been removed."""
 
-    pid = None
-
     def __init__(
         self,
         engine: Engine,
@@ -58,6 +59,7 @@ class DockerChild:
         refusals: Sequence[str],
         on_gone: Callable[["DockerChild"], None],
     ) -> None:
+        self._engine = engine
         self._options = options
         self._refusals = list(refusals)
         self._on_gone = on_gone
@@ -102,6 +104,14 @@ class DockerChild:
             for limit in self._heard["started"]["unenforced"]
             if getattr(self._options, limit) is not None
         ]
+
+    @cached_property
+    def pid(self) -> int | None:
+        with suppress(EngineError, ValueError):
+            arguments = ["inspect", "--format={{.State.Pid}} {{.Id}}", self._link.name]
+            pid, container_id = self._engine.run("looking at a container", arguments).stdout.decode().split()
+            return on_this_host(int(pid), container_id)
+        return None
 
     def ended(self, within: float) -> bool:
         deadline = time.monotonic() + within

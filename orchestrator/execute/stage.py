@@ -1,6 +1,5 @@
 """What a pass runs against: its canary, its callback listener and its services."""
 
-import importlib
 import secrets
 import string
 from collections.abc import Iterator, Mapping
@@ -153,7 +152,6 @@ def _start_services(stage: Stage) -> None:
         [_awaiting_its_port(launch, prepared.target) for launch in launches],
         prepared.backend,
         prepared.facilities.cancel,
-        meanwhile=_load_http_client,
         timer=lambda: FairClock(lambda: [service.pid for service in running.values()]).elapsed,
     )
 
@@ -162,11 +160,6 @@ def _awaiting_its_port(launch: Launch, target: Target) -> Launch:
     calls = (step.action for step in target.steps if isinstance(step.action, HttpCall))
     is_asked = any(call.service == launch.name and not call.port for call in calls)
     return replace(launch, ready=replace(launch.ready, port="required" if is_asked else "optional"))
-
-
-def _load_http_client() -> None:
-    """Services are there to be asked, and the time in which they start is free."""
-    importlib.import_module("nyx_orch.orchestrator.execute.http_step")
 
 
 def _probes_a_service(condition: Condition) -> bool:

@@ -4,7 +4,7 @@ import math
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.orchestrator.execute.attempt import TICK, Attempt, Brief
@@ -18,6 +18,9 @@ from nyx_orch.orchestrator.spec.late import UNKNOWN_YET, Late
 from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.read_target import unknown_step
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.execute.cookies import CookieJar
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Walk:
         self._variables = stage.variables
         self._last_payload: str | None = None
         self._chain_id = secrets.token_hex(8)
-        self._jars: dict[str, Any] = {}
+        self._jars: dict[str, CookieJar] = {}
 
     def run(self) -> None:
         """Up to the first step that is not clean."""
@@ -56,7 +59,7 @@ class Walk:
             self.taken.append(taken)
             seen = taken.record.observation
             self._names["steps"][step.id] = {
-                "stdout": to_text(seen.output.data),
+                "stdout": to_text(seen.output.data) if "steps" in self.target.uses else "",
                 "status": next(
                     (s for s in (seen.http_status, seen.exit_code) if s is not None), -(seen.signal or 1)
                 ),

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -237,3 +238,11 @@ def test_nothing_outlives_the_orchestrator(docker, tmp_path, ending):
     while left() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert left() == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the engine runs in a VM")
+def test_a_child_can_be_measured_from_the_host(backend, tmp_path):
+    with Sandbox(backend) as sandbox:
+        sandbox.run(RunOptions(argv=("sleep", "987"), workspace=tmp_path))
+        children = Path(f"/proc/{sandbox.pid}/task/{sandbox.pid}/children").read_text().split()
+        assert b"sleep\x00987\x00" in [Path(f"/proc/{child}/cmdline").read_bytes() for child in children]
