@@ -65,7 +65,7 @@ def _planner(folder: Path, compose: str, count: int) -> Callable[[], StackPlan]:
     def plan() -> StackPlan:
         env = {"ROUND": str(next(rounds))}
         repos = tuple(Repo(name=f"repo{n}", path=path, env=env) for n, path in enumerate(paths))
-        return plan_stack(StackRequest(repos=repos, may_read=lambda _: False, allow_install=True))
+        return plan_stack(StackRequest(repos=repos, may_read=lambda _: True, allow_install=True))
 
     return plan
 

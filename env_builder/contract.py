@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -100,9 +100,16 @@ class StackRequest:
     pull: Literal["missing", "always", "never"] = "missing"
     # Patterns for values that look like production credentials and are not.
     allowed_credentials: tuple[str, ...] = ()
+    # The services that the spec expects of its repos.
+    named_services: tuple[str, ...] = ()
+    # Has the secrets among an env file's values masked in all output, and returns them. The second
+    # argument says that every value counts as one.
+    mask: Callable[[Mapping[str, str], bool], Iterable[str]] = lambda values, every: ()
 
     # The rest is the operator's word.
     may_read: Callable[[Path], bool]
+    # The paths beneath a folder that may not be read, though the folder may.
+    withheld: Callable[[Path], Collection[Path]] = lambda folder: ()
     allow_host_access: bool = False
     allow_install: bool = False
     passed_env: Mapping[str, str] = field(default_factory=dict)

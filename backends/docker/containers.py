@@ -46,6 +46,7 @@ from nyx_orch.backends.errors import (
     WorkspaceError,
 )
 from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.peers import open_to_strangers
 
 # A copied view is held in memory.
 _LARGEST_COPY = 4096 * MIB
@@ -79,7 +80,7 @@ class DockerBackend:
         self.isolation = (
             f"a container of {image} on {server}: no network, a read-only root, "
             "no capabilities; it shares the engine's kernel"
-        )
+        ) + "".join(f"; {what}" for what in open_to_strangers())
         # The child is the operator, so that what it writes under `allow_write` is the operator's.
         self._user = (0, 0) if server.rootless else (os.getuid(), os.getgid())
         # Podman takes no owner for a tmpfs. The container has no other user to keep out.

@@ -7,46 +7,54 @@ import os
 import re
 import tempfile
 from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, EngineTimeout
-from nyx_orch.backends.folders import temporary_folder
-from nyx_orch.env_builder.compose.model import Json, as_yaml, build_contexts, clipped, full_tag
+from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.env_builder.compose import dockerfile
+from nyx_orch.env_builder.compose.contexts import IGNORE_FILE, Context
+from nyx_orch.env_builder.compose.model import Json, as_yaml, build_contexts, clipped, full_tag, may_read
 from nyx_orch.env_builder.compose.mounts import redirect_files
 from nyx_orch.env_builder.compose.plan import StackPlan
 from nyx_orch.env_builder.compose.policy import is_local
+from nyx_orch.env_builder.compose.withheld import withheld_hint
 from nyx_orch.env_builder.contract import EnvironmentFailed
 
 BUILD_DEADLINE = 3600.0
 
-_BASE_IMAGE = re.compile(r"(?im)(^\s*FROM\s+(?:--\S+\s+)*|--from=|,from=)([^\s,]+)")
-_STAGE = re.compile(r"(?im)^\s*FROM\s.*\sAS\s+(\S+)")
-_ARGUMENTS = re.compile(r"(?im)^\s*ARG\s+(.*)")
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})")
 _STEP_CONTAINER = re.compile(r" ---> Running in ([0-9a-f]{12})")
-# The classic builder's cache is made of images, which another run may be removing.
-_CACHE_WENT = re.compile(r"(?i)(no such image|unknown parent image id|failed to (get|set) parent).*sha256:")
+_BUILDX_TROUBLE = re.compile(r"(?i)requires buildx|buildx.*(too old|not supported|is missing|or later)")
 
 
 class Build:
+    """Raises `EnvironmentFailed` where its files cannot be read, or the build fails."""
+
     def __init__(self, plan: StackPlan, name: str) -> None:
         self._plan = plan
         self._member = plan.members.get(name) or name
         self._service = plan.document["services"][name]
         self._build: Json = self._service["build"]
-        self._dockerfile = self._read_dockerfile()
+        main = self._build.get("context", ".")
+        inline: str | None = self._build.get("dockerfile_inline")
+        with self._reading():
+            file = self._find_dockerfile(main) if inline is None and is_local(main) else None
+            # Empty for one that only the builder can read, in a context that it fetches.
+            self._dockerfile = file.read_text("utf-8-sig", "surrogateescape") if file else inline or ""
+            own_ignore_file = Path(f"{file}{IGNORE_FILE}") if file else None
+            # In the order of `build_contexts`. None for one that is no folder.
+            self._contexts = [
+                self._context(Path(place), None if number else own_ignore_file) if is_local(place) else None
+                for number, place in enumerate(build_contexts(self._build))
+            ]
         # A Dockerfile that starts from a sibling's tag must get this run's image, not the user's.
         built = plan.members[name].built_tags if name in plan.members else {}
-        stages = {stage.lower() for stage in _STAGE.findall(self._dockerfile)}
-        arguments = _leading_arguments(self._dockerfile, self._build.get("args", {}))
-        images = {text: _expanded(text, arguments) for _, text in _BASE_IMAGE.findall(self._dockerfile)}
         self._bases = {
             text: built[full_tag(image)]
-            for text, image in images.items()
-            if image.lower() not in stages and built.get(full_tag(image), name) != name
+            for text, image in dockerfile.base_images(self._dockerfile, self._build.get("args", {})).items()
+            if built.get(full_tag(image), name) != name
         }
 
     @property
@@ -58,24 +66,14 @@ class Build:
         return sorted({*contexts, *self._bases.values()})
 
     def fingerprint(self, needed: Mapping[str, str]) -> str:
-        """Changes with the definition, and with any file that it can read."""
-        secrets = [
-            (self._plan.document["secrets"][grant["source"]], self._plan.secret_values.get(grant["source"]))
-            for grant in self._build.get("secrets", ())
-        ]
-        definition = [self._build, self._service.get("platform"), self._dockerfile, secrets, needed]
-        digest = hashlib.sha256(json.dumps(definition, sort_keys=True).encode())
-        for context in filter(is_local, build_contexts(self._build)):
-            for folder, subfolders, names in os.walk(context):
-                subfolders[:] = sorted(set(subfolders) - set(ALWAYS_HIDDEN))
-                digest.update(ascii((folder, subfolders)).encode())
-                for name in sorted(names):
-                    with suppress(OSError):
-                        info = os.lstat(f"{folder}/{name}")
-                        digest.update(
-                            ascii((name, info.st_size, info.st_mtime_ns, info.st_ctime_ns)).encode()
-                        )
-        return digest.hexdigest()
+        """Changes with the definition and with the content of any file that it can read, not their place."""
+        with self._reading():
+            build = self._with_contexts(lambda context, _: context.digest())
+            secrets = [self._secret(grant["source"]) for grant in build.get("secrets", ())]
+        if self._dockerfile:
+            build.pop("dockerfile", None)
+        definition = [build, self._service.get("platform"), self._dockerfile, secrets, needed]
+        return hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()
 
     def run(
         self,
@@ -86,15 +84,21 @@ class Build:
         on_line: Callable[[str], None],
     ) -> None:
         """`needed` has the tag of each of `needs`."""
-        with tempfile.TemporaryDirectory(prefix="build-", dir=temporary_folder()) as folder:
-            file = Path(folder, "compose.yaml")
-            file.write_text(as_yaml(self._document(tag, needed, labels, Path(folder))), encoding="utf-8")
-            try:
-                self._call(engine, file, on_line)
-            except EnvironmentFailed as failure:
-                if not _CACHE_WENT.search(str(failure)):
-                    raise
-                self._call(engine, file, on_line)
+        folder = Path(tempfile.mkdtemp(prefix="build-", dir=temporary_folder()))
+        try:
+            with self._reading():
+                document = self._document(tag, needed, labels, folder)
+                (folder / "compose.yaml").write_text(as_yaml(document), encoding="utf-8")
+            self._call(self._with_builder(engine), folder / "compose.yaml", on_line)
+        finally:
+            remove_tree(folder)
+
+    def _with_builder(self, engine: Engine) -> Engine:
+        """Only the engine's own builder sees its images. It has the name of the client's context."""
+        if engine.environment.get("BUILDX_BUILDER") and not self.needs:
+            return engine
+        context = engine.run("asking for the Docker context", ["context", "inspect", "--format={{.Name}}"])
+        return engine.with_environment({"BUILDX_BUILDER": context.stdout.decode().strip()})
 
     def _call(self, engine: Engine, file: Path, on_line: Callable[[str], None]) -> None:
         said: deque[str] = deque(maxlen=20)
@@ -118,20 +122,38 @@ class Build:
                     engine.uncancellable().run("removing a container", ["rm", "-fv", step_container])
             cause = error if isinstance(error, EngineTimeout | EngineCancelled) else "the build failed"
             lines = "".join(f"\n  {line}" for line in said)
-            raise EnvironmentFailed(f"{self._member}: {cause}. Its last lines:{lines}") from None
+            raise EnvironmentFailed(
+                f"{self._member}: {cause}. Its last lines:{lines}{self._hint(lines)}"
+            ) from None
+
+    def _hint(self, said: str) -> str:
+        if _BUILDX_TROUBLE.search(said):
+            return "\nUpdate the buildx plugin, or set DOCKER_BUILDKIT=0 to use the classic builder."
+        missed = [path for context in self._contexts if context for path in context.missed]
+        return f"\n{withheld_hint(missed)}" if missed else ""
 
     def _document(self, tag: str, needed: Mapping[str, str], labels: Mapping[str, str], folder: Path) -> Json:
-        build = copy.deepcopy(self._build)
+        key = self.fingerprint(needed)[:32]
+
+        def copied(context: Context, number: int) -> str:
+            # BuildKit trusts sizes and times between contexts of one name, so other content gets another.
+            target = folder / f"context-{number}-{key}"
+            context.copy_to(target)
+            return str(target)
+
+        build = self._with_contexts(copied)
         build["labels"] = build.get("labels", {}) | dict(labels)
+        # In a shared cache mount, the code of one revision would get into builds of another, the user's too.
+        build["args"] = build.get("args", {}) | {"BUILDKIT_CACHE_MOUNT_NS": f"nyx-orch-{key}"}
         if self._plan.request.pull == "never":
             build.pop("pull", None)
         for name, context in build.get("additional_contexts", {}).items():
             if context.startswith("service:"):
                 build["additional_contexts"][name] = f"docker-image://{needed[context.partition(':')[2]]}"
-        # The classic builder knows no inline Dockerfile.
-        if build.pop("dockerfile_inline", None) or self._bases:
+        build.pop("dockerfile_inline", None)
+        if self._dockerfile or is_local(build["context"]):
             tags = {image: needed[service] for image, service in self._bases.items()}
-            text = _BASE_IMAGE.sub(lambda found: found[1] + tags.get(found[2], found[2]), self._dockerfile)
+            text = dockerfile.with_labels(dockerfile.with_bases(self._dockerfile, tags), labels)
             build["dockerfile"] = str(folder / "Dockerfile")
             Path(build["dockerfile"]).write_text(text, encoding="utf-8", errors="surrogateescape")
         service = {"image": tag, "build": build}
@@ -143,23 +165,45 @@ class Build:
         redirect_files(self._plan, document, folder)
         return document
 
-    def _read_dockerfile(self) -> str:
-        inline: str | None = self._build.get("dockerfile_inline")
-        file = Path(self._build.get("context", "."), self._build.get("dockerfile", "Dockerfile"))
-        if inline is None and os.path.isfile(file):
-            with suppress(OSError):
-                return file.read_text(encoding="utf-8-sig", errors="surrogateescape")
-        return inline or ""
+    def _with_contexts(self, replacement: Callable[[Context, int], str]) -> Json:
+        """The definition, with something else in place of each context that is a folder."""
+        build = copy.deepcopy(self._build)
+        additional = build.get("additional_contexts", {})
+        places = [(build, "context"), *((additional, name) for name in additional)]
+        for number, ((owner, key), context) in enumerate(zip(places, self._contexts, strict=True)):
+            if context:
+                owner[key] = replacement(context, number)
+        return build
 
+    def _context(self, place: Path, own_ignore_file: Path | None) -> Context:
+        root = self._permitted(place).resolve()
+        self._permitted(root / IGNORE_FILE)
+        own_ignore_file = own_ignore_file and self._permitted(own_ignore_file)
+        return Context(root, self._plan.request.withheld(root), own_ignore_file)
 
-def _leading_arguments(dockerfile: str, given: Mapping[str, str]) -> dict[str, str]:
-    """Those before the first FROM, which every FROM may use."""
-    values: dict[str, str] = {}
-    for line in _ARGUMENTS.findall(re.split(r"(?im)^\s*FROM\s", dockerfile)[0]):
-        for name, _, default in (word.partition("=") for word in line.split()):
-            values[name] = given.get(name, _expanded(default, values))
-    return values
+    def _find_dockerfile(self, context: str) -> Path:
+        named = Path(context, self._build.get("dockerfile", "Dockerfile"))
+        spellings = [named, named.with_name("dockerfile")] if named.name == "Dockerfile" else [named]
+        if file := next(filter(os.path.isfile, spellings), None):
+            return self._permitted(file)
+        raise EnvironmentFailed(f"{self._member}: the build failed: there is no file {named}")
 
+    def _permitted(self, path: Path) -> Path:
+        if os.path.lexists(path) and not may_read(self._plan.request, path):
+            raise EnvironmentFailed(
+                f"{self._member}: its build may not read {path}: pass --allow-path {path}"
+            )
+        return path
 
-def _expanded(text: str, values: Mapping[str, str]) -> str:
-    return _VARIABLE.sub(lambda found: values.get(found[1] or found[2]) or found[3] or "", text.strip("\"'"))
+    def _secret(self, name: str) -> str | None:
+        file = self._plan.document["secrets"][name].get("file", "")
+        if os.path.isfile(file):
+            return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+        return self._plan.secret_values.get(name)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, WorkspaceError) as error:
+            raise EnvironmentFailed(f"{self._member}: cannot copy the files of its build: {error}") from None

@@ -42,16 +42,6 @@ def masked(text: str) -> str:
     return text
 
 
-def without(text: str, secrets: Iterable[str]) -> str:
-    """A value such as `1` is no secret, and one such as `test` only as a whole word."""
-    patterns = [
-        re.escape(secret) if len(secret) >= 6 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-        for secret in sorted(secrets, key=len, reverse=True)
-        if len(secret) >= 4
-    ]
-    return re.sub("|".join(patterns), MASK, text) if patterns else text
-
-
 def faulty_patterns(allowed: Sequence[str]) -> Iterator[Objection]:
     for pattern in allowed:
         import regex

@@ -40,6 +40,15 @@ def candidates(root: Path) -> list[Path]:
     return []
 
 
+def variants(root: Path) -> list[Path]:
+    """Files such as `docker-compose.dev.yml`, which Compose reads only when they are named."""
+    found, level = [], [root]
+    for _ in range(MAX_DEPTH + 1):
+        found += [file for folder in level for file in sorted(folder.glob("*compose*.y*ml"))]
+        level = [subfolder for folder in level for subfolder in _subfolders(folder)]
+    return found
+
+
 def with_override(file: Path) -> list[Path]:
     """Compose adds the override file only when it finds the main one by itself."""
     override = _first_in(file.parent, OVERRIDES)

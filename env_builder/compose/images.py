@@ -129,7 +129,7 @@ class Images:
             tags, self._tags = self._tags, []
         if tags:
             with suppress(SandboxError):
-                leftovers.remove_images(find_engine(), tags[::-1])
+                leftovers.remove_built(find_engine(), tags[::-1])
 
     def _require_promises(self, plan: StackPlan) -> None:
         engine, first = self.engine(plan), next(iter(plan.members.values()))

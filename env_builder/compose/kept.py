@@ -87,8 +87,8 @@ def remove(engine: Engine, kept: Kept) -> None:
 
 def _secrets_in_use(plan: StackPlan) -> list[str]:
     given = [text for _, text in texts([plan.document, dict(plan.secret_values)])]
-    secrets = (*plan.secrets, *plan.request.passed_env.values())
-    return [secret for secret in secrets if any(secret in text for text in given)]
+    passed = [value for value in plan.request.passed_env.values() if any(value in text for text in given)]
+    return [*plan.secrets, *passed]
 
 
 def _read(folder: Path) -> Kept:

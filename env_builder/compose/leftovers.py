@@ -71,7 +71,19 @@ def remove_folder(engine: Engine | None, folder: Path) -> None:
         remove_tree(folder)
 
 
-def remove_images(engine: Engine, names: Sequence[str]) -> None:
+def remove_built(engine: Engine, tags: Sequence[str]) -> None:
+    """Remove this run's images, and the nameless ones of its earlier stages and unfinished builds."""
+    _remove_images(engine, tags)
+    if nameless := _nameless_images(engine, f"{_BUILDER}={image_labels()[_BUILDER]}"):
+        _remove_images(engine, nameless)
+
+
+def _nameless_images(engine: Engine, label: str) -> list[str]:
+    arguments = ["image", "ls", "--quiet", "--filter=dangling=true", f"--filter=label={label}"]
+    return engine.run("listing images", arguments).stdout.decode().split()
+
+
+def _remove_images(engine: Engine, names: Sequence[str]) -> None:
     """Not by force, so an image stays for as long as a kept stack uses it."""
     with suppress(EngineError):
         engine.run("removing images", ["image", "rm", "--", *names])
@@ -113,7 +125,7 @@ def sweep_images(engine: Engine) -> list[str]:
         arguments = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", f"--filter=label={_BUILDER}"]
         tags = engine.run("listing images", arguments).stdout.decode().split()
         # An image that a user built from one of ours inherits the label, but not the name.
-        return [tag for tag in tags if tag.startswith("nyx-orch-build/")]
+        return [tag for tag in tags if tag.startswith("nyx-orch-build/")] + _nameless_images(engine, _BUILDER)
 
     dead = []
     for tag in listed():
@@ -127,7 +139,7 @@ def sweep_images(engine: Engine) -> list[str]:
                 dead.append(tag)
     if not dead:
         return []
-    remove_images(engine, dead)
+    _remove_images(engine, dead)
     return [f"image {tag}" for tag in sorted(set(dead) - set(listed()))]
 
 

@@ -1,10 +1,12 @@
 """Compose documents as plain data. Their text is literal: `$` is doubled only on the way out."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nyx_orch.env_builder.compose.withheld import is_withheld
 from nyx_orch.env_builder.contract import Repo, StackRequest
 
 Json = dict[str, Any]
@@ -18,7 +20,8 @@ class Project:
     document: Json
     # The values of the variables that its secrets and configs name.
     variables: Mapping[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    # The variables that it uses and nothing sets.
+    unset: tuple[str, ...] = ()
 
     def section(self, name: str) -> dict[str, Json]:
         return {key: entry or {} for key, entry in sorted((self.document.get(name) or {}).items())}
@@ -43,12 +46,12 @@ def full_tag(image: str) -> str:
 
 
 def may_read(request: StackRequest, path: Path) -> bool:
-    """Whether the path, with its links followed, is in one of the repos or otherwise granted."""
+    """Whether the path, with its links followed, is granted. A link that is itself withheld is not."""
     try:
         real = path.resolve()
     except (OSError, RuntimeError, ValueError):
         return False
-    return any(real.is_relative_to(repo.path.resolve()) for repo in request.repos) or request.may_read(real)
+    return not (os.path.islink(path) and is_withheld(request, path)) and request.may_read(real)
 
 
 def map_text(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:

@@ -37,7 +37,7 @@ def redirect_binds(plan: StackPlan, document: Json, folder: Path, files: Mapping
     # Innermost first: the copies around it need to know whether it is a file or a folder.
     for source in sorted(copies, reverse=True):
         try:
-            _make_copy(source, copies, fixtures, skip=folder.parent)
+            _make_copy(source, copies, fixtures, skip={folder.parent, *plan.request.withheld(source)})
         except (OSError, WorkspaceError) as error:
             raise EnvironmentFailed(
                 f"{plan.members[users[source]]}: cannot copy a bind mount: {error}"
@@ -67,7 +67,7 @@ def redirect_files(plan: StackPlan, document: Json, folder: Path) -> None:
                 elif "file" not in entry:
                     continue
                 elif may_read(plan.request, source := Path(entry["file"]).resolve()):
-                    _copy_tree(source, copy, ())
+                    _copy_tree(source, copy, plan.request.withheld(source))
                 # Its folder is private, and the container's user may be anyone.
                 copy.chmod(0o755 if copy.is_dir() else 0o444)
             except OSError as error:
@@ -97,14 +97,16 @@ def _is_copied(plan: StackPlan, name: str, source: Path) -> bool:
     raise EnvironmentFailed(f"{plan.members[name]}: {source} now leads outside the permitted paths")
 
 
-def _make_copy(source: Path, copies: Mapping[Path, Path], fixtures: Mapping[Path, bytes], skip: Path) -> None:
+def _make_copy(
+    source: Path, copies: Mapping[Path, Path], fixtures: Mapping[Path, bytes], skip: set[Path]
+) -> None:
     copy = copies[source]
     inner = [other for other in copies if source in other.parents]
     if source in fixtures:
         copy.write_bytes(fixtures[source])
         return
     if os.path.lexists(source):
-        _copy_tree(source, copy, {skip, *inner})
+        _copy_tree(source, copy, {*skip, *inner})
     else:
         copy.mkdir()
     for other in inner:

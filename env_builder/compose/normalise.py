@@ -13,7 +13,8 @@ from nyx_orch.backends.folders import temporary_folder
 from nyx_orch.env_builder.compose.credentials import masked
 from nyx_orch.env_builder.compose.model import Json, Project, escaped, unescaped
 from nyx_orch.env_builder.compose.references import References, Scope
-from nyx_orch.env_builder.compose.variables import as_env_file
+from nyx_orch.env_builder.compose.variables import as_env_file, mask_secrets
+from nyx_orch.env_builder.compose.withheld import is_withheld
 from nyx_orch.env_builder.contract import EnvironmentRefused, Objection, Repo, StackRequest
 
 _UNSET = re.compile(r'The \\?"([\w.-]+)\\?" variable is not set')
@@ -27,16 +28,28 @@ _Stamp = tuple[int, int, int] | None
 # A project is good for as long as none of the files behind it has changed.
 _read: dict[object, tuple[dict[Path, _Stamp], Project]] = {}
 _MAX_REMEMBERED = 256
+_fit_clients: set[tuple[str, str]] = set()
 
 
 def normalise(
-    engine: Engine, request: StackRequest, repo: Repo, files: Sequence[Path], variables: Mapping[str, str]
+    engine: Engine,
+    request: StackRequest,
+    repo: Repo,
+    files: Sequence[Path],
+    variables: Mapping[str, str],
+    secrets: list[str],
 ) -> Project:
-    """Raises `EnvironmentRefused` if the files are wrong, or read what they may not."""
+    """Raises `EnvironmentRefused` if the files are wrong, or read what they may not.
+
+    Either way, the secrets of their env files are masked, and added to `secrets`.
+    """
     with tempfile.TemporaryDirectory(prefix="config-", dir=temporary_folder()) as folder:
-        reader = _Reader(engine, repo, files, variables, Path(folder))
+        its_own = files[0].parent / ".env"
+        is_read = os.path.isfile(its_own) and not is_withheld(request, its_own)
+        reader = _Reader(engine, repo, files, variables, its_own if is_read else None, Path(folder))
+        references = References(repo.name, request, reader.expand)
         try:
-            references = References(repo.name, request, reader.expand)
+            _require_compose(engine)
             references.check(files)
             if references.objections:
                 raise EnvironmentRefused(references.objections)
@@ -48,17 +61,32 @@ def normalise(
                     _read.clear()
                 known = _read[key] = stamps, reader.project()
         except EngineError as error:
-            engine.require_compose()
             said = "\n".join(line for line in error.stderr.splitlines() if "level=warning" not in line)
             said = _BAD_ENV_LINE.sub(r"\1 is not NAME=value in UTF-8, or a quote is left open", said)
             cause = last_words(said) if said else str(error)
-            mend = (
-                _SET_IT if "required variable" in cause else "mend it: `docker compose config` says the same"
+            hint = (
+                _SET_IT if "required variable" in cause else "fix it: `docker compose config` says the same"
             )
-            raise EnvironmentRefused(
-                [Objection(repo.name, masked(f"Compose cannot read {files[0].name}: {cause}"), mend)]
-            ) from None
+            problem = Objection(repo.name, masked(f"Compose cannot read {files[0].name}: {cause}"), hint)
+            raise EnvironmentRefused([problem, *unset_variables(repo.name, _unset(error.stderr))]) from None
+        finally:
+            secrets += mask_secrets(request, references.env_files, variables)
     return replace(known[1], repo=repo)
+
+
+def unset_variables(repo: str, names: Sequence[str]) -> list[Objection]:
+    """To go with other objections, of which an empty variable may be the cause."""
+    return [Objection(repo, f"the variable {name} is not set, so it is empty", _SET_IT) for name in names]
+
+
+def _unset(warnings: str) -> tuple[str, ...]:
+    return tuple(sorted(set(_UNSET.findall(warnings))))
+
+
+def _require_compose(engine: Engine) -> None:
+    if (client := (engine.client, engine.environment["DOCKER_CONFIG"])) not in _fit_clients:
+        engine.require_compose()
+        _fit_clients.add(client)
 
 
 def _stamp(path: Path) -> _Stamp:
@@ -73,7 +101,13 @@ class _Reader:
     """Calls the client directly: python-on-whales can neither choose services nor return warnings."""
 
     def __init__(
-        self, engine: Engine, repo: Repo, files: Sequence[Path], variables: Mapping[str, str], scratch: Path
+        self,
+        engine: Engine,
+        repo: Repo,
+        files: Sequence[Path],
+        variables: Mapping[str, str],
+        its_own: Path | None,
+        scratch: Path,
     ) -> None:
         self._engine = engine.for_reading().with_environment(
             {"HOME": os.path.expanduser("~"), "PWD": str(repo.path)}
@@ -81,10 +115,10 @@ class _Reader:
         self._repo = repo
         self._files = files
         self._scratch = scratch
-        ours, its_own = scratch / "variables", files[0].parent / ".env"
+        ours = scratch / "variables"
         ours.write_bytes(as_env_file(variables))
         # First so that the repo's file can refer to ours, and last so that ours win, as a shell's do.
-        self._env_files = [ours, its_own, ours] if os.path.isfile(its_own) else [ours]
+        self._env_files = [ours, its_own, ours] if its_own else [ours]
 
     def project(self) -> Project:
         repo = self._repo
@@ -93,11 +127,7 @@ class _Reader:
         document = unescaped(json.loads(printed))
         if repo.profiles or not document.get("services"):
             self._check_profiles(document)
-        notes = tuple(
-            f"{repo.name}: the variable {name} is not set, so it is empty; {_SET_IT}"
-            for name in sorted(set(_UNSET.findall(warnings)))
-        )
-        return Project(repo, document, self._variables_named_in(document), notes)
+        return Project(repo, document, self._variables_named_in(document), _unset(warnings))
 
     def expand(self, texts: Sequence[str], scope: Scope) -> list[str]:
         """By way of a made-up project, nested as the real one is, so the answer is Compose's own."""

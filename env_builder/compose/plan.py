@@ -1,19 +1,40 @@
 """From a spec's repos to one checked compose document. Starts nothing, and needs no engine."""
 
 import difflib
+import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from nyx_orch.backends.errors import BackendUnavailable
 from nyx_orch.env_builder.compose import credentials, detect, policy
 from nyx_orch.env_builder.compose.merge import merge
-from nyx_orch.env_builder.compose.model import Json, Project, as_yaml, map_text, may_read, merged_name, texts
-from nyx_orch.env_builder.compose.variables import read_env_file, unusable
+from nyx_orch.env_builder.compose.model import (
+    Json,
+    Project,
+    as_yaml,
+    build_contexts,
+    map_text,
+    may_read,
+    merged_name,
+    texts,
+)
+from nyx_orch.env_builder.compose.variables import env_files_at, mask_secrets, read_env_file, unusable
+from nyx_orch.env_builder.compose.withheld import env_files_beneath, is_withheld, withheld_hint
 from nyx_orch.env_builder.contract import EnvironmentRefused, Objection, Ready, Repo, StackRequest
 
 _MAX_SCANNED_BYTES = 1024 * 1024
+_TEST_FORMS = ("CMD", "CMD-SHELL", "NONE")
+# Their keys are the user's, and may be any of those below.
+_FREE_MAPPINGS = ("environment", "args", "labels", "options", "driver_opts", "additional_contexts")
+_NAMES_AND_WORDS = {
+    *("source", "network_mode", "ipc", "pid", "links", "volumes_from"),
+    *("type", "condition", "driver", "restart", "mode", "cgroup", "propagation", "order"),
+    *("interval", "timeout", "start_period", "start_interval", "stop_grace_period"),
+    *("mem_limit", "memory", "shm_size"),
+}
 _HEADER = """\
 # The merged environment. At the start, bind mounts are pointed at throwaway copies,
 # and built images get tags of the run's own. Secret values are redacted here.
@@ -47,27 +68,47 @@ class StackPlan:
     members: Mapping[str, Member]
     # The content of each compose secret that comes from a variable.
     secret_values: Mapping[str, str] = field(repr=False)
-    # The values of the env file.
+    # The values of the spec's env file, and the secret ones of the repos' own.
     secrets: tuple[str, ...] = field(repr=False)
     notes: tuple[str, ...]
+    # The env files that its services would have seen, if they were not withheld.
+    withheld: tuple[Path, ...]
 
     @property
     def services(self) -> Mapping[str, int | None]:
         """Each `<repo>-<name>`, and its port if that is known without the engine."""
         return {name: member.port for name, member in self.members.items()}
 
-    def render(self) -> str:
-        """The super-compose, for people to read."""
-        hidden = [*self.secrets, *self.request.passed_env.values()]
-        document = {"name": "nyx-orch", "services": {}} | _redacted(self.document, hidden)
-        return _HEADER + as_yaml(document)
+    def render(self, redact: Callable[[str], str]) -> str:
+        """The merged compose file, for people to read."""
+        return _HEADER + as_yaml({"name": "nyx-orch", "services": {}} | _redacted(self.document, redact))
+
+
+@dataclass
+class _Findings:
+    """What reading the repos brings to light."""
+
+    objections: list[Objection]
+    secrets: list[str]
+    notes: list[str] = field(default_factory=list)
+    # By repo: withheld env files, beside its compose file or in its mounts.
+    withheld: dict[str, list[Path]] = field(default_factory=dict)
+
+    def refusal(self) -> EnvironmentRefused:
+        blamed = {each.repo for each in self.objections}
+        hints = [withheld_hint(paths) for repo, paths in self.withheld.items() if repo in blamed and paths]
+        objections = [
+            Objection(each.repo, credentials.masked(each.message), credentials.masked(each.mend))
+            for each in self.objections
+        ]
+        objections[-1] = replace(objections[-1], mend=". ".join([objections[-1].mend, *hints]))
+        return EnvironmentRefused(objections)
 
 
 def plan_stack(request: StackRequest) -> StackPlan:
     """Raises `EnvironmentRefused`, with every objection that can be known."""
     allowed = request.allowed_credentials
     objections = list(credentials.faulty_patterns(allowed))
-    values: dict[str, str] = {}
     try:
         values = read_env_file(request)
     except EnvironmentRefused as refusal:
@@ -75,19 +116,21 @@ def plan_stack(request: StackRequest) -> StackPlan:
     places = ((f"{name} in the env file {request.env_file}", value) for name, value in values.items())
     objections += credentials.scan(None, places, allowed)
 
-    notes: list[str] = []
-    projects = _read_repos(request, values, objections, notes)
+    found = _Findings(objections, list(request.mask(values, True)))
+    projects = _read_repos(request, values, found)
     for project in projects:
-        objections += policy.review(project, request)
-        objections += credentials.scan(project.repo.name, _resolved_values(project, request), allowed)
-        objections += _unknown_services(project)
-        notes += project.notes
-    if objections:
-        raise _refusal(objections, values.values())
+        _review(project, request, found)
+    if found.objections:
+        raise found.refusal()
     try:
         merged = merge(projects, host_access=request.allow_host_access)
     except EnvironmentRefused as refusal:
-        raise _refusal(refusal.objections, values.values()) from None
+        found.objections += refusal.objections
+        raise found.refusal() from None
+    if undetected := list(_undetected(request, projects, merged.document, found.notes)):
+        raise EnvironmentRefused(undetected)
+    found.notes += (f"{repo}: {withheld_hint(paths)}" for repo, paths in found.withheld.items() if paths)
+    in_builds = env_files_beneath(request, (place for each in projects for place in _contexts(each)))
     return StackPlan(
         request=request,
         document=merged.document,
@@ -108,32 +151,71 @@ def plan_stack(request: StackRequest) -> StackPlan:
             for name, secret in project.section("secrets").items()
             if "environment" in secret
         },
-        secrets=tuple(dict.fromkeys(filter(None, values.values()))),
-        notes=(*notes, *merged.notes),
+        secrets=tuple(dict.fromkeys(filter(None, found.secrets))),
+        notes=(*found.notes, *merged.notes),
+        withheld=tuple(dict.fromkeys(itertools.chain(*found.withheld.values(), in_builds))),
     )
 
 
-def _refusal(objections: Sequence[Objection], secrets: Collection[str]) -> EnvironmentRefused:
-    """With no plan, nobody else learns of the env file's values, so they are taken out here."""
+def _review(project: Project, request: StackRequest, found: _Findings) -> None:
+    from nyx_orch.env_builder.compose.normalise import unset_variables
 
-    def hide(text: str) -> str:
-        return credentials.masked(credentials.without(text, secrets))
+    name = project.repo.name
+    objections = [
+        *policy.review(project, request),
+        *credentials.scan(name, _resolved_values(project, request), request.allowed_credentials),
+        *_unknown_services(project),
+    ]
+    unset = unset_variables(name, project.unset)
+    found.objections += [*objections, *unset] if objections else ()
+    found.notes += (credentials.masked(f"{name}: {each.message}; {each.mend}") for each in unset)
 
-    return EnvironmentRefused([Objection(o.repo, hide(o.message), hide(o.mend)) for o in objections])
+    services = project.section("services").values()
+    binds = [m["source"] for each in services for m in each.get("volumes") or () if m["type"] == "bind"]
+    files = [each.get("file", "") for key in ("secrets", "configs") for each in project.section(key).values()]
+    found.withheld[name] = sorted({*found.withheld.get(name, ()), *env_files_beneath(request, binds)})
+    # A service may read the env files that it is handed, and log their values.
+    handed = [Path(place) for place in (*binds, *files, *_contexts(project)) if os.path.isabs(place)]
+    found.secrets += mask_secrets(request, itertools.chain(*map(env_files_at, handed)), {})
 
 
-def _read_repos(
-    request: StackRequest, values: Mapping[str, str], objections: list[Objection], notes: list[str]
-) -> list[Project]:
-    """The projects that can be read. Adds to the objections and notes."""
+def _contexts(project: Project) -> list[str]:
+    builds = [service["build"] for service in project.section("services").values() if service.get("build")]
+    return [context for build in builds for context in build_contexts(build)]
+
+
+def _undetected(
+    request: StackRequest, projects: Sequence[Project], document: Json, notes: list[str]
+) -> Iterator[Objection]:
+    """A repo with no compose file is only a workspace, unless the spec expects a service of it."""
+    missing = [name for name in request.named_services if name not in document.get("services", ())]
+    for repo in request.repos:
+        if any(project.repo.name == repo.name for project in projects):
+            continue
+        variants = ", ".join(str(file.relative_to(repo.path)) for file in detect.variants(repo.path)[:5])
+        problem = f"no compose file was detected in {repo.path}"
+        hint = "name it in the repo's `files`" + (f", such as one of: {variants}" if variants else "")
+        if expected := [name for name in missing if name.startswith(merged_name(repo.name, ""))]:
+            yield Objection(repo.name, f"there is no service `{expected[0]}`: {problem}", hint)
+        elif variants:
+            notes.append(f"{repo.name}: {problem}, so it starts nothing; to start one, {hint}")
+
+
+def _read_repos(request: StackRequest, values: Mapping[str, str], found: _Findings) -> list[Project]:
+    """The projects that can be read."""
+    objections = found.objections
     jobs = []
     for repo in request.repos:
         variables = {**request.passed_env, **values, **repo.env}
         faults = list(unusable(repo.name, variables))
-        files = _compose_files(repo, faults, notes)
+        files = _compose_files(repo, faults, found.notes)
         objections += faults
         if files and not faults:
             jobs.append((repo, files, variables))
+            if os.path.lexists(its_own := files[0].parent.resolve() / ".env") and is_withheld(
+                request, its_own
+            ):
+                found.withheld[repo.name] = [its_own]
     if not jobs:
         return []
 
@@ -146,7 +228,7 @@ def _read_repos(
     try:
         engine = find_engine()
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for reading in [pool.submit(normalise, engine, request, *job) for job in jobs]:
+            for reading in [pool.submit(normalise, engine, request, *job, found.secrets) for job in jobs]:
                 try:
                     projects.append(reading.result())
                 except EnvironmentRefused as refusal:
@@ -219,17 +301,18 @@ def first_tcp_port(ports: Sequence[str]) -> int | None:
     return None
 
 
-def _redacted(value: Json, hidden: Sequence[str]) -> Json:
-    """Only free text is redacted, so that the result is still a valid compose file."""
-
-    def hide(text: str) -> str:
-        return text if text in ("CMD", "CMD-SHELL", "NONE") else credentials.without(text, hidden)
-
-    free_text = ("environment", "command", "entrypoint", "test", "args", "labels", "content")
+def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
+    """Names and Compose's own words stay, so that the result is still a valid compose file."""
+    if isinstance(value, list):
+        return [_redacted(item, redact) for item in value]
+    if not isinstance(value, dict):
+        return redact(value) if isinstance(value, str) and value not in _TEST_FORMS else value
     result = {}
     for key, item in value.items():
-        if key in (*free_text, "dockerfile_inline", "post_start", "pre_stop"):
-            result[key] = map_text(item, hide)
+        if key in _FREE_MAPPINGS:
+            result[key] = map_text(item, redact)
+        elif key in _NAMES_AND_WORDS and not (key == "source" and value.get("type") == "bind"):
+            result[key] = item
         else:
-            result[key] = _redacted(item, hidden) if isinstance(item, dict) else item
+            result[key] = _redacted(item, redact)
     return result

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from nyx_orch.env_builder.compose.credentials import masked
-from nyx_orch.env_builder.compose.model import Json, Project, build_contexts, may_read
+from nyx_orch.env_builder.compose.model import Json, Project, build_contexts, may_read, texts
+from nyx_orch.env_builder.compose.withheld import is_withheld
 from nyx_orch.env_builder.contract import Objection, StackRequest
 
 # A rule says whether a value is harmless, or holds the rules for the keys of a mapping (or of each
@@ -24,6 +25,8 @@ TIME_ZONE_FILES = ("/etc/localtime", "/etc/timezone")
 MTU_OPTION = "com.docker.network.driver.mtu"
 
 _MAX_REPLICAS = 32
+# The keys of a build that name nothing of the host.
+_FREE_TEXT = ("args", "labels", "dockerfile_inline")
 _IMAGE_CONTEXTS = ("service:", "docker-image://")
 
 
@@ -163,20 +166,22 @@ def _breaches(value: Any, rule: Rule | None, place: str) -> Iterator[str]:
 
 
 def _mounts(project: Project, request: StackRequest) -> Iterator[tuple[str, str]]:
-    if request.allow_host_access:
-        return
     for name, service in project.section("services").items():
         for mount in service.get("volumes") or ():
             if mount["type"] != "bind" or mount["source"] in TIME_ZONE_FILES:
                 continue
             source = Path(mount["source"])
-            if _is_special(source) or source.name == "docker.sock":
+            if _is_private(request, source):
+                yield outside(request, f"services.{name}.volumes mounts", source)
+            elif request.allow_host_access:
+                continue
+            elif _is_special(source) or source.name == "docker.sock":
                 yield (
                     f"services.{name}.volumes mounts {source}, a socket or device of the host",
                     "pass --allow-host-access",
                 )
             elif not may_read(request, source):
-                problem, mend = outside(f"services.{name}.volumes mounts", source)
+                problem, mend = outside(request, f"services.{name}.volumes mounts", source)
                 yield problem, f"{mend} to mount a copy, or --allow-host-access to mount the thing itself"
 
 
@@ -184,9 +189,17 @@ def _builds(project: Project, request: StackRequest) -> Iterator[tuple[str, str]
     for name, service in project.section("services").items():
         if not (build := service.get("build")):
             continue
-        for path in _build_paths(build):
-            if not may_read(request, path):
-                yield outside(f"services.{name}.build reads", path)
+        for place, text in texts({key: build[key] for key in build if key not in _FREE_TEXT}):
+            # Compose builds through `buildx bake`, which would turn the checked text into another.
+            if "${" in text or "%{" in text:
+                yield (
+                    f"services.{name}.build.{place} holds ${{ or %{{, which buildx evaluates as a template",
+                    "write it without those",
+                )
+        refused = [path for path in _build_paths(build) if not may_read(request, path)]
+        for path in refused:
+            if not any(other in path.parents for other in refused):
+                yield outside(request, f"services.{name}.build reads", path)
         main, *additional = build_contexts(build)
         # The client fetches the rest, as the operator and with the operator's keys.
         others = [context for context in additional if not context.startswith(_IMAGE_CONTEXTS)]
@@ -212,7 +225,7 @@ def _build_paths(build: Json) -> list[Path]:
         files = [os.path.join(context, name) for name in names]
         files = [file for file in files if os.path.isabs(file) and _is_there(file)]
         paths += _readings(context) if is_local(context) else ()
-        paths += (path for file in files for path in _readings(file) if not _lies_in(path, Path(context)))
+        paths += (path for file in files for path in _readings(file))
     return paths
 
 
@@ -223,10 +236,6 @@ def _readings(path: str) -> list[Path]:
 
 def _is_there(path: str) -> bool:
     return any(map(os.path.lexists, _readings(path)))
-
-
-def _lies_in(path: Path, folder: Path) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _files(project: Project, request: StackRequest) -> Iterator[tuple[str, str]]:
@@ -240,13 +249,21 @@ def _files(project: Project, request: StackRequest) -> Iterator[tuple[str, str]]
             elif "file" not in entry:
                 continue
             elif not may_read(request, file := Path(entry["file"])):
-                yield outside(f"{place} reads", file)
+                yield outside(request, f"{place} reads", file)
             elif not os.path.exists(file) or _is_special(file):
                 yield f"{place} reads {file}, which is not a file", "create it, with a test value"
 
 
-def outside(what: str, path: Path) -> tuple[str, str]:
+def _is_private(request: StackRequest, path: Path) -> bool:
+    return is_withheld(request, path) or is_withheld(request, Path(os.path.realpath(path)))
+
+
+def outside(request: StackRequest, what: str, path: Path) -> tuple[str, str]:
+    """The message and the hint for a path that may not be read."""
     real = Path(os.path.realpath(path))
     shown = str(path) if real == path else f"{path} (which leads to {real})"
+    if _is_private(request, path):
+        why = "which may hold secrets: it is git's own, or an env file that git ignores"
+        return f"{what} {shown}, {why}", f"pass --allow-path {real}"
     folder = real.parent if os.path.isfile(real) else real
     return f"{what} {shown}, outside the permitted paths", f"pass --allow-path {folder}"

@@ -17,6 +17,7 @@ import yaml
 from nyx_orch.env_builder.compose import outline
 from nyx_orch.env_builder.compose.model import may_read
 from nyx_orch.env_builder.compose.policy import outside
+from nyx_orch.env_builder.compose.withheld import is_withheld
 from nyx_orch.env_builder.contract import Objection, StackRequest
 
 # The env files of each `include` on the way to a file, outermost first.
@@ -52,10 +53,13 @@ class References:
         self.objections: list[Objection] = []
         # Every path that has a say in the result, or would have if it existed.
         self.consulted: set[Path] = set()
+        # Those of them that exist and hold variables.
+        self.env_files: list[Path] = []
 
     def check(self, files: Sequence[Path]) -> None:
         folder = files[0].parent
-        self._admit("the compose file's variables come from", [folder / ".env"])
+        if not is_withheld(self._request, folder / ".env"):
+            self.env_files += self._admit("the compose file's variables come from", [folder / ".env"])
         admitted = self._admit("the compose file is", files)
         pending = [_Visit(file, frozenset({folder, file.parent})) for file in admitted]
         if self.objections:
@@ -75,7 +79,7 @@ class References:
             services = [service for section in document.at("services") for _, service in section.items()]
             for key in ("env_file", "label_file"):
                 named = [text for service in services for node in service.at(key) for text in _paths(node)]
-                self._find(visit, key, named)
+                self.env_files += self._find(visit, key, named)
             extended = [
                 node for service in services for how in service.at("extends") for node in how.at("file")
             ]
@@ -120,7 +124,9 @@ class References:
         what = f"{visit.file.name}: include reads"
         defaults = [self._admit(what, [folder / ".env"]) for folder in sorted(folders)]
         texts = [text for node in entry.at("env_file") for text in _paths(node)]
-        if named := [self._find(visit, "include", [text]) for text in texts]:
+        named = [self._find(visit, "include", [text]) for text in texts]
+        self.env_files += itertools.chain(*defaults, *named)
+        if named:
             is_known = all(len({file.resolve() for file in files}) <= 1 for files in named)
             return tuple(files[0] for files in named if files) or (Path(os.devnull),) if is_known else None
         is_known = len({files[0].resolve() if files else None for files in defaults}) == 1
@@ -162,7 +168,7 @@ class References:
             if not os.path.exists(place) or os.path.isdir(place) or place == Path(os.devnull):
                 continue
             if not may_read(self._request, place):
-                self._object(*outside(what, place))
+                self._object(*outside(self._request, what, place))
             elif not os.path.isfile(place) or os.path.getsize(place) > _MAX_BYTES:
                 self._object(f"{what} {place}, which is not a regular file of a few MiB", "name another")
             else:

@@ -20,6 +20,7 @@ from nyx_orch.env_builder.compose.plan import StackPlan
 from nyx_orch.env_builder.compose.service import ComposeService, Site
 from nyx_orch.env_builder.compose.startup import Startup
 from nyx_orch.env_builder.compose.wiring import Wiring
+from nyx_orch.env_builder.compose.withheld import withheld_hint
 from nyx_orch.env_builder.contract import EnvironmentFailed, Service
 
 # The engine may finish making something for a client that was killed.
@@ -53,6 +54,11 @@ class Stack:
         try:
             with self._lock:
                 self._start(reach_ports, files, hide)
+        except EnvironmentFailed as failure:
+            # A build gives its own hint.
+            if self._site and self._plan.withheld:
+                raise EnvironmentFailed(f"{failure}\n{withheld_hint(self._plan.withheld)}") from None
+            raise
         except SandboxError as error:
             raise EnvironmentFailed(f"the compose services did not start: {error}") from None
         except OSError as error:

@@ -52,7 +52,7 @@ def render(*, spec: str, name: str | None, variables: dict[str, str], permission
     with Interrupts():
         plan = _plan(load_one(spec, name, permissions, variables), permissions)
     _warn(plan)
-    click.echo(plan.render(), nl=False)
+    click.echo(plan.render(REDACTOR.text), nl=False)
 
 
 @command.command()
@@ -141,7 +141,6 @@ def down(which: str | None, everything: bool) -> None:
 def _plan(case: Case, permissions: Permissions, names: Names | None = None) -> StackPlan:
     with _refusals(case):
         plan = plan_stack(request_for(case.current, permissions, case.document.source.folder, names))
-    REDACTOR.add(plan.secrets, whole_words=True)
     if not plan.services:
         raise Refused(printable(f"{case.subject.name} has no `environment.repos` with a compose file"))
     return plan

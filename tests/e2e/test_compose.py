@@ -65,7 +65,8 @@ class Desk:
                 *listing, f'--format={{{{.{name}}}}}\t{{{{.Label "nyx-orch.owner"}}}}'
             ).splitlines()
         ]
-        for tag in docker("images", "--format={{.Repository}}:{{.Tag}}", "nyx-orch-build/*").split():
+        tags = docker("images", "--format={{.Repository}}:{{.Tag}}", "nyx-orch-build/*").split()
+        for tag in tags + docker("images", "--quiet", "--filter=dangling=true").split():
             lines.append([tag, docker("inspect", "--format={{.Config.Labels}}", tag)])
         return sorted(name for name, owner in lines if f"{self.temporary}/" in owner)
 
@@ -303,6 +304,35 @@ def test_a_signal_leaves_nothing_that_clean_or_the_next_run_does_not_get(desk, h
     assert desk.on_the_engine() == [] and desk.content() == before
     if "apply" in then:
         desk.nyx("clean")
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL"])
+def test_a_signal_during_a_build_leaves_no_nameless_image(desk, how):
+    mark = f"mark-{desk.folder.stat().st_ino}"
+    desk.write({
+        "shop/compose.yaml": "services: {web: {build: {context: ., network: none}}}",
+        "shop/Dockerfile": f"FROM {shell_image()}\nENV MARK={mark}\nRUN sleep 60; : {mark}",
+        "chain.yaml": chain("shop"),
+    })  # fmt: skip
+
+    def marked():
+        images = docker("images", "--all", "--quiet", "--filter=dangling=true").split()
+        return [image for image in images if mark in docker("inspect", image)]
+
+    def is_building():
+        return subprocess.run(["pgrep", "-f", mark], capture_output=True).returncode == 0
+
+    with desk.running("apply", "chain.yaml", "--allow-install") as run:
+        while not is_building():
+            assert run.poll() is None
+            time.sleep(0.2)
+        run.send_signal(signal.Signals[how])
+        run.wait(60)
+    if how == "SIGKILL":
+        while is_building() or mark in docker("ps", "--all", "--no-trunc"):
+            time.sleep(0.2)
+        assert desk.nyx("clean").returncode == 0
+    assert marked() == []
 
 
 def test_a_kept_environment_answers_its_owner_only(desk):

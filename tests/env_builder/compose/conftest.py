@@ -33,9 +33,14 @@ def repo(tmp_path):
 def plan():
     """Plans with nothing granted but the repos themselves."""
     _require_compose()
-    return lambda *repos, **options: plan_stack(
-        StackRequest(repos=repos, **{"may_read": lambda _: False, **options})
-    )
+
+    def planned(*repos, may_read=lambda _: False, **options):
+        def is_granted(path):
+            return any(path.is_relative_to(repo.path.resolve()) for repo in repos) or may_read(path)
+
+        return plan_stack(StackRequest(repos=repos, may_read=is_granted, **options))
+
+    return planned
 
 
 @pytest.fixture

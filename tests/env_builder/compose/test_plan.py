@@ -26,7 +26,7 @@ def environment(planned, service="shop-web"):
 def read_back(planned):
     """The rendered text, as Compose understands it."""
     argv = ["docker", "compose", "-f", "-", "config", "--format=json"]
-    done = subprocess.run(argv, input=planned.render(), capture_output=True, text=True)
+    done = subprocess.run(argv, input=planned.render(str), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.replace("$$", "$"))
 
@@ -55,9 +55,9 @@ def test_two_repos_each_with_a_db_give_one_valid_file(plan, repo):
         for service, port in {"web": 8000, "db": 6379, "job": None}.items()
     }
     assert set(read_back(planned)["services"]) == set(planned.services)
-    assert "10.5.0" not in planned.render() and "localtime" not in planned.render()
+    assert "10.5.0" not in planned.render(str) and "localtime" not in planned.render(str)
     assert any("fixed address" in note for note in planned.notes)
-    assert plan(*repos).render() == planned.render()
+    assert plan(*repos).render(str) == planned.render(str)
 
 
 def test_a_repo_with_no_compose_file_needs_no_docker(plan, tmp_path, monkeypatch):
@@ -132,8 +132,44 @@ def test_where_variables_come_from(plan, repo, tmp_path):
         "E": "passed",
         "F": "spec",
     }
-    assert set(planned.secrets) == {"file-b", "file-c", "${HOME}"}
-    assert "file-b" not in planned.render() and "passed" not in planned.render()
+
+
+def test_the_env_file_may_use_its_earlier_lines_but_not_the_hosts_variables(plan, repo, monkeypatch):
+    monkeypatch.setenv("HOSTS", "leaked")
+    lines = {
+        "ROOT=/srv": "/srv",
+        "A=${ROOT}/www": "/srv/www",
+        'B="$A:${PASSED}"': "/srv/www:passed",
+        "C='${ROOT}'": "${ROOT}",
+        "D=${NONE:-usual} ${ROOT:-unused}": "usual /srv",
+        "E=pa$word$$ROOT": "pa$word$$ROOT",
+        "F=${HOSTS}": "${HOSTS}",
+    }
+    shop = repo(
+        "services: {web: {image: app, environment: [ROOT, A, B, C, D, E, F]}}", {"e": "\n".join(lines)}
+    )
+    planned = plan(shop, env_file=shop.path / "e", passed_env={"PASSED": "passed"})
+    assert environment(planned) == {line.partition("=")[0]: value for line, value in lines.items()}
+
+
+@pytest.mark.parametrize("key", ["volumes: ['${DATA}/files:/data']", "volumes: ['${DATA}:/data']"])
+def test_a_refusal_names_the_variables_that_are_not_set(refusal, repo, key):
+    assert "the variable DATA is not set" in refusal(repo(f"services: {{web: {{image: app, {key}}}}}"))[-1]
+
+
+def test_a_compose_file_that_is_not_detected_is_pointed_out(plan, refusal, tmp_path):
+    write(tmp_path, {"docker/docker-compose.dev.yml": WEB})
+    shop = Repo(name="shop", path=tmp_path)
+    assert "docker/docker-compose.dev.yml" in plan(shop).notes[0]
+    [objection] = refusal(shop, named_services=("shop-web",))
+    assert "`files`" in objection and "docker/docker-compose.dev.yml" in objection
+
+
+def test_a_compose_that_is_too_old_is_named(refusal, repo, tmp_path, monkeypatch):
+    write(tmp_path, {"docker": "#!/bin/sh\necho Docker Compose version v2.16.0"})
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "Compose 2.16.0 is too old; install Compose 2.20" in refusal(repo(WEB))[0]
 
 
 def test_a_specs_variables_do_not_steer_the_client(plan, repo, tmp_path):
@@ -203,18 +239,12 @@ def test_nor_is_a_bad_line_of_the_repos_own(refusal, repo, line):
     assert ".env: line 1 is not NAME=value" in objection and "hunter2" not in objection
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_an_env_file_as_windows_saves_it(plan, repo, encoding):
+def test_an_env_file_as_windows_saves_it_is_read_or_told_why_not(plan, refusal, repo):
     shop = repo("services: {web: {image: app, environment: [A, B]}}")
-    (shop.path / "test.env").write_text("A=é\r\nB=2\r\n", encoding=encoding)
+    (shop.path / "test.env").write_text("A=é\r\nB=2\r\n", encoding="utf-8-sig")
     assert environment(plan(shop, env_file=shop.path / "test.env")) == {"A": "é", "B": "2"}
-
-
-@pytest.mark.parametrize("key", ["ports: [$PASSWORD]", "volumes: ['/nowhere/$PASSWORD:/a']"])
-def test_a_refusal_does_not_quote_the_env_file(refusal, repo, key):
-    shop = repo(f"services: {{web: {{image: app, {key}}}}}", {"test.env": "PASSWORD=hunter2"})
-    [objection] = refusal(shop, env_file=shop.path / "test.env")
-    assert "[redacted]" in objection and "hunter2" not in objection
+    (shop.path / "test.env").write_text("A=é\r\nB=2\r\n", encoding="utf-16")
+    assert "it is not UTF-8" in refusal(shop, env_file=shop.path / "test.env")[0]
 
 
 def test_credentials_are_found_wherever_they_come_from(plan, refusal, repo):

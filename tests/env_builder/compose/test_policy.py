@@ -88,10 +88,28 @@ def test_everyday_keys_need_no_flag(plan, repo):
             labels: {traefik.enable: "true"}
             ulimits: {nofile: 1024}
             ports: !reset []
+            storage_opt: {size: 1G}
+            blkio_config: {weight: 300}
+          built: {build: {context: ., extra_hosts: ["mirror:127.0.0.1"]}}
+        networks: {default: {driver_opts: {com.docker.network.driver.mtu: 1400}}}
     """
     web = plan(repo(compose)).document["services"]["shop-web"]
     assert web["logging"]["driver"] == "json-file" and list(web["networks"]) == ["shop-engine.bridge"]
     assert "labels" not in web and "network_mode" not in web
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        """context: './$${".."}/other'""",
+        """dockerfile: '%{ if true }..%{ endif }/Dockerfile'""",
+        """additional_contexts: {more: './$${".."}/other'}""",
+        """secrets: [{source: s, target: 'a$${jsonencode(range(2))}'}]""",
+    ],
+)
+def test_a_build_may_hold_no_template_for_buildx_to_evaluate(refusal, repo, build):
+    compose = f"services: {{web: {{build: {{{build}}}}}}}\nsecrets: {{s: {{file: compose.yaml}}}}"
+    assert "buildx evaluates" in refusal(repo(compose))[0]
 
 
 def test_a_socket_needs_host_access_even_on_a_permitted_path(refusal, repo, monkeypatch):

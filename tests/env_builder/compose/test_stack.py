@@ -323,6 +323,8 @@ def test_an_image_is_built_once_for_each_content_under_a_tag_of_ours(run, repo, 
 
     baseline = replace(shop, path=shutil.copytree(shop.path, tmp_path / "baseline"))
     (baseline.path / "version").write_text("old\n")
+    again = replace(shop, path=shutil.copytree(baseline.path, tmp_path / "again"))
+    run.images.provide(run.plan(again, allow_install=True))
     for tree, version in ((shop, b"new\n"), (baseline, b"old\n")):
         services = run.up(tree, allow_install=True)
         assert services["shop-job"].log()[0].data == services["shop-web"].log()[0].data == version
@@ -332,6 +334,17 @@ def test_an_image_is_built_once_for_each_content_under_a_tag_of_ours(run, repo, 
         ["building shop-base"] * 2 + ["building shop-web"] * 2
     )
     assert docker("images", "--quiet", tag) == ""
+
+
+def test_the_ignore_file_beside_a_dockerfile_replaces_the_contexts(run, repo):
+    files = {
+        "Dockerfile": f"FROM {shell_image()}\nCOPY . /www",
+        "Dockerfile.dockerignore": "[p]rivate\n*ockerfile*",
+        ".dockerignore": "public",
+        **dict.fromkeys(("private", "public"), ""),
+    }
+    services = run.up(repo("services: {job: {build: ., command: ls /www}}", files), allow_install=True)
+    assert services["shop-job"].log()[0].data == b"compose.yaml\npublic\n"
 
 
 def test_a_failed_build_shows_its_last_lines_and_beats_meanwhile(run, repo, monkeypatch, tmp_path):
