@@ -82,6 +82,19 @@ def test_a_report_on_stdout_commands_no_ci_runner(tmp_path, name):
     assert not re.search(r"^\s*::|##[a-z]*\[", done.stdout + done.stderr, re.MULTILINE)
 
 
+def test_a_captured_token_shows_in_no_record_and_not_in_exec(tmp_path):
+    login = {"id": "login", "run": "echo t=tok$((1200 + 34))", "outputs": {"token": {"regex": r"t=(\w+)"}}}
+    use = {"id": "use", "run": "echo @PAYLOAD x$T", "env": {"T": "{{ steps.login.outputs.token }}"}}
+    head = {"apiVersion": "nyx-orch/v1", "kind": "Chain", "name": "a", "oracle": {"output_contains": "BUG"}}
+    write(
+        tmp_path, {"a.yaml": json.dumps(head | {"steps": [login, use | {"payload": "BUG", "control": "ok"}]})}
+    )
+    report = nyx("apply", ".", "--format=json", cwd=tmp_path).stdout
+    assert ("BUG x[redacted]" in report, "tok1234" in report) == (True, False)
+    done = nyx("exec", "--spec=a.yaml", "--step=use", "--", "sh", "-c", "echo $T", cwd=tmp_path)
+    assert done.stdout == "[redacted]\n"
+
+
 def test_shards_merge_to_the_whole(tmp_path):
     write(
         tmp_path, {"a.yaml": spec("a", matrix={"n": [1, 2.5, "x", True]}), "b.yaml": spec("b", payload="BUG")}
