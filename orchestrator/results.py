@@ -37,12 +37,29 @@ class Reason(StrEnum):
     REJECTED = "rejected"
     ORACLE_SILENT = "oracle_silent"
     BASELINE_NOT_CONFIRMED = "baseline_not_confirmed"
+    UNDO_FAILED = "undo_failed"
+    STALE_BUILD_OUTPUT = "stale_build_output"
+    WITNESS_SILENT = "witness_silent"
     FLAKY = "flaky"
+    MARKER_ELSEWHERE = "marker_elsewhere"
+    REJECTION_MISSING = "rejection_missing"
+    ERROR_SWALLOWED = "error_swallowed"
+    UNPROVEN = "unproven"
+
+
+class Proof(StrEnum):
+    """What fired in this run, and so showed that the spec can."""
+
+    UNDO = "undo"
+    VARS = "vars"
+    GIT = "git"
+    WITNESS = "witness"
 
 
 class Role(StrEnum):
     CONTROL = "control"
     TRIGGER = "trigger"
+    WITNESS = "witness"
 
 
 class Variant(StrEnum):
@@ -183,16 +200,35 @@ class Evidence:
     excerpt: bytes = b""
 
 
+@dataclass(frozen=True)
+class Sighting:
+    """A text that the oracle looks for, seen where the oracle does not look."""
+
+    # Its place among the oracle's markers.
+    marker: int
+    # Such as "in stderr, in base64". Empty if the pass sent it itself.
+    where: str
+
+
+@dataclass(frozen=True)
+class LoggedError:
+    # "a traceback", or a name such as "EACCES".
+    kind: str
+    where: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One pass: a harness with one payload, or a chain from its first step."""
 
     role: Role
     variant: Variant = Variant.CURRENT
-    # 0, then 1 and up for `replay`.
+    # 0, then 1 and up for each repeat.
     repeat: int = 0
     # Its place in a harness's list of payloads or controls.
     index: int = 0
+    # How often it was tried under `attempts`. Only the try that decided is kept.
+    tries: int = 1
     steps: tuple[StepRecord, ...] = ()
     fired: bool = False
     evidence: tuple[Evidence, ...] = ()
@@ -203,6 +239,10 @@ class Run:
     # It ended in an error that the sandbox may have caused, which only a baseline can rule out.
     denied: bool = False
     faults: tuple[Fault, ...] = ()
+    sightings: tuple[Sighting, ...] = ()
+    swallowed: tuple[LoggedError, ...] = ()
+    # What an earlier tree had to be written without.
+    left_out: tuple[str, ...] = ()
     # Why it was not clean, and the `rejected_when` that would describe it.
     problem: str = ""
     rejection_hint: str = ""
@@ -236,6 +276,23 @@ class Revision:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Fix:
+    """The change that a search took for the fix."""
+
+    repo: str
+    # None for uncommitted work.
+    commit: str | None = None
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.commit[:7]} ({self.subject})" if self.commit else "the uncommitted work"
+
+
+def name_fixes(fixes: tuple[Fix, ...]) -> str:
+    return " and ".join(map(str, fixes)) or "the fix"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     subject: Subject
     verdict: Verdict
@@ -246,6 +303,10 @@ class Result:
     ok: bool
     broke_at: str | None = None
     replay_stable: bool | None = None
+    proofs: tuple[Proof, ...] = ()
+    fixed_by: tuple[Fix, ...] = ()
+    # What the undo changed, as a patch.
+    undone: str = ""
     backend: BackendUsed
     revisions: tuple[Revision, ...] = ()
     runs: tuple[Run, ...] = ()

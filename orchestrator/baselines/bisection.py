@@ -6,7 +6,6 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from nyx_orch.orchestrator.baselines.repository import Repository
-from nyx_orch.orchestrator.git import GitFailed, git
 
 # With so many commits of a range skipped, the rest of it is not tried.
 _MOST_SKIPPED = 32
@@ -36,11 +35,23 @@ class Bisection:
 
     def between(self, old: str, new: str) -> Change:
         """`old` is an ancestor of `new`, and not after the change. `new` is after it."""
-        return self._along(self._line(old, new))
+        return self._along(self.repository.line(old, new))
+
+    def forward_from(self, old: str, new: str) -> Change | None:
+        """Look ahead in growing strides, so that the earliest change is the one found, if any."""
+        line = self.repository.line(old, new)
+        low, index, stride = 0, 0, 1
+        while index < len(line) - 1:
+            index, stride = min(len(line) - 1, index + stride), stride * 2
+            if (side := self.side(line[index])) is Side.AFTER:
+                return self._along(line[low : index + 1])
+            if side is Side.BEFORE:
+                low = index
+        return None
 
     def back_from(self, new: str) -> Change:
         """With no old end: look back in growing strides, so that the latest change is the one found."""
-        line = self._listed("--first-parent", "--reverse", new)
+        line = self.repository.commits("--first-parent", "--reverse", new)
         top, stride = len(line) - 1, 1
         index = top
         while index > 0:
@@ -53,51 +64,33 @@ class Bisection:
             return Change(line[0], (line[0],), is_open=self.repository.is_shallow)
         return self._along(line[index : top + 1])
 
-    def common_ancestor(self, one: str, other: str) -> str | None:
-        try:
-            return git(self.repository.root, "merge-base", one, other).strip()
-        except GitFailed:
-            return None
-
     def _along(self, line: Sequence[str]) -> Change:
         low, high = narrow(line, self.side)
         if low < 0:
-            return Change(line[high], tuple(self._listed(line[high])), is_open=True)
+            return Change(line[high], tuple(self.repository.commits(line[high])), is_open=True)
         if high - low > 1:
-            return Change(line[high], tuple(self._listed(line[high], f"^{line[low]}")))
+            return Change(line[high], tuple(self.repository.commits(line[high], f"^{line[low]}")))
         return self._within(line[high], line[low])
 
     def _within(self, commit: str, before: str) -> Change:
         """The change came with this commit. If that is a merge, it may have been made on the other branch."""
-        for parent in self._listed("--no-walk", "--parents", commit)[1:]:
+        for parent in self.repository.parents(commit):
             if parent == before or self.side(parent) is Side.BEFORE:
                 continue
-            base = self.common_ancestor(parent, before)
+            base = self.repository.common_ancestor(parent, before)
             # A branch that began on the far side says nothing by staying there.
             if base is None or self.side(base) is Side.AFTER:
                 continue
-            line = [*self._line(base, parent), commit]
+            line = [*self.repository.line(base, parent), commit]
             low, high = narrow(line, self.side)
             if low >= 0 and high - low == 1:
                 return self._within(line[high], line[low])
             known = (before, *([line[low]] if low >= 0 else []))
-            suspects = self._listed(line[high], *(f"^{each}" for each in known))
+            suspects = self.repository.commits(line[high], *(f"^{each}" for each in known))
             # The merge itself stays a suspect while its branch may never have been on the near side.
             unproven = [commit] if low < 0 and commit not in suspects else []
             return Change(line[high], (*unproven, *suspects))
         return Change(commit, (commit,))
-
-    def _line(self, old: str, new: str) -> list[str]:
-        """From `old` to `new`, each a parent of the next: the first parent, where that leads to `old`."""
-        listed = git(self.repository.root, "rev-list", "--parents", "--ancestry-path", new, f"^{old}", "--")
-        parents = {commit: others for commit, *others in map(str.split, listed.splitlines())}
-        line = [new]
-        while line[-1] != old:
-            line.append(next(each for each in parents[line[-1]] if each == old or each in parents))
-        return line[::-1]
-
-    def _listed(self, *arguments: str) -> list[str]:
-        return git(self.repository.root, "rev-list", *arguments, "--").split()
 
 
 def narrow(line: Sequence[str], side: Callable[[str], Side]) -> tuple[int, int]:

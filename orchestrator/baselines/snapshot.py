@@ -10,13 +10,21 @@ import shutil
 import stat
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from nyx_orch.backends import views
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB
 from nyx_orch.backends.errors import WorkspaceError
-from nyx_orch.orchestrator.baselines.repository import LINK, SUBMODULE, Entry, MayRead, Repository
+from nyx_orch.orchestrator.baselines.repository import (
+    LINK,
+    SUBMODULE,
+    Entry,
+    MayRead,
+    MissingHistory,
+    Repository,
+)
 from nyx_orch.orchestrator.execute.attempt import stop_if_cancelled
 from nyx_orch.orchestrator.git import HistoryError, streamed
 
@@ -27,14 +35,32 @@ _LONGEST_POINTER = 1024
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
+@dataclass(frozen=True)
+class Today:
+    """What of the checkout bears on an earlier tree."""
+
+    # The spec's own folder, which never goes back.
+    test_folder: Path | None = None
+    # What the spec may not see, then as now.
+    withheld: tuple[Path, ...] = ()
+
+    def covers(self, path: Path) -> bool:
+        return path in self.withheld or bool(self.test_folder and path.is_relative_to(self.test_folder))
+
+
 class Snapshot:
     """Filled one part at a time, as specs need them. No file is written twice, or through a link."""
 
-    def __init__(self, repository: Repository, commit: str, folder: Path, cancel: threading.Event) -> None:
+    def __init__(
+        self, repository: Repository, commit: str, folder: Path, cancel: threading.Event, today: Today
+    ) -> None:
         self.folder = folder
+        # Submodules and Git LFS files that today's checkout no longer has.
+        self.left_out: list[str] = []
         self._repository = repository
         self._commit = commit
         self._cancel = cancel
+        self._today = today
         self._lock = threading.Lock()
         self._parts: dict[Path, HistoryError | None] = {}
         self._written: set[str] = set()
@@ -62,21 +88,29 @@ class Snapshot:
         return None
 
     def _write(self, part: str, may_read: MayRead) -> None:
-        listed = self._repository.entries(self._commit, part)
-        entries = [entry for entry in listed if entry.path not in self._written and self._is_shown(entry)]
+        repository = self._repository
+        listed = repository.entries(self._commit, part)
+        # What a sparse checkout lacks today would look like something that a fix took away.
+        held = repository.checked_out([entry.path for entry in listed]) - self._written
+        entries = [entry for entry in listed if entry.path in held and self._is_shown(entry)]
         self._make_folder("" if part == "." else part)
         self._write_blobs([entry for entry in entries if entry.mode != SUBMODULE])
         for entry in entries:
             if entry.mode == SUBMODULE:
                 self._write_submodule(entry, may_read)
-        for path in self._repository.ignored(part):
-            self._carry_over(path)
+        if (test := self._today.test_folder) and test.is_relative_to(repository.root / part):
+            self._make_folder(os.path.dirname(test.relative_to(repository.root)))
+            self._carry_over(str(test.relative_to(repository.root)))
+        for path in repository.ignored(part):
+            if not _is_left_behind(repository.root / path):
+                self._carry_over(path)
 
     def _is_shown(self, entry: Entry) -> bool:
         names = entry.path.split("/")
         if not {"", ".", ".."}.isdisjoint(names):
             raise HistoryError(f"{self._commit[:12]} holds the path {entry.path}, which leaves its tree")
-        return not any(name.lower() in ALWAYS_HIDDEN for name in names)
+        is_hidden = any(name.lower() in ALWAYS_HIDDEN for name in names)
+        return not is_hidden and not self._today.covers(self._repository.root / entry.path)
 
     def _make_folder(self, path: str) -> None:
         missing = []
@@ -96,11 +130,8 @@ class Snapshot:
                 stop_if_cancelled(self._cancel)
                 entry, header = left.pop(), blobs.readline().split()
                 if header[1:2] != [b"blob"]:
-                    fetch = repository.command("fetch", "--refetch", "--no-filter", repository.remote)
-                    raise HistoryError(
-                        f"this clone lacks the content of {entry.path} at {self._commit[:12]}",
-                        f"if it is a partial clone, fetch the rest with: {fetch}",
-                    )
+                    message = f"this clone lacks the content of {entry.path} at {self._commit[:12]}"
+                    raise MissingHistory(message, repository.how_to_refetch())
                 self._write_blob(entry, blobs, int(header[2]))
                 blobs.read(1)
                 self._written.add(entry.path)
@@ -119,6 +150,9 @@ class Snapshot:
             return
         pointer = _LFS_POINTER.fullmatch(head) if size <= _LONGEST_POINTER else None
         stored = self._large_file(entry, pointer[1].decode()) if pointer else None
+        if stored and not os.path.lexists(stored):
+            self.left_out.append(f"the Git LFS file {entry.path}")
+            return
         with open(path, "xb") as file:
             os.fchmod(file.fileno(), 0o755 if entry.mode & stat.S_IXUSR else 0o644)
             if stored:
@@ -132,7 +166,7 @@ class Snapshot:
             raise HistoryError(f"git stopped in the middle of {entry.path}")
 
     def _large_file(self, entry: Entry, digest: str) -> Path | None:
-        """The content behind a Git LFS pointer. None where today's checkout makes do with a pointer too."""
+        """Where the content behind a Git LFS pointer is, or was. None if today's file is a pointer too."""
         repository = self._repository
         today = repository.root / entry.path
         if _is_plain_file(today):
@@ -144,9 +178,11 @@ class Snapshot:
                 with path.open("rb") as file:
                     if hashlib.file_digest(file, "sha256").hexdigest() == digest:
                         return path
+        if not os.path.lexists(today):
+            return today
         fetch = repository.command("lfs", "fetch", repository.remote, self._commit)
         message = f"this clone lacks the Git LFS content of {entry.path} at {self._commit[:12]}"
-        raise HistoryError(message, f"fetch it with: {fetch}")
+        raise MissingHistory(message, f"fetch it with: {fetch}")
 
     def _write_submodule(self, entry: Entry, may_read: MayRead) -> None:
         today = self._repository.root / entry.path
@@ -161,28 +197,38 @@ class Snapshot:
             try:
                 commit = inner.commit(entry.object)
             except HistoryError as error:
-                raise HistoryError(f"the submodule {entry.path}: {error.message}", error.mend) from None
-            Snapshot(inner, commit, self.folder / entry.path, self._cancel).fill(".", may_read)
+                raise MissingHistory(f"the submodule {entry.path}: {error.message}", error.mend) from None
+            snapshot = Snapshot(inner, commit, self.folder / entry.path, self._cancel, self._today)
+            snapshot.fill(".", may_read)
+            self.left_out += snapshot.left_out
         elif not is_there or os.listdir(today):
-            raise HistoryError(
-                f"at {self._commit[:12]}, {entry.path} was a submodule, which this checkout no longer has",
-                "clone it there, or choose a `workspace` that leaves it out",
-            )
+            self.left_out.append(f"the submodule {entry.path}")
         self._written.add(entry.path)
 
     def _carry_over(self, path: str) -> None:
-        """What git ignores stays through a checkout too: node_modules, .env, generated files."""
+        """Copy today's. What git ignores stays through a checkout too: node_modules, generated files."""
         today, copy = self._repository.root / path, self.folder / path
-        if os.path.dirname(path) not in self._folders or os.path.lexists(copy) or _is_left_behind(today):
+        if (
+            os.path.dirname(path) not in self._folders
+            or os.path.lexists(copy)
+            or today in self._today.withheld
+        ):
             return
         stop_if_cancelled(self._cancel)
         with suppress(FileNotFoundError):
             info = today.lstat()
             if stat.S_ISDIR(info.st_mode):
                 if os.access(today, os.R_OK | os.X_OK):
-                    views.copy_tree(today, copy)
+                    copy_folder(today, copy, self._today.withheld)
             elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
                 views.copy_entries(today.parent, copy.parent, [(today.name, info)])
+
+
+def copy_folder(source: Path, target: Path, withheld: tuple[Path, ...]) -> None:
+    names = [str(path.relative_to(source)) for path in withheld if path.is_relative_to(source)]
+    beneath = tuple(f"{name}/" for name in names)
+    entries = [entry for entry in views.walk(source) if not f"{entry[0]}/".startswith(beneath)]
+    views.copy_entries(source, target, entries)
 
 
 def _is_plain_file(path: Path) -> bool:

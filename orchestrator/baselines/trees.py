@@ -12,6 +12,10 @@ from nyx_orch.orchestrator.spec.problems import shortened, suggest
 WORKSPACE = "."
 
 
+class SeveralRepositories(HistoryError):
+    pass
+
+
 @dataclass(frozen=True)
 class Tree:
     # Of a repo or a service, or `WORKSPACE`.
@@ -33,7 +37,7 @@ def trees_called(target: Target, name: str) -> list[Tree]:
     named = [tree for tree in trees_under_test(target) if tree.name != WORKSPACE]
     if found := [tree for tree in named if tree.name == name]:
         return found
-    mend = suggest(name, [tree.name for tree in named]) or "this spec has one tree, so write `git: REV`"
+    mend = suggest(name, [tree.name for tree in named]) or "this spec has one tree, so leave the name out"
     raise HistoryError(f"no repo or service `{shortened(name)}` is declared", mend)
 
 
@@ -43,9 +47,9 @@ def trees_of_one_repository(target: Target, spec_folder: Path) -> list[Tree]:
     roots = {work_tree(tree.path) for tree in trees} - {None}
     if len(roots) > 1:
         example = ", ".join(f"{tree.name}: REV" for tree in trees if work_tree(tree.path))
-        raise HistoryError(
+        raise SeveralRepositories(
             f"the code under test lies in {len(roots)} git repositories, so one revision cannot serve",
-            f"name those that go back: `baseline: {{git: {{{example}}}}}`",
+            f"name those that go back: `baseline: {{git: {{{example}}}}}`, or `in: NAME` in an undo",
         )
     trees = [tree for tree in trees if work_tree(tree.path) in roots] or trees
     # Beside services, the spec's own folder holds the steps' scripts: the test, which stays today's.

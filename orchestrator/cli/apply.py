@@ -43,6 +43,7 @@ _cap_options = gathered(
 @var_option
 @selection_options
 @option("--against", metavar="REV", help="Take this git revision as every spec's baseline.")
+@option("--only", type=click.Choice(["baseline"]), help="Run just the baseline, and expect it to fire.")
 @option("--fail-fast", is_flag=True, help="Stop at the first verdict that was not expected.")
 @option("--keep-env", is_flag=True, help="Leave each chain's compose services running: see `env`.")
 @backend_options
@@ -57,6 +58,7 @@ def command(
     variables: dict[str, str],
     selection: Selection,
     against: str | None,
+    only: str | None,
     fail_fast: bool,
     keep_env: bool,
     wishes: BackendWishes,
@@ -84,4 +86,4 @@ def command(
         from nyx_orch.orchestrator.cli.applying import Run
 
     run = Run(permissions, wishes, caps, sharding, cluster, outputs, fail_fast, keep_env)
-    sys.exit(run.apply(paths, variables, against, selection))
+    sys.exit(run.apply(paths, variables, against, only, selection))

@@ -40,12 +40,17 @@ class Run:
     keep_env: bool
 
     def apply(
-        self, paths: Sequence[str], variables: dict[str, str], against: str | None, selection: Selection
+        self,
+        paths: Sequence[str],
+        variables: dict[str, str],
+        against: str | None,
+        only: str | None,
+        selection: Selection,
     ) -> int:
         """The exit code."""
         with open_session(self.permissions, self.wishes) as session:
             session.planner.facilities.held_stacks = {} if self.keep_env else None
-            loaded = specs.load(paths, self.permissions, variables, against)
+            loaded = specs.load(paths, self.permissions, variables, against, only)
             selected = specs.select(loaded.cases, selection)
             try:
                 cases = self.sharding.share(selected)
@@ -122,6 +127,9 @@ class _Gate:
         self.reporter.finished(index, result)
         if self.fail_fast and not result.ok:
             self.interrupts.cancel.set()
+
+    def note(self, text: str) -> None:
+        self.reporter.note(text)
 
     def warn(self, text: str) -> None:
         self.reporter.warn(text)

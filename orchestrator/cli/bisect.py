@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from nyx_orch.orchestrator.baselines.trees import Tree, trees_called, trees_of_one_repository
+from nyx_orch.orchestrator.baselines.source import Baselines, Pin
+from nyx_orch.orchestrator.baselines.trees import SeveralRepositories
 from nyx_orch.orchestrator.cli import specs
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.one_spec import load_one, name_option, tell_warnings
@@ -15,6 +16,7 @@ from nyx_orch.orchestrator.cli.options import BackendWishes, backend_options, pe
 from nyx_orch.orchestrator.cli.reporting import format_option
 from nyx_orch.orchestrator.cli.session import open_session, say, tell
 from nyx_orch.orchestrator.execute.proof.search import Answer, Search
+from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.redaction import REDACTOR
@@ -69,11 +71,13 @@ def command(
     """
     with open_session(permissions, wishes) as session:
         case = load_one(spec, name, permissions, variables)
-        [job] = session.plan([replace(case, baseline=None)])
+        with_vars = case.baseline and replace(case.baseline, git=None, undo=())
+        [job] = session.plan([replace(case, baseline=with_vars)])
         tell_warnings(session)
         try:
-            trees, baseline = _searched(case, repo)
-            repository = job.current.facilities.archive.repository(trees[0], job.current.may_read)
+            repo, baseline = _searched(case, repo)
+            pin = _moving(job.baselines, repo)
+            repository = pin.repository
             if not (introduced or old or baseline):
                 raise Refused(
                     "nothing says where the bug was: pass --from REV, or add `baseline: {git: REV}`"
@@ -95,7 +99,7 @@ def command(
             )
             tell(f"{commit[:12]}  {how}")
 
-        search = Search(job, trees, repository, introduced, on_judged)
+        search = Search(Trials.here(job), pin, on_judged, introduced=introduced)
         try:
             if introduced and not new and baseline and search.judge(head).verdict is not Verdict.CONFIRMED:
                 head = baseline
@@ -107,8 +111,8 @@ def command(
     sys.exit(_EXIT_CODES[answer.outcome])
 
 
-def _searched(case: Case, repo: str | None) -> tuple[list[Tree], str | None]:
-    """The trees that move, and the revision at which the spec says that they have the bug."""
+def _searched(case: Case, repo: str | None) -> tuple[str | None, str | None]:
+    """The repo that moves, and the revision at which the spec says that it has the bug."""
     known = case.baseline.git if case.baseline else None
     if isinstance(known, Mapping):
         if repo is None and len(known) > 1:
@@ -117,22 +121,24 @@ def _searched(case: Case, repo: str | None) -> tuple[list[Tree], str | None]:
             )
         repo = repo or next(iter(known))
         known = known.get(repo)
-    if repo:
-        return trees_called(case.current, repo), known
+    return repo, known
+
+
+def _moving(baselines: Baselines, repo: str | None) -> Pin:
     try:
-        return trees_of_one_repository(case.current, case.document.source.folder), known
-    except HistoryError as error:
+        return baselines.pin("HEAD", repo)
+    except SeveralRepositories as error:
         raise HistoryError(error.message, "pass --repo NAME") from None
 
 
 def _document(search: Search, answer: Answer) -> dict[str, Any]:
     suspects = answer.change.suspects if answer.change else ()
-    described = search.repository.describe(suspects)
+    described = search.pin.repository.describe(suspects)
     return {
         "schema_version": 1,
-        "name": REDACTOR.text(search.job.case.subject.label),
+        "name": REDACTOR.text(search.trials.case.subject.label),
         "looking_for": "introduced" if search.introduced else "fixed",
-        "repository": REDACTOR.text(str(search.repository.root)),
+        "repository": REDACTOR.text(str(search.pin.repository.root)),
         "outcome": answer.outcome,
         "message": REDACTOR.text(answer.message),
         "commit": suspects[0] if answer.outcome == "found" else None,

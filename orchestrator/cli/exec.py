@@ -1,7 +1,7 @@
 """`nyx-orch exec`: run a command inside the sandbox that a spec would get."""
 
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import NoReturn, TextIO
 
@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.cli.options import BackendWishes, backend_options, pe
 from nyx_orch.orchestrator.cli.session import open_session, tell
 from nyx_orch.orchestrator.execute.passes import fault_of
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
-from nyx_orch.orchestrator.execute.rewind import rewound
+from nyx_orch.orchestrator.execute.trial import open_baseline
 from nyx_orch.orchestrator.execute.visit import NotReached, Visit
 from nyx_orch.orchestrator.execute.withheld import withheld_hint
 from nyx_orch.orchestrator.git import HistoryError
@@ -79,17 +79,19 @@ def command(
     with open_session(permissions, wishes) as session:
         case = load_one(spec, name, permissions, variables) if spec is not None else _plain_case(permissions)
         [job] = session.plan([case if baseline else replace(case, baseline=None)])
-        if not (prepared := job.baseline if baseline else job.current):
+        if baseline and not case.baseline:
             raise Refused("this spec has no `baseline`")
-        if control and not prepared.target.has_control:
+        target = (job.with_vars if baseline else job.current).target
+        if control and not target.has_control:
             raise Refused("no step of this spec has a `control`")
-        step = _chosen_step(prepared.target, step_id)
+        step = _chosen_step(target, step_id)
         tell_warnings(session)
         echo = _Echo()
         try:
             role = Role.CONTROL if control else Role.TRIGGER
-            visit = Visit(rewound(prepared), step, role, argv, timeout or step.timeout)
-            outcome = visit.run(echo.so_far)
+            with open_baseline(job) if baseline else nullcontext(job.current) as prepared:
+                visit = Visit(prepared, step, role, argv, timeout or step.timeout)
+                outcome = visit.run(echo.so_far)
         except SpawnError as error:
             echo.fail(str(error), _NO_PROGRAM)
         except (NotReached, HistoryError) as error:
@@ -130,7 +132,7 @@ def _exit_code(outcome: Outcome, visit: Visit, echo: "_Echo") -> int:
         echo.warn(refusal)
     for denial in outcome.denials:
         echo.warn(f"the sandbox denied {denial}")
-    if outcome.contained and (hint := withheld_hint(visit.prepared)):
+    if outcome.contained and (hint := withheld_hint(visit.prepared.target, visit.prepared.withheld)):
         echo.warn(hint)
     for limit in outcome.limits_reached:
         echo.warn(f"the command reached the limit on {limit}")

@@ -15,6 +15,7 @@ COMMANDS = {
     "init": "Write a first spec that runs at once.",
     "exec": "Run a command inside the sandbox that a spec would get.",
     "env": "Render, start and inspect a chain's environment.",
+    "pin": "Write a spec's undo as a patch, which needs no history.",
     "bisect": "Find the commit that fixed a bug, or brought it.",
     "show": "Explain a result of an earlier run.",
     "diff": "List the verdicts that changed between two runs.",

@@ -108,7 +108,7 @@ def _document(cases: Sequence[Case], jobs: Sequence[Job | None], reader: Reader)
 
 def _entry(case: Case, job: Job | None) -> Json:
     subject, target = case.subject, case.current
-    roles = [plan.role for plan in plan_passes(target)]
+    roles = [role for role in Role for _ in plan_passes(target, role)]
     backend = job and job.choice.backend
     return {
         "name": subject.name,
@@ -130,7 +130,9 @@ def _entry(case: Case, job: Job | None) -> Json:
         ],
         "controls": roles.count(Role.CONTROL),
         "triggers": roles.count(Role.TRIGGER),
-        "replay": case.replay,
+        "witnesses": roles.count(Role.WITNESS),
+        "replay": case.replay or 0,
+        "attempts": case.attempts,
         "baseline": _baseline(case, job),
     }
 
@@ -139,15 +141,21 @@ def _baseline(case: Case, job: Job | None) -> Json | None:
     if not case.baseline:
         return None
     revisions = []
-    for pin in job.baseline.pins if job and job.baseline else ():
+    for pin, tree in [(each, tree) for each in (job.baselines.old if job else ()) for tree in each.trees]:
         problem = None
         try:
-            pin.check_exists()
+            pin.check_exists(tree)
         except HistoryError as error:
             problem = str(error)
-        revisions.append({"repo": pin.tree.name, "commit": pin.commit, "problem": problem})
-    changed = case.document.data["baseline"]["vars"] if case.baseline.target is not case.current else ()
-    return {"vars": list(changed), "git": case.baseline.git, "revisions": revisions}
+        revisions.append({"repo": tree.name, "commit": pin.commit, "problem": problem})
+    written = {} if case.baseline.is_against else case.document.data["baseline"]
+    undo = written.get("undo", [])
+    return {
+        "vars": list(written.get("vars", ())),
+        "git": case.baseline.git,
+        "undo": undo if isinstance(undo, list) else [undo],
+        "revisions": revisions,
+    }
 
 
 def _redacted(value: Any) -> Any:
@@ -185,9 +193,13 @@ def _facts(entry: Json) -> Iterator[tuple[str, str]]:
     yield "services", ", ".join(entry["services"])
     yield "steps", ", ".join(entry["steps"])
     passes = [f"{entry[role]} {role if entry[role] != 1 else role[:-1]}" for role in ("controls", "triggers")]
+    passes += [f"{count} witness{'es' * (count > 1)}"] if (count := entry["witnesses"]) else []
     yield "passes", ", ".join(passes) + (f", {entry['replay'] + 1} times over" if entry["replay"] else "")
     if baseline:
         yield "baseline", ", ".join(f"vars.{name}" for name in baseline["vars"])
+        for each in baseline["undo"]:
+            kind = next(kind for kind in ("commit", "patch", "file") if kind in each)
+            yield "baseline", f"undo by the {'edit of' if kind == 'file' else kind} {each[kind]}"
         for each in baseline["revisions"]:
             where = "" if each["repo"] == "." else f"{each['repo']} at "
             yield (

@@ -16,9 +16,15 @@ _MOST_SHOWN = 500
 
 
 def load(
-    paths: Sequence[str], permissions: Permissions, variables: Mapping[str, str], against: str | None = None
+    paths: Sequence[str],
+    permissions: Permissions,
+    variables: Mapping[str, str],
+    against: str | None = None,
+    only: str | None = None,
 ) -> Loaded:
-    overrides = Overrides({name: typed(value) for name, value in variables.items()}, against)
+    overrides = Overrides(
+        {name: typed(value) for name, value in variables.items()}, against, only == "baseline"
+    )
     try:
         with lasting_objects():
             return load_specs(paths, permissions, overrides)

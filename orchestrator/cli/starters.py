@@ -17,15 +17,17 @@ finding: {id: APP-1, title: $title, severity: high, cwe: $cwe}
 # Your code, from this file. Each run gets a throwaway view of it, and it is never written.
 workspace: $workspace
 
-# Once the bug is fixed, name a revision that has it. The verdict is then `fixed` only if the
-# payload fires there and no longer fires here.
+# Silence passes only with a proof that the spec can still fire. Here that is the `witness`.
+# For your own code, name a revision that has the bug. The fix is then found and undone, and the
+# verdict is `fixed` only if the payload fires without it.
 # baseline: {git: v1.4.0}
 """
 
 _HARNESS = """
-# Laid into each view. The canary is random and new for each run, so only the bug can print it.
+# Laid into each view. The canary is random and new for each run, so no code can print it by chance.
 files:
   reports/march.txt: March figures
+  reports/own.txt: {template: "{{ canary }}"}
   private.txt: {template: "{{ canary }}"}
   example_reports.py: |
     from pathlib import Path
@@ -37,7 +39,7 @@ files:
             raise ValueError("not a report")
         return path.read_text()
 
-# It runs once with the control and once with the payload. @PAYLOAD stands for that value.
+# It runs with the control, the payload and the witness. @PAYLOAD stands for that value.
 harness:
   lang: python # or sh, bash, node
   setup: import example_reports
@@ -51,7 +53,10 @@ oracle: {output_contains: "{{ canary }}"}
 control: march.txt
 control_shows: {output_contains: March}
 
-# How mended code refuses the payload. Any other failure is `inconclusive`, never a pass.
+# A permitted input that fires the oracle, which shows that a leak would be seen.
+witness: own.txt
+
+# How fixed code refuses the payload. Any other failure is `inconclusive`, never a pass.
 rejected_when: {raised: ValueError}
 """
 
@@ -67,7 +72,7 @@ files:
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            self.answer(200, {"token": "token-of-ann"})
+            self.answer(200, {"token": "token-of-" + self.path.rpartition("/")[2]})
 
         def do_GET(self):
             owner = self.path.rpartition("/")[2]
@@ -91,10 +96,12 @@ environment:
       # The canary is random and new for each pass, so only the bug can show it.
       env: {BOBS_NOTE: "{{ canary }}"}
 
-# Walked once with the control and once with the payload.
+# Walked with the control, with the payloads, and with the witness.
 steps:
   - id: login
-    http: {service: notes, method: POST, path: /login}
+    http: {service: notes, method: POST, path: "/login/{{ payload }}"}
+    payload: ann
+    witness: bob # He may read his own note, which shows that a leak would be seen.
     outputs: {token: {json: token}}
   - id: read
     http:
@@ -103,7 +110,7 @@ steps:
       headers: {Authorization: "Bearer {{ steps.login.outputs.token }}"}
     payload: bob
     control: ann
-    # How mended code refuses the payload. Any other failure is `inconclusive`, never a pass.
+    # How fixed code refuses the payload. Any other failure is `inconclusive`, never a pass.
     rejected_when: {http_status: 403}
 
 # What the last step shows if the bug is there, and what shows that the control really worked.

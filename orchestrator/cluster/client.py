@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from nyx_orch.orchestrator.baselines.archive import Archive
+from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.cluster.dispatch import ClusterListener, Dispatcher
-from nyx_orch.orchestrator.cluster.history import History
 from nyx_orch.orchestrator.cluster.link import Endpoint, Link
 from nyx_orch.orchestrator.cluster.messages import Terms
 from nyx_orch.orchestrator.cluster.parcels import Packer
 from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class ClusterRun:
     loop: asyncio.Runner
     link: Link
     packer: Packer
-    cases: Sequence[Case]
+    cases: Sequence[Baselines]
 
     def run(self, caps: Caps, patience: float, listener: ClusterListener) -> None:
         self.loop.run(Dispatcher(self.link, self.packer, caps, patience, listener).run(self.cases))
@@ -31,12 +33,18 @@ def prepare(
     endpoint: Endpoint, terms: Terms, cases: Sequence[Case], cancel: threading.Event
 ) -> Iterator[ClusterRun]:
     """Nothing runs yet. Raises `InvalidSpecs` or `ClusterError`."""
-    history = History(terms.permissions, cancel)
-    history.check(cases)
+    archive, baselines, problems = Archive(cancel), [], []
+    for case in cases:
+        try:
+            baselines.append(Baselines(case, archive, terms.permissions))
+        except InvalidSpecs as invalid:
+            problems += invalid.problems
+    if problems:
+        raise InvalidSpecs(problems)
     with asyncio.Runner() as loop:
         link = loop.run(Link.open(endpoint))
         try:
             loop.run(link.check_versions())
-            yield ClusterRun(loop, link, Packer(terms, history, cancel), cases)
+            yield ClusterRun(loop, link, Packer(terms, cancel), baselines)
         finally:
             loop.run(link.close())

@@ -9,19 +9,23 @@ import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
+from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.cluster.backlog import Backlog, Ticket
 from nyx_orch.orchestrator.cluster.link import Link, Lost
 from nyx_orch.orchestrator.cluster.member import Member
 from nyx_orch.orchestrator.cluster.messages import Answer
 from nyx_orch.orchestrator.cluster.parcels import Packer
+from nyx_orch.orchestrator.cluster.remote_case import NO_BACKEND, RemoteCase, WorkerRefused
 from nyx_orch.orchestrator.cluster.roster import Roster
 from nyx_orch.orchestrator.execute.attempt import TICK
 from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.execute.lanes import Listener
-from nyx_orch.orchestrator.results import BackendUsed, Reason, Result, Verdict
+from nyx_orch.orchestrator.execute.trial import Trial
+from nyx_orch.orchestrator.results import Reason, Result, Verdict
 from nyx_orch.orchestrator.spec.model import Case
 
 _MOST_TRIES = 3
@@ -30,6 +34,8 @@ _MOST_REFUSALS_SHOWN = 3
 
 class ClusterListener(Listener, Protocol):
     """Also told of what only the workers can find out."""
+
+    def note(self, text: str) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
@@ -47,14 +53,18 @@ class Dispatcher:
         self._cancel = packer.cancel
         self._packer = packer
         self._packing = ThreadPoolExecutor(1, "pack")
+        # One for each case that a worker has. They mostly wait.
+        self._verifying = ThreadPoolExecutor(4096, "verify")
+        self._cases: Sequence[Baselines] = ()
         self._roster = Roster(link, packer.terms, self._take_back, listener.warn)
         self._backlog = Backlog()
-        self._running: dict[asyncio.Task[Answer], tuple[Ticket, Member]] = {}
+        self._running: dict[asyncio.Task[Result | WorkerRefused], tuple[Ticket, Member]] = {}
 
-    async def run(self, cases: Sequence[Case]) -> None:
+    async def run(self, cases: Sequence[Baselines]) -> None:
         """Return when all have a result, or, once `cancel` is set, when the workers have cleaned up."""
-        for index, case in enumerate(cases):
-            self._backlog.add(Ticket(index, case))
+        self._cases = cases
+        for index, each in enumerate(cases):
+            self._backlog.add(Ticket(index, each.case))
         began = time.monotonic()
         await self._roster.call_the_roll()
         watching = asyncio.create_task(self._roster.watch())
@@ -73,6 +83,7 @@ class Dispatcher:
                 task.cancel()
             await self._roster.close()
             self._packing.shutdown(cancel_futures=True)
+            await asyncio.to_thread(self._verifying.shutdown)
 
     def _hand_out(self) -> None:
         """Harnesses first, and one case to each worker in turn."""
@@ -98,21 +109,29 @@ class Dispatcher:
                 else:
                     willing.remove(member)
 
-    async def _attempt(self, ticket: Ticket, member: Member) -> Answer:
+    async def _attempt(self, ticket: Ticket, member: Member) -> Result | WorkerRefused:
         self._listener.started(ticket.index)
+        send = partial(self._send, ticket.case, member)
         try:
-            parcel, trees = await asyncio.wrap_future(self._packing.submit(self._packer.parcel, ticket.case))
-            return await member.run(ticket.case.lane, parcel, trees)
+            return await RemoteCase(self._cases[ticket.index], send, self._listener.note).result(
+                self._verifying
+            )
+        except WorkerRefused as refusal:
+            return refusal
         except Lost:
             raise
         except Exception as error:  # What is wrong with one case must cost no other its result.
-            return Answer(
-                result=_errored(
-                    ticket,
-                    f"its files could not be sent: {error}",
-                    "Check that they can be read, and that TMPDIR has room.",
-                )
-            )
+            advice = "Check that they can be read, and that TMPDIR has room."
+            return _errored(ticket, f"its files could not be sent: {error}", advice)
+
+    async def _send(self, case: Case, member: Member, trial: Trial) -> Answer:
+        parcel, trees = await asyncio.wrap_future(self._packing.submit(self._packer.parcel, case, trial))
+        answer = await member.run(case.lane, parcel, trees)
+        if answer.secrets:
+            self._listener.add_secrets(answer.secrets)
+        for warning in answer.warnings:
+            self._listener.warn(f"worker {member.name}: {warning}")
+        return answer
 
     def _collect(self) -> None:
         # One loss takes back all the tasks of its worker, so the list is never kept.
@@ -128,20 +147,13 @@ class Dispatcher:
             del self._running[task]
             self._settle(ticket, member, task.result())
 
-    def _settle(self, ticket: Ticket, member: Member, answer: Answer) -> None:
-        if answer.secrets:
-            self._listener.add_secrets(answer.secrets)
-        for warning in answer.warnings:
-            self._listener.warn(f"worker {member.name}: {warning}")
-        if result := answer.result:
-            backend = replace(result.backend, reason=f"on worker {member.name}: {result.backend.reason}")
-            # The worker's own subject names the worker's paths.
-            self._listener.finished(
-                ticket.index, replace(result, subject=ticket.case.subject, backend=backend)
-            )
-        else:
-            ticket.refusals[member.address] = f"worker {member.name}: {answer.refusal}"
+    def _settle(self, ticket: Ticket, member: Member, result: Result | WorkerRefused) -> None:
+        if isinstance(result, WorkerRefused):
+            ticket.refusals[member.address] = f"worker {member.name}: {result}"
             self._backlog.add(ticket)
+        else:
+            backend = replace(result.backend, reason=f"on worker {member.name}: {result.backend.reason}")
+            self._listener.finished(ticket.index, replace(result, backend=backend))
 
     def _take_back(self, member: Member) -> None:
         for task in [task for task, (_, holder) in self._running.items() if holder is member]:
@@ -196,5 +208,5 @@ def _errored(ticket: Ticket, message: str, advice: str) -> Result:
         message=message,
         advice=advice,
         ok=False,
-        backend=BackendUsed(name="", isolation="", reason="it did not run"),
+        backend=NO_BACKEND,
     )

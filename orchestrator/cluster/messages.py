@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nyx_orch.backends.contract import Needs, Strength
-from nyx_orch.orchestrator.results import Result, Revision
+from nyx_orch.orchestrator.execute.trial import Trial
+from nyx_orch.orchestrator.results import BackendUsed, Run
 from nyx_orch.orchestrator.spec.cases import Overrides
 from nyx_orch.orchestrator.spec.document import Document
 from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
@@ -38,7 +39,7 @@ class Piece:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Parcel:
-    """One case. A relative path starts with the name of a tree; an absolute one is the worker's own."""
+    """One trial of a case. A relative path starts with a tree's name; an absolute one is the worker's."""
 
     document: Document
     matrix: Mapping[str, Any]
@@ -47,10 +48,7 @@ class Parcel:
     folders: Mapping[Path, Path]
     # All that was sent for this case.
     sent: tuple[Path, ...]
-    # The earlier trees of a git baseline, or why they could not be had.
-    stand_ins: Mapping[Path, Path]
-    history_failure: str | None
-    revisions: tuple[Revision, ...]
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,8 @@ class Renewal:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Answer:
-    result: Result | None = None
+    runs: tuple[Run, ...] = ()
+    backend: BackendUsed | None = None
     # Why this worker cannot do what was asked. Another may.
     refusal: str | None = None
     warnings: tuple[str, ...] = ()

@@ -11,9 +11,10 @@ from pathlib import Path
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.folders import temporary_folder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, StackRequest
+from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.cluster import archive
-from nyx_orch.orchestrator.cluster.history import History, Rewound
 from nyx_orch.orchestrator.cluster.messages import Mention, Parcel, Terms
+from nyx_orch.orchestrator.execute.trial import Trial
 from nyx_orch.orchestrator.spec.cases import read_cases
 from nyx_orch.orchestrator.spec.model import Case, Target
 from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
@@ -52,23 +53,21 @@ class _Noting(Permissions):
 class Packer:
     """Not thread-safe."""
 
-    def __init__(self, terms: Terms, history: History, cancel: threading.Event) -> None:
+    def __init__(self, terms: Terms, cancel: threading.Event) -> None:
         self.terms = terms
         self.cancel = cancel
-        self._history = history
         self._packed: dict[Group, Tree] = {}
 
-    def parcel(self, case: Case) -> tuple[Parcel, list[Tree]]:
+    def parcel(self, case: Case, trial: Trial) -> tuple[Parcel, list[Tree]]:
         """Raises `InvalidSpecs`, `WorkspaceError` or `OSError` if its files cannot be read any more."""
         mentions = self._mentions(case)
         content = {path for (_, _, use), path in mentions.items() if use == "content"}
         groups = [frozenset({path}) for path in (*content, case.current.workspace)]
-        groups += self._repos(case, case.current, Rewound())
-        rewound = self._history.rewound(case)
+        groups += self._repos(case, case.current, StandIns())
         if case.baseline:
             target = case.baseline.target
-            groups += [frozenset({path}) for path in (target.workspace, *rewound.stand_ins.values())]
-            groups += self._repos(case, target, rewound)
+            groups += [frozenset({path}) for path in (target.workspace, *trial.stand_ins.folders.values())]
+            groups += self._repos(case, target if trial.with_vars else case.current, trial.stand_ins)
         trees = self._trees(_merged(groups), case.document.source.folder)
 
         def place(path: Path, otherwise: Path = _NOT_SENT) -> Path:
@@ -83,9 +82,7 @@ class Packer:
             places={key: path if key[2] == "grant" else place(path, path) for key, path in mentions.items()},
             folders={place(path).parent: path.parent for path in content} | {folder: source.folder},
             sent=tuple(map(place, trees)),
-            stand_ins={place(path): place(stand_in) for path, stand_in in rewound.stand_ins.items()},
-            history_failure=rewound.failure,
-            revisions=self._history.revisions(case),
+            trial=replace(trial, stand_ins=trial.stand_ins.moved(place)),
         )
         return parcel, list(dict.fromkeys(trees.values()))
 
@@ -96,17 +93,17 @@ class Packer:
             raise InvalidSpecs(problems)
         return noting.noted
 
-    def _repos(self, case: Case, target: Target, rewound: Rewound) -> Iterator[Group]:
+    def _repos(self, case: Case, target: Target, stand_ins: StandIns) -> Iterator[Group]:
         """Each repo, with what its compose files read outside it."""
         permissions, environment = self.terms.permissions, target.environment
         for each in environment.repos:
-            path = rewound.stand_ins.get(each.repo.path, each.repo.path)
+            path = stand_ins.folders.get(each.repo.path, each.repo.path)
             request = StackRequest(
                 repos=(replace(each.repo, path=path, env=each.env.sample),),
                 env_file=environment.env_file,
                 may_read=lambda path: (
                     permissions.may_read(path, case.document.source.folder)
-                    or any(map(path.is_relative_to, rewound.tops))
+                    or any(map(path.is_relative_to, stand_ins.tops))
                 ),
                 passed_env=permissions.env,
             )

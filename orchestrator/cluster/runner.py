@@ -23,9 +23,8 @@ from nyx_orch.orchestrator.cluster.messages import Answer, Parcel, Piece, Reques
 from nyx_orch.orchestrator.execute.attempt import Cancelled
 from nyx_orch.orchestrator.execute.descriptors import allow_many_descriptors
 from nyx_orch.orchestrator.execute.job import Facilities
-from nyx_orch.orchestrator.execute.lanes import run_job
 from nyx_orch.orchestrator.execute.planner import Planner
-from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.execute.trial import run_trial
 from nyx_orch.orchestrator.spec.cases import read_cases
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
@@ -99,19 +98,14 @@ class Runner:
             [job] = planner.plan([_without_git(case) for case in cases])
         except InvalidSpecs as invalid:
             return Answer(refusal=_in_a_line(invalid.problems), secrets=tuple(planner.secrets))
-        if job.baseline:
-            stand_ins = {store / path: store / stand_in for path, stand_in in parcel.stand_ins.items()}
-            baseline = replace(job.baseline, stand_ins=stand_ins, history_failure=parcel.history_failure)
-            job = replace(job, baseline=baseline)
-        result = run_job(job)
-        ran = {Variant.CURRENT, *(run.variant for run in result.runs)}
-        result = replace(result, revisions=tuple(each for each in parcel.revisions if each.variant in ran))
-        return Answer(result=result, warnings=tuple(planner.warnings), secrets=tuple(planner.secrets))
+        runs = run_trial(job, replace(parcel.trial, stand_ins=parcel.trial.stand_ins.moved(store.joinpath)))
+        warnings, secrets = tuple(planner.warnings), tuple(planner.secrets)
+        return Answer(runs=tuple(runs), backend=job.backend_used, warnings=warnings, secrets=secrets)
 
 
 def _without_git(case: Case) -> Case:
     """The client has seen to that."""
-    return replace(case, baseline=replace(case.baseline, git=None)) if case.baseline else case
+    return replace(case, baseline=replace(case.baseline, git=None, undo=())) if case.baseline else case
 
 
 def _in_a_line(problems: list[Problem]) -> str:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.env_builder.contract import Service
 from nyx_orch.orchestrator.execute import obstacles
+from nyx_orch.orchestrator.execute.denials import since
 from nyx_orch.orchestrator.execute.excerpts import excerpted
 from nyx_orch.orchestrator.execute.inputs import lost_inputs
 from nyx_orch.orchestrator.execute.launch import versions_of
 from nyx_orch.orchestrator.execute.steps import Taken, rejection_hint
+from nyx_orch.orchestrator.execute.stray_evidence import logged_errors, sightings
 from nyx_orch.orchestrator.execute.walk import Walk
 from nyx_orch.orchestrator.judge.conditions import Answer, Effects, describe, evaluate
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run
@@ -49,6 +51,13 @@ def assess(walk: Walk) -> Run:
         versions=dict(_versions(walk)),
     )
     run = obstacles.with_sandbox_errors(walk, _where_it_stopped(walk, run))
+    if not run.fired or walk.plan.role is Role.WITNESS:
+        logs = _new_logs(walk)
+        run = replace(
+            run,
+            sightings=tuple(sightings(oracle, run.steps, logs)),
+            swallowed=tuple(dict.fromkeys(logged_errors(run.steps, logs))),
+        )
     if is_control and run.clean and (failure := _control_failure(run, shows, seen, effects)):
         run = replace(run, clean=False, problem=failure)
     elif is_control and deaths:
@@ -103,7 +112,8 @@ def _where_it_stopped(walk: Walk, run: Run) -> Run:
     position = walk.taken.index(stop)
     problem = _where(walk, stop) + (record.problem or record.observation.ending)
     # Before the first control both passes are the same, and a refusal there is no answer to the payload.
-    too_early = walk.target.has_control and not any(step.controls for step in steps[: position + 1])
+    varied = [bool(step.controls if walk.target.has_control else step.witnesses) for step in steps]
+    too_early = any(varied) and not any(varied[: position + 1])
     if record.rejected and run.role is Role.CONTROL:
         problem += ", which `rejected_when` takes for a refusal"
     elif record.rejected and too_early:
@@ -133,6 +143,14 @@ def _versions(walk: Walk) -> Iterator[tuple[str, str]]:
         yield from versions_of(service, walk.stage.prepared).items()
     for taken in walk.taken:
         yield from taken.attempt.versions.items()
+
+
+def _new_logs(walk: Walk) -> dict[str, tuple[Output, ...]]:
+    """What each service has logged since effects began to count."""
+    services = walk.stage.environment.services
+    return {
+        name: tuple(map(since, before, services[name].log())) for name, before in walk.logged_before.items()
+    }
 
 
 def _whole_log(service: Service) -> Output:

@@ -2,16 +2,17 @@
 
 import copy
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import Backend, Lane
 from nyx_orch.backends.selection import Choice
-from nyx_orch.orchestrator.baselines.archive import Archive, Pin
+from nyx_orch.orchestrator.baselines.archive import Archive
+from nyx_orch.orchestrator.baselines.source import Baselines, StandIns
 from nyx_orch.orchestrator.execute.requirements import PackageCache
-from nyx_orch.orchestrator.results import Revision, Variant
+from nyx_orch.orchestrator.results import BackendUsed, Variant
 from nyx_orch.orchestrator.spec.model import Case, Target
 from nyx_orch.orchestrator.spec.permissions import Permissions
 
@@ -74,21 +75,23 @@ class Prepared:
     facilities: Facilities
     spec_folder: Path
     compose_services: tuple[str, ...] = ()
-    # Trees that go back to an earlier commit, once `rewound` has written them...
-    pins: tuple[Pin, ...] = ()
-    # ...what then stands in for each, and for the tops of their repositories.
-    stand_ins: Mapping[Path, Path] = field(default_factory=dict)
-    stand_in_tops: tuple[Path, ...] = ()
-    # A cluster's worker has no pins. It is sent the stand-ins, or told here why there are none.
-    history_failure: str | None = None
+    stand_ins: StandIns = field(default_factory=StandIns)
 
     def tree(self, path: Path) -> Path:
         """Where the content of this workspace or repo is read from."""
-        return self.stand_ins.get(path, path)
+        return self.stand_ins.folders.get(path, path)
+
+    def edits(self, workspace: Path) -> dict[str, bytes | None]:
+        """What a baseline lays over a view of this workspace. None takes a path away."""
+        inside = (path for path in self.stand_ins.files if workspace in path.parents)
+        return {str(path.relative_to(workspace)): self.stand_ins.files[path] for path in inside}
+
+    def withheld(self, folder: Path) -> tuple[Path, ...]:
+        return self.facilities.permissions.withheld(folder, self.spec_folder)
 
     def may_read(self, path: Path) -> bool:
         return self.facilities.permissions.may_read(path, self.spec_folder) or any(
-            map(path.is_relative_to, self.stand_in_tops)
+            map(path.is_relative_to, self.stand_ins.tops)
         )
 
 
@@ -97,6 +100,11 @@ class Job:
     case: Case
     choice: Choice
     current: Prepared
-    baseline: Prepared | None
-    # What is checked out as the run begins.
-    revisions: tuple[Revision, ...] = ()
+    # The same with `baseline.vars`, if there are any.
+    with_vars: Prepared
+    baselines: Baselines
+
+    @property
+    def backend_used(self) -> BackendUsed:
+        backend = self.choice.backend
+        return BackendUsed(name=backend.name, isolation=backend.isolation, reason=self.choice.reason)

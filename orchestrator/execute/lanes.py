@@ -13,7 +13,8 @@ from nyx_orch.orchestrator.execute.attempt import Cancelled, stop_if_cancelled
 from nyx_orch.orchestrator.execute.caps import Caps
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes import MapPasses
-from nyx_orch.orchestrator.execute.verify import result_of, verify
+from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.execute.walk import PassPlan
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import Reason, Result, Run, Verdict
@@ -85,12 +86,12 @@ def _work(queue: list[tuple[int, Job]], passes: _Passes, listener: Listener, can
 def run_job(job: Job, map_passes: MapPasses = map) -> Result:
     """Raises only `Cancelled`."""
     try:
-        return verify(job, map_passes)
+        return verify(Trials.here(job, map_passes), lambda: job.backend_used)
     except Cancelled:
         raise
     except Exception as error:  # A fault of ours in one spec must cost no other its result.
         stop_if_cancelled(job.current.facilities.cancel)
-        return result_of(job, _internal_error(error))
+        return result_of(job.case.subject, _internal_error(error), job.backend_used)
 
 
 def _internal_error(error: Exception) -> Decision:

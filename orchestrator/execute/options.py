@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from nyx_orch.backends import runtimes
@@ -33,8 +33,8 @@ def sandbox_options(
         _check_unmoved(path, permissions.writable)
     operators_memory = permissions.max_memory if permissions.max_memory < DEFAULT_MEMORY else None
     env = {**permissions.env, **env}
-    private = partial(permissions.withheld, spec_folder=prepared.spec_folder)
     granted = (*settings.allow_read, *settings.allow_write, *runtime_roots)
+    edits = prepared.edits(workspace)
     return RunOptions(
         argv=command.argv,
         workspace=tree,
@@ -42,12 +42,22 @@ def sandbox_options(
         timeout=settings.timeout,
         max_output_bytes=max(settings.max_output, _LEAST_OUTPUT),
         lane=prepared.lane,
-        # By the workspace and not the tree, since a baseline's tree must lack the same names.
-        hide=tuple(
-            str(path.relative_to(workspace)) for path in private(workspace) if path.name not in ALWAYS_HIDDEN
+        hide=(
+            # By the workspace and not the tree, since a baseline's tree must lack the same names.
+            *(
+                str(path.relative_to(workspace))
+                for path in prepared.withheld(workspace)
+                if path.name not in ALWAYS_HIDDEN
+            ),
+            *(path for path, data in edits.items() if data is None),
         ),
-        withheld=tuple(path for folder in granted for path in private(folder)),
-        files={**fixtures, **command.files, **python_module(layout, "sitecustomize")},
+        withheld=tuple(path for folder in granted for path in prepared.withheld(folder)),
+        files={
+            **{path: data for path, data in edits.items() if data is not None},
+            **fixtures,
+            **command.files,
+            **python_module(layout, "sitecustomize"),
+        },
         allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
         allow_write=settings.allow_write,
         allow_loopback=settings.allow_loopback,

@@ -1,18 +1,19 @@
-"""Run the control and trigger passes of one variant."""
+"""Run passes of one variant: controls, triggers or witnesses."""
 
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.execute.assess import assess
 from nyx_orch.orchestrator.execute.attempt import stop_if_cancelled
-from nyx_orch.orchestrator.execute.endings import outcome_faults
 from nyx_orch.orchestrator.execute.job import Prepared
+from nyx_orch.orchestrator.execute.obstacles import with_service_endings
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.stage import Stage, open_stage
 from nyx_orch.orchestrator.execute.walk import PassPlan, Walk, explain
@@ -25,25 +26,69 @@ from nyx_orch.orchestrator.spec.problems import SpecError
 MapPasses = Callable[[Callable[[PassPlan], Run], Iterable[PassPlan]], Iterable[Run]]
 
 
-def plan_passes(target: Target) -> list[PassPlan]:
-    """The controls first. A step with no control keeps its payload in them."""
+def plan_passes(target: Target, role: Role) -> list[PassPlan]:
+    """A step with no control, or no witness, keeps its payload in those passes."""
     steps = [step for step in target.steps if step.payloads]
-    choices = {Role.TRIGGER: [step.payloads for step in steps]}
-    if target.has_control:
-        choices = {Role.CONTROL: [step.controls or step.payloads[:1] for step in steps]} | choices
+    own = [
+        {Role.TRIGGER: step.payloads, Role.CONTROL: step.controls, Role.WITNESS: step.witnesses}[role]
+        for step in steps
+    ]
+    if role is not Role.TRIGGER and not any(own):
+        return []
+    lists = (values or step.payloads[:1] for step, values in zip(steps, own, strict=True))
     return [
         PassPlan(role, index, {step.id: value for step, value in zip(steps, values, strict=True)})
-        for role, lists in choices.items()
         for index, values in enumerate(itertools.product(*lists))
     ]
 
 
-def run_passes(prepared: Prepared, map_passes: MapPasses) -> list[Run]:
-    plans = plan_passes(prepared.target)
-    if prepared.lane is Lane.FAST:
-        return list(map_passes(lambda plan: _on_its_own_stage(prepared, plan), plans))
-    if not prepared.target.environment.reuse:
-        return list(_in_turn(plans, lambda plan: _on_its_own_stage(prepared, plan)))
+def run_passes(prepared: Prepared, plans: list[PassPlan], attempts: int, map_passes: MapPasses) -> list[Run]:
+    if prepared.lane is Lane.CHAIN and prepared.target.environment.reuse:
+        # The others may count on what the controls left there, so those always go first.
+        controls = plan_passes(prepared.target, Role.CONTROL)
+        runs = _on_one_stage(
+            prepared, [*controls, *(plan for plan in plans if plan.role is not Role.CONTROL)]
+        )
+        by_key = {(plan.role, plan.index): plan for plan in plans}
+
+        def afresh(run: Run) -> Run:
+            last = _on_one_stage(prepared, [*controls, by_key[run.role, run.index]])[-1]
+            return (
+                last
+                if last.role is run.role
+                else replace(run, clean=False, rejected=False, problem=last.problem)
+            )
+
+        return [_until_it_fires(run, partial(afresh, run), attempts) for run in runs]
+
+    def run_one(plan: PassPlan) -> Run:
+        again = partial(_on_its_own_stage, prepared, plan)
+        return _until_it_fires(again(), again, attempts)
+
+    return list(map_passes(run_one, plans) if prepared.lane is Lane.FAST else _in_turn(plans, run_one))
+
+
+def _until_it_fires(run: Run, again: Callable[[], Run], attempts: int) -> Run:
+    """It is silent only if every try was. So a try that went wrong is kept before one that did not."""
+    kept, tries = run, 1
+    while run.role is not Role.CONTROL and run.steps and not run.fired and tries < attempts:
+        run, tries = again(), tries + 1
+        if run.fired or _trouble(run) > _trouble(kept):
+            kept = run
+    return replace(kept, tries=tries) if tries > 1 else kept
+
+
+def _trouble(run: Run) -> tuple[bool, ...]:
+    return (
+        bool(run.faults),
+        not (run.clean or run.rejected),
+        run.denied,
+        bool(run.sightings),
+        bool(run.swallowed),
+    )
+
+
+def _on_one_stage(prepared: Prepared, plans: list[PassPlan]) -> list[Run]:
     with ExitStack() as closing:
         opened: list[Stage] = []
 
@@ -73,10 +118,7 @@ def _on_its_own_stage(prepared: Prepared, plan: PassPlan) -> Run:
 def _walked(stage: Stage, plan: PassPlan, is_last: bool) -> Run:
     walk = Walk(stage, plan)
     walk.run()
-    run = assess(walk)
-    endings = stage.environment.stop_local() if is_last else {}
-    faults = [fault for name, outcome in endings.items() for fault in outcome_faults(outcome, name)]
-    return replace(run, faults=(*run.faults, *faults)) if faults else run
+    return with_service_endings(assess(walk), stage.environment.stop_local() if is_last else {})
 
 
 def _guarded(prepared: Prepared, plan: PassPlan, run_one: Callable[[PassPlan], Run]) -> Run:

@@ -8,16 +8,15 @@ from nyx_orch.backends.contract import Lane, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
 from nyx_orch.backends.selection import Choice, Selector, ladder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
-from nyx_orch.orchestrator.baselines.trees import trees_under_test, wanted_revisions
+from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.execute.job import Facilities, Job, Prepared
 from nyx_orch.orchestrator.execute.requirements import InstallFailed
 from nyx_orch.orchestrator.execute.stacks import problems_of
 from nyx_orch.orchestrator.execute.stage import stack_request
-from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.document import KeyPath
-from nyx_orch.orchestrator.spec.model import Baseline, Case, Runtime, Script, Target
+from nyx_orch.orchestrator.spec.model import Case, Runtime, Script, Target
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem, suggest
 
 
@@ -47,23 +46,15 @@ class Planner:
             self.problems.append(case.problem(("sandbox",), str(refusal)))
             return None
         current = self._prepare(case, choice, Variant.CURRENT, case.current)
-        baseline = self._baseline(case, choice, case.baseline, current) if case.baseline else None
-        revisions = self.facilities.archive.checked_out(trees_under_test(case.current), current.may_read)
-        return Job(case, choice, current, baseline, tuple(revisions))
-
-    def _baseline(self, case: Case, choice: Choice, baseline: Baseline, current: Prepared) -> Prepared:
-        if baseline.target is case.current:
-            prepared = replace(current, variant=Variant.BASELINE)
-        else:
-            prepared = self._prepare(case, choice, Variant.BASELINE, baseline.target)
-        if baseline.git is None:
-            return prepared
+        with_vars = current
+        if case.baseline and case.baseline.has_vars:
+            with_vars = self._prepare(case, choice, Variant.BASELINE, case.baseline.target)
         try:
-            wanted = wanted_revisions(baseline.target, baseline.git, prepared.spec_folder)
-            return replace(prepared, pins=self.facilities.archive.pins(wanted, prepared.may_read))
-        except HistoryError as error:
-            self.problems.append(case.problem(("baseline", "git"), error.message, error.mend))
-            return prepared
+            baselines = Baselines(case, self.facilities.archive, self.facilities.permissions)
+        except InvalidSpecs as invalid:
+            self.problems += invalid.problems
+            return None
+        return Job(case, choice, current, with_vars, baselines)
 
     def _choose(self, case: Case) -> Choice:
         settings = case.current.sandbox

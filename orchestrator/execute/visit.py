@@ -34,7 +34,7 @@ class Visit:
 
     def run(self, on_output: Callable[[Logs], None]) -> Outcome:
         """Start the services and take the steps before this one, as a pass would. Then run the command."""
-        plan = next(plan for plan in plan_passes(self.prepared.target) if plan.role is self.role)
+        plan = plan_passes(self.prepared.target, self.role)[0]
         with open_stage(self.prepared) as stage:
             brief = _WalkUpTo(stage, plan, self.step).arrive()
             with Sandbox(self.prepared.backend) as sandbox:

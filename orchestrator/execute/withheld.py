@@ -1,22 +1,22 @@
 """Tell the user of private files that a spec did not get, since a failure may come of that."""
 
 import shlex
+from collections.abc import Callable
+from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
-from nyx_orch.orchestrator.execute.job import Prepared
+from nyx_orch.orchestrator.spec.model import Target
 
 _MOST_NAMED = 3
 
 
-def withheld_hint(prepared: Prepared) -> str:
+def withheld_hint(target: Target, withheld: Callable[[Path], tuple[Path, ...]]) -> str:
     """Empty if there are none. No flag puts `.git` in a view, so it counts only under `allow_read`."""
-    target, permissions = prepared.target, prepared.facilities.permissions
-    viewed = [step.workspace for step in target.steps]
-    viewed += [service.workspace for service in target.environment.services]
+    viewed = [*(step.workspace for step in target.steps), *target.folders.values()]
     paths = {
         path: None
-        for folder in (*viewed, *target.sandbox.allow_read)
-        for path in permissions.withheld(folder, prepared.spec_folder)
+        for folder in dict.fromkeys((*viewed, *target.sandbox.allow_read))
+        for path in withheld(folder)
         if folder in target.sandbox.allow_read or path.name not in ALWAYS_HIDDEN
     }
     if not paths:

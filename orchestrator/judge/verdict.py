@@ -1,7 +1,7 @@
 """The verdict table. Above all: a spec that is broken must never look like a bug that is fixed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nyx_orch.orchestrator.results import Reason, Role, Run, Verdict
 
@@ -20,7 +20,7 @@ _ADVICE = {
     Reason.ENVIRONMENT_FAILED: "Nothing was tested. Get the service to start, then run again.",
     Reason.SETUP_FAILED: "Nothing was tested. Look into its sandbox with `nyx-orch exec --spec FILE -- ls`.",
     Reason.CONTROL_FIRED: "Have the oracle look for what only the bug can cause, such as {{ canary }}.",
-    Reason.CONTROL_FAILED: "Mend the control: until a harmless input works, a refusal means nothing.",
+    Reason.CONTROL_FAILED: "Correct the control: until a harmless input works, a refusal means nothing.",
     Reason.ORACLE_FIRED: "Fix the bug. To accept it for now, write `expect: confirmed`.",
     Reason.TIMED_OUT: "Raise the `timeout`. If slowness is the bug, use `slower_than` as the oracle.",
     Reason.LIMIT_REACHED: "Raise that limit under `sandbox`, or make the trigger smaller.",
@@ -29,8 +29,7 @@ _ADVICE = {
     Reason.SANDBOX_DENIED: "Aim the payload at a canary in `files`, or grant the path in `allow_read`.",
     Reason.SERVICE_DIED: "Read the service's log. A crash may be a bug of its own, but it is no fix.",
     Reason.NO_CONTROL: "Give the step that has the payload a harmless `control` too.",
-    Reason.BASELINE_NOT_CONFIRMED: "Check that the payload triggers the bug, and that the baseline has it.",
-    Reason.FLAKY: "Look for what differs between runs: timing, randomness or state.",
+    Reason.FLAKY: "Look for what differs between runs. If the bug fires only sometimes, add `attempts`.",
 }
 
 
@@ -43,31 +42,11 @@ class Decision:
     broke_at: str | None = None
 
 
-def decide(runs: Sequence[Run], *, is_chain: bool, baseline_confirmed: bool = False) -> Decision:
-    """For the passes of one variant: the first row that applies."""
-    return next(_rows(runs, is_chain, baseline_confirmed))
-
-
-def needs_baseline(runs: Sequence[Run], *, is_chain: bool) -> bool:
-    """Whether a confirmed baseline would change the decision."""
-    as_if = decide(runs, is_chain=is_chain, baseline_confirmed=True)
-    return as_if.verdict is Verdict.NOT_CONFIRMED or as_if != decide(runs, is_chain=is_chain)
-
-
-def conclude(current: Sequence[Run], baseline: Sequence[Run] | None, *, is_chain: bool) -> Decision:
-    """For one full repeat. `baseline` is None if there is none, or if it was not needed."""
-    if baseline is None:
-        return decide(current, is_chain=is_chain)
-    then = decide(baseline, is_chain=is_chain)
-    now = decide(current, is_chain=is_chain, baseline_confirmed=then.verdict is Verdict.CONFIRMED)
-    if now.verdict is not Verdict.NOT_CONFIRMED:
-        return now
-    if then.verdict is Verdict.CONFIRMED:
-        message = f"no longer fires ({now.message}); on the baseline {_fired(baseline)} fired"
-        message += next(_changed_controls(current, baseline), "")
-        return replace(now, verdict=Verdict.FIXED, message=message, advice="")
-    message = f"nothing fired here, but the baseline was not confirmed ({then.reason}): {then.message}"
-    return _decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, now.broke_at)
+def decide(
+    runs: Sequence[Run], *, is_chain: bool, has_witness: bool = False, baseline_confirmed: bool = False
+) -> Decision:
+    """For the passes of one variant: the first row that applies. `proof.py` has the rows that follow."""
+    return next(_rows(runs, is_chain, has_witness, baseline_confirmed))
 
 
 def agree(repeats: Sequence[Decision]) -> tuple[Decision, bool | None]:
@@ -87,7 +66,9 @@ def control_stands(control: Run) -> bool:
     return control.clean and not control.fired
 
 
-def _rows(runs: Sequence[Run], is_chain: bool, baseline_confirmed: bool) -> Iterator[Decision]:
+def _rows(
+    runs: Sequence[Run], is_chain: bool, has_witness: bool, baseline_confirmed: bool
+) -> Iterator[Decision]:
     controls = [run for run in runs if run.role is Role.CONTROL]
     triggers = [run for run in runs if run.role is Role.TRIGGER]
 
@@ -95,7 +76,7 @@ def _rows(runs: Sequence[Run], is_chain: bool, baseline_confirmed: bool) -> Iter
     yield from _faults(runs, _DID_NOT_START, Verdict.ERRORED)
     # 2: a control fired.
     for run in (run for run in controls if run.fired):
-        message = f"{_name(run, runs)} fired the oracle too: {_evidence(run)}"
+        message = f"{name_of(run, runs)} fired the oracle too: {_evidence(run)}"
         yield _decision(Verdict.INCONCLUSIVE, Reason.CONTROL_FIRED, message, run.broke_at)
     # 3: a control did not work.
     for run in (run for run in controls if not run.clean):
@@ -103,7 +84,10 @@ def _rows(runs: Sequence[Run], is_chain: bool, baseline_confirmed: bool) -> Iter
     # 4: a trigger fired.
     for run in (run for run in triggers if run.fired):
         yield _decision(
-            Verdict.CONFIRMED, Reason.ORACLE_FIRED, f"{_fired(runs)} fired: {_evidence(run)}", run.broke_at
+            Verdict.CONFIRMED,
+            Reason.ORACLE_FIRED,
+            f"{fired_triggers(runs)} fired: {_evidence(run)}",
+            run.broke_at,
         )
     # 3 again: with nothing fired, code that refuses the control as well is broken, not fixed.
     for run in (run for run in controls if run.rejected):
@@ -112,14 +96,14 @@ def _rows(runs: Sequence[Run], is_chain: bool, baseline_confirmed: bool) -> Iter
     yield from _faults([*triggers, *controls], _OBSTACLES, Verdict.INCONCLUSIVE)
     for run in (run for run in triggers if run.denied and not baseline_confirmed):
         message = (
-            f"{_name(run, runs)} met a refusal that may be the sandbox's and not the code's: {run.problem}"
+            f"{name_of(run, runs)} met a refusal that may be the sandbox's and not the code's: {run.problem}"
         )
         yield _decision(Verdict.INCONCLUSIVE, Reason.SANDBOX_DENIED, message, run.broke_at)
     # 6: a failure that the spec does not declare.
     for run in (run for run in triggers if not run.clean and not run.rejected):
         yield _undeclared_failure(run, runs, is_chain)
     # 7: nothing shows that the way to the bug is open.
-    if not controls or not triggers:
+    if not (controls or has_witness) or not triggers:
         message = "the oracle did not fire, but with no control nothing shows that the chain works at all"
         yield _decision(
             Verdict.INCONCLUSIVE, Reason.NO_CONTROL, message, triggers[0].broke_at if triggers else None
@@ -141,20 +125,18 @@ def _faults(runs: Sequence[Run], reasons: Sequence[Reason], verdict: Verdict) ->
 
 def _control_failed(run: Run, runs: Sequence[Run]) -> Decision:
     return _decision(
-        Verdict.ERRORED, Reason.CONTROL_FAILED, f"{_name(run, runs)} failed: {run.problem}", run.broke_at
+        Verdict.ERRORED, Reason.CONTROL_FAILED, f"{name_of(run, runs)} failed: {run.problem}", run.broke_at
     )
 
 
 def _undeclared_failure(run: Run, runs: Sequence[Run], is_chain: bool) -> Decision:
     reason = Reason.STEP_FAILED if is_chain else Reason.TRIGGER_FAILED
-    message = f"{_name(run, runs)} failed: {run.problem}"
+    message = f"{name_of(run, runs)} failed: {run.problem}"
     if run.rejection_hint:
         message += (
-            f". If that is no crash but how mended code refuses it, add `rejected_when: {run.rejection_hint}`"
+            f". If that is no crash but how fixed code refuses it, add `rejected_when: {run.rejection_hint}`"
         )
-    advice = (
-        "A failure that the spec does not declare decides nothing: mend the payload, or declare the refusal."
-    )
+    advice = "An undeclared failure decides nothing: correct the payload, or declare the refusal."
     return Decision(Verdict.INCONCLUSIVE, reason, message, advice, run.broke_at)
 
 
@@ -162,31 +144,17 @@ def _decision(verdict: Verdict, reason: Reason, message: str, broke_at: str | No
     return Decision(verdict, reason, message, _ADVICE[reason], broke_at)
 
 
-def _changed_controls(current: Sequence[Run], baseline: Sequence[Run]) -> Iterator[str]:
-    """A failed login often answers 200 or 302, which is clean, and after it nothing would fire."""
-    steps = (
-        [step for run in runs if run.role is Role.CONTROL for step in run.steps]
-        for runs in (current, baseline)
-    )
-    for now, then in zip(*steps, strict=False):
-        if now.observation.http_status != then.observation.http_status:
-            yield (
-                f". Caution: the control's step {now.id} gave {now.observation.ending} here and "
-                f"{then.observation.ending} there; pin it with `check` or `control_shows`"
-            )
-
-
-def _name(run: Run, runs: Sequence[Run]) -> str:
-    is_alone = sum(other.role is run.role for other in runs) == 1
+def name_of(run: Run, runs: Sequence[Run]) -> str:
+    is_alone = all(other.index == 0 for other in runs if other.role is run.role)
     return f"the {run.role}" if is_alone else f"{run.role} {run.index + 1}"
 
 
-def _fired(runs: Sequence[Run]) -> str:
+def fired_triggers(runs: Sequence[Run]) -> str:
     triggers = [run for run in runs if run.role is Role.TRIGGER]
+    if len(triggers) == 1:
+        return name_of(triggers[0], triggers)
     numbers = [str(run.index + 1) for run in triggers if run.fired]
     listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
-    if len(triggers) == 1:
-        return "the trigger"
     return f"trigger{'s' * (len(numbers) > 1)} {listed} of {len(triggers)}"
 
 

@@ -103,10 +103,11 @@ class Fault(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    role: Literal["control", "trigger"]
+    role: Literal["control", "trigger", "witness"]
     variant: Literal["current", "baseline"]
     repeat: int = 0
     index: int = 0
+    tries: int = 1
     fired: bool
     clean: bool
     rejected: bool = False
@@ -151,6 +152,12 @@ class Revision(Struct, frozen=True, kw_only=True):
     dirty: bool = False
 
 
+class Fix(Struct, frozen=True, kw_only=True):
+    repo: str
+    commit: str | None = None
+    subject: str = ""
+
+
 class Entry(Struct, frozen=True, kw_only=True):
     """One result, redacted."""
 
@@ -166,6 +173,9 @@ class Entry(Struct, frozen=True, kw_only=True):
     ok: bool
     broke_at: str | None = None
     replay_stable: bool | None = None
+    proofs: tuple[str, ...] = ()
+    fixed_by: tuple[Fix, ...] = ()
+    undone: Content = Content("")
     backend: Backend
     # The same in every run of this spec and matrix combination, whatever is redacted from `label`.
     id: str

@@ -13,6 +13,7 @@ from nyx_orch.orchestrator.credentials import add_credentials, masked, secret_ou
 from nyx_orch.orchestrator.redaction import MASK, Redactor
 from nyx_orch.orchestrator.report import document
 from nyx_orch.orchestrator.report.document import Content, Entry
+from nyx_orch.orchestrator.spec.model import to_bytes
 
 # For the names of files and steps: they are in the repository already, and reports link to them.
 _unredacted = Redactor().text
@@ -73,6 +74,12 @@ def finished_entry(result: results.Result, redactor: Redactor) -> Entry:
         ok=result.ok and result.decided,
         broke_at=result.broke_at and _unredacted(result.broke_at),
         replay_stable=result.replay_stable,
+        proofs=tuple(proof.value for proof in result.proofs),
+        fixed_by=tuple(
+            document.Fix(repo=_unredacted(fix.repo), commit=fix.commit, subject=text(fix.subject))
+            for fix in result.fixed_by
+        ),
+        undone=_Copier(redactor).content(Output(to_bytes(result.undone))),
         backend=document.Backend(
             name=_unredacted(backend.name), isolation=text(backend.isolation), reason=text(backend.reason)
         ),
@@ -93,6 +100,7 @@ class _Copier:
             variant=run.variant.value,
             repeat=run.repeat,
             index=run.index,
+            tries=run.tries,
             fired=run.fired,
             clean=run.clean,
             rejected=run.rejected,

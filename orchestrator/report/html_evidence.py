@@ -32,6 +32,9 @@ def evidence(entry: Entry) -> str:
     if backing:
         titles = escaped(clipped("; ".join(f"{each.title}: {each.outcome}" for each in backing), 200))
         page += f'<details class="more"><summary>{titles}</summary>{_columns(backing, entry)}</details>'
+    if entry.undone.text:
+        patch = _marked(Exhibit("patch", entry.undone), from_start=True)
+        page += f'<details class="more"><summary>what was undone</summary><pre>\n{patch}</pre></details>'
     if len(shown) < len(passes):
         page += f'<p class="about">The record holds {len(passes) - len(shown)} more passes.</p>'
     return page

@@ -90,6 +90,7 @@ def _result(entry: Entry, *, opened: bool) -> str:
     chips += "".join(f'<span class="chip">CWE-{number}</span>' for number in finding.cwe[:3])
     if severity := escaped(finding.severity or ""):
         chips += f'<span class="chip" data-severity="{severity}">{severity}</span>'
+    chips += "".join(f'<span class="chip">proof: {escaped(proof)}</span>' for proof in entry.proofs)
     why = wording.surprise(entry) or ("known, and still open" if entry.verdict == Verdict.CONFIRMED else "")
     advice = f'<div class="advice"><h3>What to do</h3><pre>{escaped(entry.advice)}</pre></div>'
     return (
@@ -110,6 +111,7 @@ def _facts(entry: Entry) -> str:
         "Spec": f"{entry.path}:{entry.line}",
         "Expected": entry.expected.value + (f" until {entry.accepted_until}" if entry.accepted_until else ""),
         "Location": finding.location,
+        "Proof": wording.proof_of(entry),
         "Tested": "; ".join(wording.revision_facts(entry)),
         "Sandbox": backend.name and f"{backend.name}: {backend.isolation}",
         "Replay": {True: "stable", False: "not stable", None: ""}[entry.replay_stable],

@@ -46,6 +46,7 @@ def _case(name: str, stored: Stored) -> str:
     )
     facts = {"verdict": wording.verdict_of(entry), "reason": entry.reason, "expected": entry.expected.value}
     facts |= {"finding": ", ".join(wording.finding_facts(entry)), "backend": entry.backend.name}
+    facts |= {"proofs": wording.proof_of(entry)}
     properties = "".join(
         f"<property{_attributes(name=key, value=value)}/>" for key, value in facts.items() if value
     )

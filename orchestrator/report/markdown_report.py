@@ -45,7 +45,7 @@ def _blocks(report: Report) -> Iterator[str]:
 
 def _table(stored: list[Stored], part: str) -> Iterator[str]:
     if stored:
-        yield "| | Spec | Verdict | Finding | What happened |\n|---|---|---|---|---|"
+        yield "| | Spec | Verdict | Proof | Finding | What happened |\n|---|---|---|---|---|---|"
         yield from _fitted((_row(each.brief) for each in stored), len(stored), part)
         yield ""
 
@@ -66,7 +66,15 @@ def _row(entry: Entry) -> str:
         verdict += f" {_span(why)}"
     finding = " ".join(map(_span, wording.finding_facts(entry)[:6]))
     happened = _span(entry.message.partition("\n")[0])
-    return f"| {_MARKS[entry.standing]} | {_span(entry.label)} | {verdict} | {finding} | {happened} |"
+    cells = (
+        _MARKS[entry.standing],
+        _span(entry.label),
+        verdict,
+        _span(wording.proof_of(entry)),
+        finding,
+        happened,
+    )
+    return f"| {' | '.join(cells)} |"
 
 
 def _evidence(stored: Stored) -> str:

@@ -57,6 +57,8 @@ def render(report: Report) -> Iterator[bytes]:
     run = {
         "tool": {"driver": driver},
         **_category(report.invocation),
+        # A spec that passes raises no alert, so its proofs stand here.
+        "properties": {"proofs": {entry.label: entry.proofs for entry in report.briefs() if entry.proofs}},
         "invocations": [_invocation(report, left_out)],
         "results": [_result(each.brief, places[_rule_id(each.brief)]) for each in listed],
     }

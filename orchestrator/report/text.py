@@ -45,7 +45,8 @@ def result_line(entry: Entry, labels: int, width: int | None = None) -> Line:
         (f"{wording.verdict_of(entry):<14}", colour),
         (f"{one_line(entry.label):<{labels}}", "bold"),
     ]
-    note = one_line(wording.surprise(entry) or entry.message.partition("\n")[0], 200)
+    proof = f"[{wording.proof_of(entry)}] " if entry.proofs else ""
+    note = one_line(wording.surprise(entry) or proof + entry.message.partition("\n")[0], 200)
     room = width - sum(len(text) for text, _ in line) - 2 if width else len(note)
     if entry.standing == "passed":
         return [*line, ("  " + clipped(note, room), "dim")] if room >= min(20, len(note)) else line
@@ -78,6 +79,9 @@ def explanation(entry: Entry, detail: Detail) -> Iterator[Line]:
     for fact in _facts(entry, detail):
         yield [("  " + one_line(fact), "dim")]
     yield from _evidence(entry, detail)
+    if entry.undone.text:
+        yield [("  what was undone", "bold")]
+        yield from _exhibit(Exhibit("patch", entry.undone), max(detail, Detail.STEPS))
     if entry.advice:
         yield []
         yield [("  What to do", "bold")]
@@ -98,6 +102,8 @@ def _evidence(entry: Entry, detail: Detail) -> Iterator[Line]:
 def _facts(entry: Entry, detail: Detail) -> Iterator[str]:
     if facts := ([entry.finding.title] if entry.finding.title else []) + wording.finding_facts(entry):
         yield "finding: " + ", ".join(facts)
+    if entry.proofs:
+        yield "proof: " + wording.proof_of(entry)
     if entry.revisions:
         yield "tested: " + "; ".join(wording.revision_facts(entry))
     if detail > Detail.BRIEF and entry.backend.name:

@@ -65,6 +65,11 @@ def finding_facts(entry: Entry) -> list[str]:
     return [fact for fact in facts if fact]
 
 
+def proof_of(entry: Entry) -> str:
+    """Such as "undo and witness". Empty if nothing showed that the spec can fire."""
+    return " and ".join(entry.proofs)
+
+
 def revision_facts(entry: Entry) -> list[str]:
     return [
         f"{each.variant}{'' if each.repo == '.' else ' ' + each.repo} at {each.commit[:12]}"
@@ -95,7 +100,8 @@ def passes(entry: Entry) -> list[Pass]:
     for run in entry.runs:
         title = ("baseline " if run.variant == "baseline" else "") + run.role
         title += f" {run.index + 1}" if run.role in numbered else ""
-        title += f", replay {run.repeat}" if run.repeat else ""
+        title += f", repeat {run.repeat}" if run.repeat else ""
+        title += f", of {run.tries} tries" if run.tries > 1 else ""
         mended = entry.verdict == Verdict.FIXED and run.variant == "current" and run.index in fired_before
         found.append(Pass(run, title, *_outcome(run, entry, mended)))
     return found
@@ -109,6 +115,8 @@ def most_telling(every: list[Pass], most: int) -> list[Pass]:
 
 def _outcome(run: Run, entry: Entry, mended: bool) -> tuple[str, str]:
     place = f" at {run.broke_at}" if run.broke_at and entry.kind == "Chain" else ""
+    if run.role == "witness":
+        return ("fired", "quiet") if run.fired else (f"did not fire{place}", "trouble")
     if run.fired:
         return "fired", "fired"
     if run.faults:

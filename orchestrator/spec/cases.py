@@ -7,19 +7,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from nyx_orch.orchestrator.results import Verdict
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.document import Document, documents_of
 from nyx_orch.orchestrator.spec.field import Field
-from nyx_orch.orchestrator.spec.model import Baseline, Case, HttpCall, Target
+from nyx_orch.orchestrator.spec.model import Baseline, Case, Target, TestFiles
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
+from nyx_orch.orchestrator.spec.read_baseline import check_same_test, read_revisions, read_undo
 from nyx_orch.orchestrator.spec.read_subject import read_subject
 from nyx_orch.orchestrator.spec.read_target import read_target
 from nyx_orch.orchestrator.spec.read_values import mentions_our_names
 from nyx_orch.orchestrator.spec.reading import Budget, Reading, Tally
 from nyx_orch.orchestrator.spec.schema import SchemaFaults, check_schema
 from nyx_orch.orchestrator.spec.source import Source
-from nyx_orch.orchestrator.spec.templates import as_text
+from nyx_orch.orchestrator.spec.templates import Lookup, as_text
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,9 @@ class Overrides:
     """What the command line changes in every spec."""
 
     vars: Mapping[str, Any] = field(default_factory=dict)
-    # A revision that becomes every spec's `baseline.git`.
+    # A revision that becomes every spec's baseline.
     against: str | None = None
+    only_baseline: bool = False
 
 
 def read_cases(
@@ -82,51 +85,54 @@ class _CaseReader:
     def case(self, matrix: Mapping[str, Any]) -> Case:
         spec = self.variant(matrix, None)
         current = read_target(spec, self.used_spec)
-        baseline = spec.get("baseline", lambda f: self.baseline(f, matrix, current), None)
+        test = _test_files(spec, current)
+        baseline = spec.get("baseline", lambda f: self.baseline(f, matrix, current, test), None)
         if self.overrides.against:
-            baseline = Baseline(current, self.overrides.against)
+            baseline = Baseline(current, self.overrides.against, is_against=True)
+        subject = read_subject(spec, current, matrix, has_baseline="baseline" in spec or baseline is not None)
+        if self.overrides.only_baseline:
+            subject = replace(subject, expected=Verdict.CONFIRMED, accepted_until=None)
         return Case(
-            subject=read_subject(
-                spec, current, matrix, has_baseline="baseline" in spec or baseline is not None
-            ),
+            subject=subject,
             document=self.reading.document,
             current=current,
             baseline=baseline,
-            replay=spec.get("replay", lambda replay: int(replay.value), 0),
+            test_files=test,
+            replay=spec.get("replay", lambda replay: int(replay.value), None),
+            attempts=spec.get("attempts", lambda attempts: int(attempts.value), 1),
+            accepts_silence=spec.value.get("expect") == Verdict.NOT_CONFIRMED,
+            only_baseline=self.overrides.only_baseline,
         )
 
     def variant(self, matrix: Mapping[str, Any], baseline_vars: Field | None) -> Field:
-        reading = replace(self.reading, names={**self.reading.names, "matrix": matrix}, pinned={}, used=set())
+        names = {**self.reading.names, "matrix": matrix}
+        reading = replace(self.reading, names=names, pinned={}, used=set(), files=set())
         given = dict(self.overrides.vars)
         if baseline_vars:
             given |= baseline_vars.mapped(_read_variable)
         return _with_vars(reading, given)
 
-    def baseline(self, field: Field, matrix: Mapping[str, Any], current: Target) -> Baseline:
-        git = field.get("git", _read_revisions, None)
-        if "vars" not in field:
-            return Baseline(current, git)
-        changed = field["vars"]
-        declared = field.reading.names["vars"]
-        for name, value in changed.items():
-            if name not in declared and f"vars.{name}" not in field.reading.document.source.text:
-                raise value.error(
-                    f"`vars` has no `{name}` to override", suggest(name, declared, "add it to `vars`")
-                )
-        spec = self.variant(matrix, changed)
+    def baseline(self, field: Field, matrix: Mapping[str, Any], current: Target, test: TestFiles) -> Baseline:
+        field.one_of("git", "undo", required=False)
+        target = self.with_other_vars(field["vars"], matrix) if "vars" in field else current
+        return Baseline(
+            target,
+            git=field.get("git", read_revisions, None),
+            undo=field.get("undo", lambda undo: read_undo(undo, target, test), ()),
+            has_vars="vars" in field,
+        )
+
+    def with_other_vars(self, changed: Field, matrix: Mapping[str, Any]) -> Target:
+        spec, lookups = self.variant(matrix, changed), list[Lookup]()
+        spec = Field.root(replace(spec.reading, watchers=[lookups.append]))
         target = read_target(spec, self.used_spec)
-        for (file, path), altered in spec.reading.pinned.items():
-            if field.reading.pinned.get((file, path), altered) != altered:
-                what = ".".join(map(str, path))
-                message = f"these would alter `{what}`, so the baseline would be put to another test"
-                raise changed.error(
-                    message, "a baseline may change only the target, through `env` for instance"
-                )
-        for now, then in zip(current.steps, target.steps, strict=False):
-            if now.payloads and isinstance(now.action, HttpCall) and now.action != then.action:
-                message = f"these alter the request of step {now.id}, so the baseline is sent something else"
-                changed.warn(message, "make sure that only the target differs, not the attack")
-        return Baseline(target, git)
+        declared = changed.reading.names["vars"]
+        for name, value in changed.items():
+            if name not in declared and not any(each[:2] == ("vars", name) for each in lookups):
+                hint = suggest(name, declared, "add it to `vars`")
+                raise value.error(f"`vars` has no `{name}` to override", hint)
+        check_same_test(changed, spec)
+        return target
 
     def used_spec(self, uses: Field) -> Field:
         """The Harness that a step names. It sees its own `vars`, overridden by the chain's."""
@@ -169,8 +175,11 @@ def _read_axis(field: Field) -> list[Any]:
     return list(field.value)
 
 
-def _read_revisions(field: Field) -> str | Mapping[str, str]:
-    return field.mapped(Field.fixed_text) if isinstance(field.value, dict) else field.fixed_text()
+def _test_files(spec: Field, target: Target) -> TestFiles:
+    source = spec.reading.document.source
+    is_inside = any(tree in source.folder.parents for tree in (target.workspace, *target.folders.values()))
+    files = frozenset({source.folder / Path(source.name).name, *spec.reading.files})
+    return TestFiles(files, source.folder if is_inside else None)
 
 
 def _load_harness(uses: Field, path: Path) -> tuple[Document, SchemaFaults]:

@@ -106,7 +106,7 @@ class Field:
         reading, known = self.reading, {**self.reading.names, **names}
         trial, before = Scope(known), reading.tally.size
         kept: T | Large[T] = (sample := read(Field(reading, self.path, self.value, trial)))
-        uses = frozenset(PASS_NAMES & trial.used)
+        uses = PASS_NAMES.intersection(lookup[0] for lookup in trial.lookups)
 
         def read_again(real: Names, steps_unknown: bool) -> T:
             scope = Scope({**reading.names, **real}, is_trial=False, steps_unknown=steps_unknown)
@@ -117,9 +117,15 @@ class Field:
             kept = Large(sample, partial(read_again, known | {"payload": UNKNOWN_YET}, True))
             reading.tally.large.append((kept, size))
         if pinned:
-            reading.pinned[reading.document.source.name, self.path] = kept
+            # Made-up names can hide a difference, so what is read again is also held by its variables.
+            asked = {lookup[1:2] for lookup in trial.lookups if uses and lookup[0] == "vars"}
+            self.pin((kept, {name: value for name, value in known["vars"].items() if {(name,), ()} & asked}))
         reading.used.update(uses)
         return Late(kept, uses, read_again if uses else None)
+
+    def pin(self, part: object) -> None:
+        """Note this as a part of the test, which `baseline.vars` may not alter."""
+        self.reading.pinned[self.reading.document.source.name, self.path] = part
 
     def without(self, *names: str) -> "Field":
         """The same field, for a part that must be known before these names are."""
@@ -152,7 +158,7 @@ class Field:
     def _note(self, lookups: frozenset[Lookup]) -> None:
         scope = self.scope
         for lookup in sorted(lookups):
-            scope.used.add(lookup[0])
+            scope.lookups.add(lookup)
             if scope.is_trial:
                 self.reading.tally.lookups.add(lookup)
                 for watcher in self.reading.watchers:
@@ -169,6 +175,8 @@ class Field:
         return scope.steps_unknown and bool(lacking)
 
     def marker(self) -> str:
+        if self.value is None:
+            raise self.error("this is null", 'give it a value, or write "null" for that text')
         if not (text := self.text()):
             raise self.error("this is empty, so it would check nothing", "give it a value")
         return text
@@ -251,7 +259,8 @@ class Field:
         return self._existing(os.path.isdir, "folder")
 
     def host_file(self) -> Path:
-        return self._existing(os.path.isfile, "file")
+        self.reading.files.add(path := self._existing(os.path.isfile, "file"))
+        return path
 
     def _existing(self, exists: Callable[[Path], bool], kind: str) -> Path:
         if not exists(path := self.host_path("content")):

@@ -8,6 +8,7 @@ from typing import Literal
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.env_builder.contract import Ready, Repo
 from nyx_orch.orchestrator.results import Subject
+from nyx_orch.orchestrator.spec.baseline import UndoEntry
 from nyx_orch.orchestrator.spec.conditions import Condition
 from nyx_orch.orchestrator.spec.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.late import Late
@@ -116,6 +117,7 @@ class Step:
     timeout: float
     payloads: tuple[Late[Value], ...] = ()
     controls: tuple[Late[Value], ...] = ()
+    witnesses: tuple[Late[Value], ...] = ()
     rejected_when: Late[Condition] | None = None
     check: Late[Condition] | None = None
     until: Until | None = None
@@ -209,6 +211,20 @@ class Target:
         return any(step.controls for step in self.steps)
 
     @property
+    def has_witness(self) -> bool:
+        return any(step.witnesses for step in self.steps)
+
+    @property
+    def declares_rejection(self) -> bool:
+        return any(step.rejected_when for step in self.steps)
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """Of each repo and service."""
+        repos = {each.repo.name: each.repo.path for each in self.environment.repos}
+        return repos | {service.name: service.workspace for service in self.environment.services}
+
+    @property
     def conditions(self) -> list[Late[Condition]]:
         own = [c for c in (self.oracle, self.control_shows) if c]
         return own + [condition for step in self.steps for condition in step.conditions]
@@ -216,9 +232,27 @@ class Target:
 
 @dataclass(frozen=True)
 class Baseline:
+    # With `baseline.vars`, if it has any.
     target: Target
     # One revision for the code under test, or one for each of several repos.
     git: str | Mapping[str, str] | None = None
+    undo: tuple[UndoEntry, ...] = ()
+    has_vars: bool = False
+    # It comes from --against: the operator says that the change since then is the fix.
+    is_against: bool = False
+
+
+@dataclass(frozen=True)
+class TestFiles:
+    """The test, which never goes back with a baseline."""
+
+    # The spec, and the files that it names.
+    files: frozenset[Path] = frozenset()
+    # The spec's own folder, if that lies strictly inside the code under test.
+    folder: Path | None = None
+
+    def __contains__(self, path: Path) -> bool:
+        return path in self.files or bool(self.folder and path.is_relative_to(self.folder))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,7 +263,19 @@ class Case:
     document: Document
     current: Target
     baseline: Baseline | None
-    replay: int
+    test_files: TestFiles = TestFiles()
+    # None if the spec does not say.
+    replay: int | None = None
+    attempts: int = 1
+    # The spec itself says `expect: not_confirmed`.
+    accepts_silence: bool = False
+    # For `apply --only baseline`.
+    only_baseline: bool = False
+
+    @property
+    def times_to_agree(self) -> int:
+        """How often a proof runs. With three, a bug that fires on a coin toss passes once in 64."""
+        return 1 if self.replay == 0 else max(3, (self.replay or 0) + 1)
 
     @property
     def lane(self) -> Lane:

@@ -26,7 +26,7 @@ def read_http(field: Field, names: Names, read_service: Callable[[Field], str]) 
         tls=field.get("tls", Field.flag, False),
         client=field.get("client", Field.fixed_text, None),
         follow_redirects=field.get("follow_redirects", Field.flag, False),
-        message=field.late(_read_message, names),
+        message=field.late(_read_message, names, pinned=True),
     )
 
 
@@ -43,7 +43,8 @@ def _read_message(field: Field) -> Message:
     if form := field.one_of(*_BODIES, required=False):
         message = field.get(form, lambda body: _BODIES[form](body, message), message)
     # A body that could not be read has its own error, and one made with made-up values has another length.
-    is_made_up = form and field.scope.is_trial and field.scope.used & {"steps", "services", "callback_url"}
+    used = {lookup[0] for lookup in field.scope.lookups}
+    is_made_up = form and field.scope.is_trial and used & {"steps", "services", "callback_url"}
     if not is_made_up and (message.body is not None or not form):
         _check_length(field, message)
     return message

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from nyx_orch.orchestrator.spec.bounded import OverLimit, call_bounded
 from nyx_orch.orchestrator.spec.field import Field
 from nyx_orch.orchestrator.spec.model import Runtime, Script
 from nyx_orch.orchestrator.spec.payload_slots import Slots, fill_slots
 from nyx_orch.orchestrator.spec.private_files import is_private
 from nyx_orch.orchestrator.spec.problems import shortened
-from nyx_orch.orchestrator.spec.read_values import mentions_our_names, read_file
-from nyx_orch.orchestrator.spec.source import encoding_of
+from nyx_orch.orchestrator.spec.read_values import mentions_our_names, read_text
 
 _INTERPRETERS = {"python": "python3", "sh": "sh", "bash": "bash", "node": "node"}
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*==[0-9][A-Za-z0-9.!+]*")
@@ -42,8 +43,7 @@ def read_harness(field: Field) -> ReadScript:
     code = field[field.one_of("invoke", "file") or ""]
     file = code.host_file() if "file" in field else None
     invoke = _slots(code, lang, _file_text(code, lang) if file else read_code(code, lang))
-    if file:
-        field.reading.pinned[field.reading.document.source.name, code.path] = file
+    code.pin((file, setup, invoke, teardown))
     script = Script(
         lang=lang,
         runtime=runtime,
@@ -58,7 +58,7 @@ def read_harness(field: Field) -> ReadScript:
 
 
 def read_run_script(field: Field) -> ReadScript:
-    slots = _slots(field, "sh", read_code(field, "sh"))
+    field.pin(slots := _slots(field, "sh", read_code(field, "sh")))
     script = Script(
         lang="sh", runtime=Runtime("sh"), invoke=slots.code, has_slot=slots.filled > 0, is_harness=False
     )
@@ -66,7 +66,15 @@ def read_run_script(field: Field) -> ReadScript:
 
 
 def read_requirements(field: Field) -> tuple[str, ...]:
-    return tuple(sorted(set(field.each(_read_requirement))))
+    if isinstance(field.value, list):
+        return tuple(sorted(set(field.each(lambda one: _requirement(one, one.fixed_text())))))
+    # One variable that holds them all, so that a baseline can have other packages.
+    try:
+        listed = msgspec.json.decode(field.fixed_text(), type=list[str])
+    except msgspec.DecodeError:
+        hint = 'write [name==version], or "{{ vars.name }}" for a variable that is such a list'
+        raise field.error("this is not a list of packages", hint) from None
+    return tuple(sorted({_requirement(field, text) for text in listed}))
 
 
 def read_code(field: Field, lang: str) -> str:
@@ -82,8 +90,7 @@ def read_code(field: Field, lang: str) -> str:
     return code
 
 
-def _read_requirement(field: Field) -> str:
-    text = field.fixed_text()
+def _requirement(field: Field, text: str) -> str:
     # pip takes anything that ends like an archive for a file, and would build it on the host.
     if not _REQUIREMENT.fullmatch(text) or _ARCHIVE.search(text):
         raise field.error(
@@ -110,11 +117,7 @@ def read_runtime(field: Field) -> Runtime:
 
 
 def _file_text(field: Field, lang: str) -> str:
-    data = read_file(field)
-    try:
-        code = data.decode(encoding_of(data), "surrogateescape").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise field.error(f"this file is not text: {error}", "save it as UTF-8") from None
+    code = read_text(field)
     if _ONLY_OURS.search(code) and (
         found := _ONLY_OURS.search(_bounded(field, "without_comments", lang, code))
     ):

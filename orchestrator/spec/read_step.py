@@ -85,6 +85,14 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
 
     payloads = _read_values(giver("payload"), "payload", setting.names)
     controls = _read_values(giver("control"), "control", setting.names)
+    witnesses = _read_values(giver("witness"), "witness", setting.names)
+    if (
+        not override
+        and "control" not in spec
+        and "witness" not in spec
+        and () not in spec.reading.faults.suspect
+    ):
+        spec.report("this spec lacks `control`", "add a harmless input that has to work, or a `witness`")
     names = names_with_payload(setting.names, payloads or (Late(Value(b"x")),))
     # A used Harness brings its fixtures, but the chain says what sandbox it runs in.
     variables = override or spec.get("sandbox", lambda sandbox: sandbox, None)
@@ -101,6 +109,7 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
         timeout=setting.timeout,
         payloads=payloads,
         controls=controls,
+        witnesses=witnesses,
         env=env,
         files=files,
     )
@@ -136,17 +145,18 @@ def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field
 
 def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
     payloads = _read_values(field, "payload", setting.names)
-    if "control" in field and "payload" not in field:
-        field["control"].report(
-            "a `control` stands in for a `payload`, and this step has none", "add `payload`"
-        )
-    stand_in = (Late(Value(b"x")),) if "payload" in field or "control" in field else ()
+    given = [key for key in ("payload", "control", "witness") if key in field]
+    if given and "payload" not in given:
+        message = f"a `{given[0]}` stands in for a `payload`, and this step has none"
+        field[given[0]].report(message, "add `payload`")
+    stand_in = (Late(Value(b"x")),) if given else ()
     names = names_with_payload(setting.names, payloads or stand_in)
     code: ReadScript | None = None
     action: Script | Argv | HttpCall
     if kind == "http":
         action = read_http(field["http"], names, setting.services.read)
         _check_http_step(field, action, setting)
+        field.pin(replace(action, message=Late(action.message.kept)))
     elif kind == "run" and isinstance(field.value["run"], list):
         action = _read_argv(field["run"], names)
     else:
@@ -159,6 +169,7 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
         timeout=setting.timeout,
         payloads=payloads,
         controls=_read_values(field, "control", setting.names),
+        witnesses=_read_values(field, "witness", setting.names),
         env=_late_mapping(field, "env", read_variables, names),
     )
     _check_payload(field, step, code, has_payload=bool(stand_in))
@@ -169,18 +180,29 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
 def _read_argv(field: Field, names: Names) -> Argv:
     lone = (_LONE_VARIABLE.fullmatch(word) for word in field.each(Field.as_typed))
     variables = {position: found[1] for position, found in enumerate(lone) if found}
-    return Argv(field.late(lambda words: words.each(read_word), names), variables)
+    words = field.late(lambda words: words.each(read_word), names)
+    # The other arguments may choose the target, as `env` may.
+    for position, before in enumerate(("", *words.sample[:-1])):
+        if _CODE_FOLLOWS.fullmatch(before) or "payload" in field[position].late(read_word, names).uses:
+            field[position].late(read_word, names, pinned=True)
+    return Argv(words, variables)
 
 
 def _read_values(field: Field, key: str, names: Names) -> Values:
-    return field.get(key, lambda f: f.each(lambda one: one.late(read_value, names, pinned=True)), ())
+    def read(one: Field) -> Late[Value]:
+        if one.value is None:
+            raise one.error(f"a `{key}` cannot be null", 'write "" for empty text, or "null" for that word')
+        return one.late(read_value, names, pinned=True)
+
+    return field.get(key, lambda values: values.each(read), ())
 
 
 def _late_mapping(
     field: Field | None, key: str, read: Callable[[Field], dict[str, Any]], names: Names
 ) -> Late[dict[str, Any]]:
     empty: Late[dict[str, Any]] = Late({})
-    return field.get(key, lambda f: f.late(read, names), empty) if field else empty
+    is_test = key == "outputs"
+    return field.get(key, lambda f: f.late(read, names, pinned=is_test), empty) if field else empty
 
 
 def _check_payload(field: Field, step: Step, code: ReadScript | None, has_payload: bool) -> None:
@@ -191,7 +213,7 @@ def _check_payload(field: Field, step: Step, code: ReadScript | None, has_payloa
                 "this uses @PAYLOAD, but the step has no `payload`", "add `payload` and `control`"
             )
         elif code.script.lang in ("sh", "bash") and any(
-            b"\0" in v.sample.data for v in step.payloads + step.controls
+            b"\0" in v.sample.data for v in step.payloads + step.controls + step.witnesses
         ):
             code.code.report(
                 "a shell cannot hold the NUL of this value in @PAYLOAD", f'read the file "${PATH_VARIABLE}"'

@@ -134,7 +134,7 @@ def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
         for payload, _ in setting.compared:
             message = "the payload is the same as the control, so no pass could show the bug"
             payload.report(message, "make the control a harmless input")
-    if math.prod(len(step.payloads) or 1 for step in target.steps) > limits.PASSES:
+    if math.prod(max(len(step.payloads), len(step.witnesses), 1) for step in target.steps) > limits.PASSES:
         spec["steps"].report(
             f"the payloads of these steps make more than {limits.PASSES:,} passes", "use fewer"
         )

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.field import Field
 from nyx_orch.orchestrator.spec.model import Value, to_bytes
+from nyx_orch.orchestrator.spec.source import encoding_of
 
 # Narrow on purpose: `{{7*7}}`, `{{ config.items() }}` and `{{ request.env }}` are fine payloads.
 _OUR_NAMES = re.compile(
@@ -78,6 +79,15 @@ def read_file(field: Field) -> bytes:
         raise field.error(f"{path} cannot be read: {error.strerror}", "check its permissions") from None
     _within_limit(field, len(data))
     return data
+
+
+def read_text(field: Field) -> str:
+    """A file of code, however it was saved."""
+    data = read_file(field)
+    try:
+        return data.decode(encoding_of(data), "surrogateescape").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise field.error(f"this file is not text: {error}", "save it as UTF-8") from None
 
 
 def _repeated(field: Field) -> bytes:

@@ -69,10 +69,12 @@ class Reading:
     tally: Tally
     # Each is told what a template reads, before that is rendered.
     watchers: list[Callable[[Lookup], None]] = field(default_factory=list)
-    # Payloads, controls and conditions by their place: a baseline may not alter them.
+    # The parts of the test by their place: a baseline may not alter them.
     pinned: dict[tuple[str, KeyPath], object] = field(default_factory=dict)
     # The names of a pass that any template has used.
     used: set[str] = field(default_factory=set)
+    # The files that the spec names.
+    files: set[Path] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,6 @@ class Scope:
     is_trial: bool = True
     # Some steps have not run, so a template may fail on what stands in for them.
     steps_unknown: bool = True
-    used: set[str] = field(default_factory=set)
     # In a pass: what templates have asked for of steps that gave none.
     missed: list[Lookup] = field(default_factory=list)
+    lookups: set[Lookup] = field(default_factory=set)

@@ -1,6 +1,5 @@
-"""Serves monthly reports by name. VERSION picks the vulnerable or the mended form."""
+"""Serves monthly reports by name. `read` has been fixed; `first_line` has the same bug, still open."""
 
-import os
 from pathlib import Path
 
 FOLDER = Path("reports")
@@ -8,6 +7,10 @@ FOLDER = Path("reports")
 
 def read(name: str) -> str:
     path = FOLDER / name
-    if os.environ["VERSION"] == "mended" and not path.resolve().is_relative_to(FOLDER.resolve()):
+    if not path.resolve().is_relative_to(FOLDER.resolve()):
         raise PermissionError(f"not a report: {name}")
     return path.read_text()
+
+
+def first_line(name: str) -> str:
+    return (FOLDER / name).read_text().partition("\n")[0]

@@ -1,19 +1,18 @@
 # yaml-language-server: $schema=../../schemas/spec.schema.json
 # A report's name must not lead out of the reports folder.
-# The first spec confirms the bug in the vulnerable form; the second proves it fixed in the mended one.
+# The first spec confirms a bug that is still open. The second proves a fix: without it, the payload fires.
 apiVersion: nyx-orch/v1
 kind: Harness
 name: traversal-open
-finding: {id: DEMO-1, title: Report names reach other files, severity: high, cwe: 22, location: "reports.py:10"}
+finding: {id: DEMO-6, title: Previews reach other files, severity: high, cwe: 22, location: "reports.py:16"}
 expect: confirmed
-sandbox: {env: {VERSION: vulnerable}}
 files:
   reports/march.txt: March figures
   private.txt: {template: "{{ canary }}"}
 harness:
   lang: python
   setup: import reports
-  invoke: print(reports.read(@PAYLOAD))
+  invoke: print(reports.first_line(@PAYLOAD))
 payload: ../private.txt
 control: march.txt
 oracle: {output_contains: "{{ canary }}"}
@@ -21,11 +20,9 @@ control_shows: {output_contains: March}
 ---
 apiVersion: nyx-orch/v1
 kind: Harness
-name: traversal-mended
+name: traversal-fixed
 finding: {id: DEMO-1, title: Report names reach other files, severity: high, cwe: 22, location: "reports.py:10"}
-vars: {version: mended}
-baseline: {vars: {version: vulnerable}}
-sandbox: {env: {VERSION: "{{ vars.version }}"}}
+baseline: {undo: {patch: traversal-fixed.undo.patch}}
 files:
   reports/march.txt: March figures
   private.txt: {template: "{{ canary }}"}

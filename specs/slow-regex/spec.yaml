@@ -1,13 +1,12 @@
 # yaml-language-server: $schema=../../schemas/spec.schema.json
 # Slowness is the bug. The control is as long as the payload, so length alone cannot explain it.
-# To see the bug: nyx-orch apply specs/slow-regex --var version=vulnerable
+# To see the bug: nyx-orch apply specs/slow-regex --only baseline -v
 apiVersion: nyx-orch/v1
 kind: Harness
 name: title-slow-regex
-finding: {id: DEMO-3, title: The title check backtracks, severity: medium, cwe: 1333, location: "titles.py:6"}
-vars: {version: mended}
-baseline: {vars: {version: vulnerable}}
-sandbox: {env: {VERSION: "{{ vars.version }}"}}
+finding: {id: DEMO-3, title: The title check backtracks, severity: medium, cwe: 1333, location: "titles.py:5"}
+baseline:
+  undo: {file: titles.py, replace: '\w+(\s\w+)*\s?', with: '(\w+\s?)+'}
 harness:
   lang: python
   setup: import titles

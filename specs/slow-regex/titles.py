@@ -1,10 +1,9 @@
-"""Checks that a title is made of words. VERSION picks the vulnerable or the mended form."""
+"""Checks that a title is made of words."""
 
-import os
 import re
 
-PATTERNS = {"vulnerable": r"(\w+\s?)+", "mended": r"\w+(\s\w+)*\s?"}
+TITLE = re.compile(r"\w+(\s\w+)*\s?")
 
 
 def is_valid(title: str) -> bool:
-    return re.fullmatch(PATTERNS[os.environ["VERSION"]], title) is not None
+    return TITLE.fullmatch(title) is not None

@@ -1,6 +1,5 @@
-"""Looks up a user's notes in sqlite. VERSION picks the vulnerable or the mended form."""
+"""Looks up a user's notes in sqlite."""
 
-import os
 import sqlite3
 
 
@@ -12,8 +11,5 @@ def connect(notes: dict[str, str]) -> sqlite3.Connection:
 
 
 def notes_of(database: sqlite3.Connection, owner: str) -> list[str]:
-    if os.environ["VERSION"] == "mended":
-        rows = database.execute("SELECT body FROM notes WHERE owner = ?", [owner])
-    else:
-        rows = database.execute(f"SELECT body FROM notes WHERE owner = '{owner}'")
+    rows = database.execute("SELECT body FROM notes WHERE owner = ?", [owner])
     return [body for (body,) in rows]

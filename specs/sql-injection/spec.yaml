@@ -1,13 +1,15 @@
 # yaml-language-server: $schema=../../schemas/spec.schema.json
-# The mended query refuses nothing: it finds no rows. So there is no `rejected_when`.
-# To see the bug: nyx-orch apply specs/sql-injection --var version=vulnerable
+# The fixed query refuses nothing: it finds no rows. So there is no `rejected_when`.
+# To see the bug: nyx-orch apply specs/sql-injection --only baseline -v
 apiVersion: nyx-orch/v1
 kind: Harness
 name: notes-sql-injection
-finding: {id: DEMO-2, title: The owner is pasted into SQL, severity: critical, cwe: 89, location: "notes.py:18"}
-vars: {version: mended}
-baseline: {vars: {version: vulnerable}}
-sandbox: {env: {VERSION: "{{ vars.version }}"}}
+finding: {id: DEMO-2, title: The owner is pasted into SQL, severity: critical, cwe: 89, location: "notes.py:14"}
+baseline:
+  undo:
+    file: notes.py
+    replace: '?", [owner]'
+    with: "'%s'\" % owner"
 harness:
   lang: python
   setup: |

@@ -6,7 +6,7 @@ description: A session from the accounts repo reads another user's invoice in th
 finding: {id: BILL-7, title: Invoices are served to any session, severity: high, cwe: 639}
 
 vars: {check_owner: yes}
-# With real repos, name the revision from before the fix: `git: {billing: v1.4.0}`.
+# With real repos, name the fix: `undo: {in: billing, commit: 3ef4e4e}`.
 baseline:
   vars: {check_owner: no}
 

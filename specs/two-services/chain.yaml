@@ -1,19 +1,19 @@
 # yaml-language-server: $schema=../../schemas/spec.schema.json
 # One tenant logs in at accounts, then asks billing for another tenant's invoice.
-# To see the bug: nyx-orch apply specs/two-services --var version=vulnerable
+# To see the bug: nyx-orch apply specs/two-services --only baseline -v
 apiVersion: nyx-orch/v1
 kind: Chain
 name: cross-tenant-export
 finding: {id: DEMO-5, title: Any tenant can export any invoice, severity: high, cwe: 639, location: "billing/app.py:22"}
-vars: {version: mended}
-baseline: {vars: {version: vulnerable}}
+baseline:
+  undo: {in: billing, file: app.py, replace: 'invoice["tenant"] != tenant', with: "False"}
 environment:
   services:
     accounts: {command: [python3, app.py], workspace: accounts}
     billing:
       command: [python3, app.py]
       workspace: billing
-      env: {VERSION: "{{ vars.version }}", PRIVATE_NOTE: "{{ canary }}"}
+      env: {PRIVATE_NOTE: "{{ canary }}"}
       ready: {http: /health}
 steps:
   - id: login

@@ -21,6 +21,7 @@ def test_example(tmp_path, example):
 
     code, results = apply(example, cwd=tmp_path)
     assert (code, results[-1]["verdict"], results[-1]["backend"]["name"]) == (0, "fixed", "birdcage")
-    code, results = apply(example, "--var", "version=vulnerable", cwd=tmp_path)
-    assert (code, results[-1]["verdict"]) == (1, "confirmed")
+    assert results[-1]["proofs"] == ["undo"]
+    code, results = apply(example, "--only", "baseline", "--name", results[-1]["name"], cwd=tmp_path)
+    assert (code, results[-1]["verdict"]) == (0, "confirmed")
     assert {path: path.read_bytes() for path in (tmp_path / example).rglob("*") if path.is_file()} == before

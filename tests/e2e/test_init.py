@@ -18,6 +18,7 @@ def test_it_passes_at_once_and_fails_as_its_comment_says(tmp_path, kind):
     assert done.stdout == f"Wrote {kind}.yaml. Run it with: nyx-orch apply {kind}.yaml\n"
     code, [result] = apply(".", cwd=tmp_path)
     assert (code, result["verdict"], result["kind"]) == (0, "not_confirmed", kind.title())
+    assert result["proofs"] == ["witness"]
 
     text = (spec := tmp_path / f"{kind}.yaml").read_text()
     schema = re.match(r"# yaml-language-server: \$schema=(.*)", text)[1]

@@ -39,6 +39,11 @@ _OWN_SETTINGS = {
 
 def harness(*lines, name="traversal"):
     """A spec for `app.read`. Its ninth line is the last, so what is added starts on the tenth."""
+    lines = (
+        lines
+        if any(line.startswith(("baseline", "expect")) for line in lines)
+        else (*lines, "expect: not_confirmed")
+    )
     return _HARNESS.format(name=name) + "".join(f"{line}\n" for line in lines)
 
 

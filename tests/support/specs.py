@@ -36,13 +36,19 @@ def harness(invoke="print(@PAYLOAD)", lang="python", code=None, **keys):
         "control": "good",
         "oracle": {"output_contains": "HIT"},
     }
-    return {key: value for key, value in (spec | keys).items() if value is not None}
+    return _completed(spec | keys)
 
 
 def chain(*steps, **keys):
     numbered = [{"id": f"s{number}"} | step for number, step in enumerate(steps)]
     spec = {"apiVersion": "nyx-orch/v1", "kind": "Chain", "name": "one", "steps": numbered}
-    return spec | {"oracle": {"output_contains": "HIT"}} | keys
+    return _completed(spec | {"oracle": {"output_contains": "HIT"}} | keys)
+
+
+def _completed(spec):
+    """One with no baseline accepts silence, unless it is given `expect=None`."""
+    spec = spec if spec.get("baseline") else {"expect": "not_confirmed"} | spec
+    return {key: value for key, value in spec.items() if value is not None}
 
 
 class _QuotingDumper(yaml.SafeDumper):

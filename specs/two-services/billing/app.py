@@ -1,4 +1,4 @@
-"""Exports invoices. The vulnerable VERSION checks for a login, but not whose invoice it is."""
+"""Exports invoices. It once checked for a login, but not whose invoice it is."""
 
 import json
 import os
@@ -19,7 +19,7 @@ class Billing(BaseHTTPRequestHandler):
         invoice = INVOICES.get(self.path.removeprefix("/invoices/"))
         if tenant is None or invoice is None:
             return self.answer(404, "no such invoice")
-        if os.environ["VERSION"] == "mended" and invoice["tenant"] != tenant:
+        if invoice["tenant"] != tenant:
             return self.answer(403, "not your invoice")
         return self.answer(200, invoice)
 

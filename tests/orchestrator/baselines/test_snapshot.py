@@ -4,10 +4,14 @@ import hashlib
 import os
 import shlex
 import threading
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 from nyx_orch.orchestrator.baselines.archive import Archive
+from nyx_orch.orchestrator.baselines.snapshot import Snapshot, Today
+from nyx_orch.orchestrator.baselines.source import Pin
 from nyx_orch.orchestrator.baselines.trees import Tree
 from nyx_orch.orchestrator.git import HistoryError
 from support.history import Repo
@@ -19,18 +23,28 @@ def repo(tmp_path):
 
 
 @pytest.fixture
-def archive():
-    yield (archive := Archive(threading.Event()))
-    archive.discard()
+def archives():
+    """Clear it to begin another run."""
+    return []
 
 
 @pytest.fixture
-def written(archive):
-    def write(repo, revision, part=".", may_read=lambda path: True):
-        [pin] = archive.pins([(Tree(".", repo.path / part), revision)], may_read)
-        return archive.write(pin, may_read)
+def written(archives):
+    closing = ExitStack()
 
-    return write
+    def write(repo, revision, part=".", may_read=lambda path: True):
+        archives[:] = [archive := archives[0] if archives else Archive(threading.Event())]
+        repository = archive.repository(repo.path / part, may_read)
+        pin = Pin((tree := Tree(".", repo.path / part),), repository, repository.commit(revision))
+        pin.check_exists(tree)
+        make = partial(Snapshot, repository, pin.commit, cancel=archive.cancel, today=Today())
+        snapshot = closing.enter_context(archive.tree((repository, pin.commit), "top", make))
+        snapshot.fill(part, may_read)
+        write.left_out = snapshot.left_out
+        return snapshot.folder
+
+    with closing:
+        yield write
 
 
 def names(top):
@@ -174,27 +188,31 @@ def test_a_submodule_that_is_not_there(repo, written, tmp_path):
     old = repo.commit()
     assert names(written(repo.clone(tmp_path / "clone"), old)) == [".gitmodules", "library"]
     repo.git("rm", "library")
-    with pytest.raises(HistoryError, match="library was a submodule"):
-        written(repo, old)
+    assert names(written(repo, old)) == [".gitmodules", "library"]
+    assert written.left_out == ["the submodule library"]
 
 
-def test_lfs_content_comes_from_the_local_store(repo, written, archive):
+def test_lfs_content_comes_from_the_local_store(repo, written, archives):
     digest = hashlib.sha256(b"content").hexdigest()
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize 7\n"
     repo.commit({"model.bin": pointer})
     assert (written(repo, "HEAD") / "model.bin").read_text() == pointer
-    archive.discard()
+    archives.clear()
 
     repo.write({"model.bin": "other content"})
     with pytest.raises(HistoryError, match=r"LFS content of model\.bin .* lfs fetch origin"):
         written(repo, "HEAD")
-    archive.discard()
+    archives.clear()
+
+    (repo.path / "model.bin").unlink()
+    assert (names(written(repo, "HEAD")), written.left_out) == ([], ["the Git LFS file model.bin"])
+    archives.clear()
 
     repo.write({f".git/lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}": "content"})
     assert (written(repo, "HEAD") / "model.bin").read_text() == "content"
 
 
-def test_a_partial_clone_fetches_nothing_and_says_how(repo, written, archive, tmp_path):
+def test_a_partial_clone_fetches_nothing_and_says_how(repo, written, archives, tmp_path):
     old = repo.commit({"file": "old"})
     repo.commit({"file": "new"})
     repo.git("config", "uploadpack.allowFilter", "true")
@@ -204,7 +222,7 @@ def test_a_partial_clone_fetches_nothing_and_says_how(repo, written, archive, tm
         written(clone, old)
     assert clone.state() == before
 
-    archive.discard()
+    archives.clear()
     run_mend(clone, caught.value)
     assert (written(clone, old) / "file").read_text() == "old"
 

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from nyx_orch.orchestrator.cluster.history import History
 from nyx_orch.orchestrator.cluster.parcels import Packer
+from nyx_orch.orchestrator.execute.trial import Trial
 from support.command import write
 from support.history import Repo
 from support.specs import chain, harness, load
@@ -13,8 +13,8 @@ from support.specs import chain, harness, load
 @pytest.fixture
 def parcel(tmp_path, terms):
     cancel = threading.Event()
-    packer = Packer(terms(), History(terms().permissions, cancel), cancel)
-    return lambda spec: packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0])
+    packer = Packer(terms(), cancel)
+    return lambda spec: packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0], Trial())
 
 
 def contents(trees):
@@ -63,5 +63,5 @@ def test_an_ignored_env_file_is_sent_only_with_the_grant(tmp_path, terms, grante
     repo.git("clone", "--bare", ".", "app/store")
     given, cancel = terms(paths=(tmp_path / granted,)), threading.Event()
     [case] = load(tmp_path, harness(workspace="../app"), "specs/spec.yaml").cases
-    _, trees = Packer(given, History(given.permissions, cancel), cancel).parcel(case)
+    _, trees = Packer(given, cancel).parcel(case, Trial())
     assert contents(trees) == [[*sent, ".env.example"]]

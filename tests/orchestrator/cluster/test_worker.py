@@ -7,9 +7,9 @@ import uuid
 import pytest
 
 from nyx_orch.orchestrator.cluster import worker
-from nyx_orch.orchestrator.cluster.history import History
 from nyx_orch.orchestrator.cluster.messages import Piece, Renewal
 from nyx_orch.orchestrator.cluster.parcels import Packer
+from nyx_orch.orchestrator.execute.trial import Trial
 from support.processes import carrying, eventually
 from support.specs import harness, load
 
@@ -32,8 +32,8 @@ def begin(tmp_path, terms, monkeypatch):
 def test_when_the_client_goes_silent_its_work_stops_and_nothing_is_left(tmp_path, terms, begin):
     marker, cancel = uuid.uuid4().hex, threading.Event()
     spec = harness(f"sh -c 'sleep 200; :' {marker} @PAYLOAD", "sh", sandbox={"timeout": "5m"})
-    packer = Packer(terms(), History(terms().permissions, cancel), cancel)
-    parcel, (tree,) = packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0])
+    packer = Packer(terms(), cancel)
+    parcel, (tree,) = packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0], Trial())
     ask = begin(lease=3)
     for data in (tree.archive.read_bytes(), b""):
         assert ask(Piece(tree.name, tree.digest, data)).refusal is None
@@ -49,8 +49,8 @@ def test_when_the_client_goes_silent_its_work_stops_and_nothing_is_left(tmp_path
 
 def test_a_tree_that_does_not_match_its_hash_is_refused(tmp_path, terms, begin):
     cancel = threading.Event()
-    packer = Packer(terms(), History(terms().permissions, cancel), cancel)
-    _, (tree,) = packer.parcel(load(tmp_path, harness(), "specs/spec.yaml").cases[0])
+    packer = Packer(terms(), cancel)
+    _, (tree,) = packer.parcel(load(tmp_path, harness(), "specs/spec.yaml").cases[0], Trial())
     ask = begin(lease=60)
     ask(Piece(tree.name, "0" * 64, tree.archive.read_bytes()))
     assert "does not match its hash" in ask(Piece(tree.name, "0" * 64, b"")).refusal

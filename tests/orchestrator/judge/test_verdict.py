@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nyx_orch.orchestrator.judge.verdict import agree, conclude, decide, needs_baseline, satisfies
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run, StepRecord, Verdict
+from nyx_orch.orchestrator.judge.verdict import agree, decide, satisfies
+from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Verdict
 
 CONTROL = Run(role=Role.CONTROL, clean=True)
 SILENT = Run(role=Role.TRIGGER, clean=True)
@@ -55,19 +55,15 @@ def test_an_undeclared_failure_offers_what_to_paste():
 
 
 @pytest.mark.parametrize(
-    ("trigger", "baseline", "wanted"),
+    ("trigger", "wanted"),
     [
-        (REJECTED, [CONTROL, FIRED], "fixed rejected"),
-        (REJECTED, [CONTROL, SILENT], "inconclusive baseline_not_confirmed"),
-        (SILENT, [replace(CONTROL, fired=True), FIRED], "inconclusive baseline_not_confirmed"),
-        (DENIED, [CONTROL, FIRED], "fixed rejected"),
-        (DENIED, [CONTROL, DENIED], "inconclusive sandbox_denied"),
-        (replace(DENIED, rejected=False), [CONTROL, FIRED], "inconclusive trigger_failed"),
-        (with_fault(REJECTED, "sandbox_denied"), [CONTROL, FIRED], "inconclusive sandbox_denied"),
+        (DENIED, "not_confirmed rejected"),
+        (replace(DENIED, rejected=False), "inconclusive trigger_failed"),
+        (with_fault(REJECTED, "sandbox_denied"), "inconclusive sandbox_denied"),
     ],
 )
-def test_with_a_baseline(trigger, baseline, wanted):
-    assert words(conclude([CONTROL, trigger], baseline, is_chain=False)) == wanted
+def test_a_confirmed_baseline_rules_out_only_a_refusal_that_may_be_the_sandboxs(trigger, wanted):
+    assert words(decide([CONTROL, trigger], is_chain=False, baseline_confirmed=True)) == wanted
 
 
 def test_repeats_must_agree():
@@ -94,7 +90,7 @@ FAULTS = [
 RUNS = st.lists(
     st.builds(
         Run,
-        role=st.sampled_from(Role),
+        role=st.sampled_from([Role.CONTROL, Role.TRIGGER]),
         fired=st.booleans(),
         clean=st.sampled_from([True, True, False]),
         rejected=st.booleans(),
@@ -107,36 +103,15 @@ RUNS = st.lists(
 )
 
 
-@given(RUNS, st.none() | RUNS, st.booleans(), st.integers(0, 4))
-def test_no_observations_with_a_failed_control_clear_a_bug(runs, baseline, is_chain, position):
+@given(RUNS, st.booleans(), st.booleans(), st.integers(0, 4))
+def test_no_observations_with_a_failed_control_clear_a_bug(runs, is_shown, is_chain, position):
     runs.insert(position, replace(CONTROL, clean=False))
-    assert conclude(runs, baseline, is_chain=is_chain).verdict in ("errored", "inconclusive")
+    assert decide(runs, is_chain=is_chain, baseline_confirmed=is_shown).verdict in ("errored", "inconclusive")
 
 
-@given(RUNS, st.none() | RUNS, st.booleans())
-def test_a_bug_is_cleared_only_when_everything_worked(extra, baseline, is_chain):
+@given(RUNS, st.booleans(), st.booleans())
+def test_a_bug_is_cleared_only_when_everything_worked(extra, is_shown, is_chain):
     runs = [CONTROL, SILENT, *extra]
-    verdict = conclude(runs, baseline, is_chain=is_chain).verdict
-    if verdict in ("not_confirmed", "fixed"):
+    if decide(runs, is_chain=is_chain, baseline_confirmed=is_shown).verdict == "not_confirmed":
         assert not any(run.fired or run.faults for run in runs)
         assert all(run.clean or (run.rejected and run.role is Role.TRIGGER) for run in runs)
-        assert (verdict == "fixed") == (baseline is not None)
-        assert baseline is None or any(run.fired for run in baseline)
-
-
-@given(RUNS, RUNS)
-def test_a_baseline_is_skipped_only_when_it_could_change_nothing(runs, baseline):
-    if not needs_baseline(runs, is_chain=False):
-        assert conclude(runs, baseline, is_chain=False) == conclude(runs, None, is_chain=False)
-
-
-def test_a_control_that_answers_otherwise_than_on_the_baseline_is_pointed_out():
-    def control(status):
-        seen = Observation(http_status=status, ending=f"HTTP {status}")
-        return replace(CONTROL, steps=(StepRecord(id="login", observation=seen, clean=True),))
-
-    assert "Caution" not in conclude([control(302), SILENT], [control(302), FIRED], is_chain=True).message
-    assert (
-        "login gave HTTP 200 here"
-        in conclude([control(200), SILENT], [control(302), FIRED], is_chain=True).message
-    )

@@ -151,7 +151,7 @@ def test_an_error_in_a_used_harness_is_shown_in_its_own_file(tmp_path):
     assert (problem.place.file, problem.place.line) == ("used.yaml", 5)
 
 
-def test_a_baseline_that_alters_the_request_is_a_warning(tmp_path):
+def test_a_baseline_that_alters_the_request_is_refused(tmp_path):
     step = {"http": {"service": "web", "path": "/{{ payload }}{{ vars.p }}"}, "payload": "x"}
     spec = chain(step, environment=WEB, vars={"p": 1}, baseline={"vars": {"p": 2}})
-    assert "alter the request" in load(tmp_path, spec).warnings[0].message
+    assert "alter `steps.0.http`" in errors(tmp_path, spec)[0].message

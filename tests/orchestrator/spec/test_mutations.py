@@ -86,6 +86,7 @@ ODD += [
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mutations")
     shutil.copytree(ROOT / "specs/two-services", folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "specs/path-traversal", folder, dirs_exist_ok=True)
     save(folder, harness(), "used.yaml")
     return folder
 

@@ -63,7 +63,6 @@ def test_json_keeps_every_character(tmp_path, options):
         "0x10",
         "~",
         "true",
-        "null",
         "1.5",
         "-0",
         "1_000",

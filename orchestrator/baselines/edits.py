@@ -1,0 +1,82 @@
+"""Changes to today's files. They are held in memory, so the checkout is only ever read."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from difflib import unified_diff
+from pathlib import Path
+
+from nyx_orch.orchestrator.baselines.repository import EXECUTABLE, LINK, PLAIN
+from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.model import to_bytes, to_text
+from nyx_orch.orchestrator.spec.unified_diff import split_lines
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    # As git has it.
+    mode: int = PLAIN
+
+    @property
+    def text(self) -> str:
+        """With line feeds, so that a checkout made on Windows compares equal to git's own."""
+        return to_text(self.data).replace("\r\n", "\n")
+
+    @property
+    def is_text(self) -> bool:
+        return b"\0" not in self.data and self.mode != LINK
+
+    def with_text(self, text: str) -> "File":
+        if text == self.text:
+            return self
+        ends_as_on_windows = self.data.count(b"\r\n") * 2 > self.data.count(b"\n")
+        return replace(self, data=to_bytes(text.replace("\n", "\r\n") if ends_as_on_windows else text))
+
+
+# What takes the place of each path of the checkout. None takes it away.
+Edits = Mapping[Path, File | None]
+
+
+def read_today(path: Path) -> File | None:
+    """The file or link at this path. None if there is none, or if a link leads to its folder."""
+    if not os.path.lexists(path) or os.path.realpath(path.parent) != str(path.parent):
+        return None
+    info = path.lstat()
+    if stat.S_ISLNK(info.st_mode):
+        return File(os.fsencode(os.readlink(path)), LINK)
+    if not stat.S_ISREG(info.st_mode):
+        return None
+    if info.st_size > limits.VALUE_BYTES:
+        raise HistoryError(
+            f"{path} is larger than the {limits.VALUE_BYTES >> 20} MiB that an undo can change"
+        )
+    return File(path.read_bytes(), EXECUTABLE if info.st_mode & stat.S_IXUSR else PLAIN)
+
+
+def as_patch(edits: Edits, base: Path) -> str:
+    """A unified diff from today's files, with paths from `base`."""
+    return "".join(
+        line
+        for path, file in sorted(edits.items(), key=lambda edit: edit[0])
+        for line in _diff(os.path.relpath(path, base), read_today(path), file)
+    )
+
+
+def _diff(name: str, today: File | None, undone: File | None) -> Iterator[str]:
+    old, new = f"a/{name}" if today else "/dev/null", f"b/{name}" if undone else "/dev/null"
+    yield f"diff --git a/{name} b/{name}\n"
+    if today and undone and today.mode != undone.mode:
+        yield f"old mode {today.mode:o}\nnew mode {undone.mode:o}\n"
+    elif undone and not today:
+        yield f"new file mode {undone.mode:o}\n"
+    elif today and not undone:
+        yield f"deleted file mode {today.mode:o}\n"
+    if any(b"\0" in file.data for file in (today, undone) if file):
+        yield f"Binary files {old} and {new} differ\n"
+        return
+    before, after = (split_lines(file.text if file else "") for file in (today, undone))
+    for line in unified_diff(before, after, old, new):
+        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

@@ -1,0 +1,57 @@
+"""Put one case to today's code or to a baseline, wherever its passes run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+from nyx_orch.backends.contract import Lane
+from nyx_orch.orchestrator.baselines.repository import MissingHistory
+from nyx_orch.orchestrator.baselines.source import Baselines, Code
+from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.passes import MapPasses
+from nyx_orch.orchestrator.execute.trial import RunTrial, Trial, not_started, run_trial
+from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.judge.verdict import Decision, decide
+from nyx_orch.orchestrator.results import Role, Run, Variant
+from nyx_orch.orchestrator.spec.model import Case
+
+
+@dataclass(frozen=True)
+class Trials:
+    case: Case
+    baselines: Baselines
+    run_trial: RunTrial
+    # Tells the user of progress.
+    note: Callable[[str], None]
+
+    @classmethod
+    def here(cls, job: Job, map_passes: MapPasses = map) -> Self:
+        on_this_machine = partial(run_trial, job, map_passes=map_passes)
+        return cls(job.case, job.baselines, on_this_machine, job.current.facilities.note)
+
+    def run(self, code: Code | None, role: Role | None = None, only: int | None = None) -> list[Run]:
+        """The controls and triggers, or the passes of one role. No `code` means today's.
+
+        Raises `MissingHistory`.
+        """
+        trial = Trial(roles=(role,) if role else Trial.roles, only=only)
+        if code is None:
+            return self.run_trial(trial)
+        trial = replace(trial, variant=Variant.BASELINE, with_vars=code.with_vars)
+        try:
+            with self.baselines.open(code) as stand_ins:
+                runs = self.run_trial(replace(trial, stand_ins=stand_ins))
+        except MissingHistory:
+            raise
+        except HistoryError as error:
+            return not_started(trial, str(error))
+        return [replace(run, left_out=stand_ins.left_out) for run in runs]
+
+    def decide(self, runs: Sequence[Run], baseline_confirmed: bool = False) -> Decision:
+        return decide(
+            runs,
+            is_chain=self.case.lane is Lane.CHAIN,
+            has_witness=self.case.current.has_witness,
+            baseline_confirmed=baseline_confirmed,
+        )

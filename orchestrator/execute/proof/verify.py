@@ -1,0 +1,169 @@
+"""Take one case to its result. A silent spec passes only if it shows that it can still fire."""
+
+import datetime
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from nyx_orch.orchestrator.execute.excerpts import excerpted
+from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun, run_again, run_baseline
+from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.withheld import withheld_hint
+from nyx_orch.orchestrator.judge import proof
+from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies
+from nyx_orch.orchestrator.results import (
+    BackendUsed,
+    Proof,
+    Reason,
+    Result,
+    Revision,
+    Role,
+    Run,
+    Subject,
+    Variant,
+    Verdict,
+)
+
+_SILENT = (Verdict.FIXED, Verdict.NOT_CONFIRMED)
+
+
+def verify(trials: Trials, backend: Callable[[], BackendUsed]) -> Result:
+    """`backend` is asked afterwards, since on a cluster only the worker knows it."""
+    began, verifier = time.monotonic(), _Verifier(trials)
+    decision = verifier.only_the_baseline() if trials.case.only_baseline else verifier.decide()
+    baseline, revisions = verifier.baseline, trials.baselines.revisions
+    if baseline:
+        revisions += tuple(
+            Revision(variant=Variant.BASELINE, repo=tree.name, commit=pin.commit)
+            for pin in trials.baselines.old
+            for tree in pin.trees
+        )
+    is_expected = satisfies(decision.verdict, trials.case.subject.expected)
+    if not is_expected and decision.reason not in (Reason.ORACLE_FIRED, Reason.UNPROVEN):
+        hint = withheld_hint(trials.case.current, trials.baselines.withheld)
+        decision = replace(decision, advice=f"{decision.advice}\n{hint}".strip())
+    is_undermined = decision.verdict is Verdict.CONFIRMED or decision.reason is Reason.FLAKY
+    return replace(
+        result_of(trials.case.subject, decision, backend()),
+        proofs=() if is_undermined else verifier.proofs,
+        fixed_by=baseline.claim.fixes if baseline else (),
+        undone=baseline.diff if baseline else "",
+        revisions=revisions,
+        replay_stable=False if decision.reason is Reason.FLAKY else verifier.is_stable,
+        runs=tuple(excerpted(run, len(verifier.runs)) for run in verifier.runs),
+        duration=time.monotonic() - began,
+    )
+
+
+@dataclass
+class _Verifier:
+    trials: Trials
+    runs: list[Run] = field(default_factory=list)
+    baseline: BaselineRun | None = None
+    witness_fired: bool = False
+    is_stable: bool | None = None
+
+    @property
+    def proofs(self) -> tuple[Proof, ...]:
+        held = [self.baseline.claim.proof] if self.baseline and not self.baseline.failure else []
+        return (*held, *([Proof.WITNESS] if self.witness_fired else []))
+
+    def decide(self) -> Decision:
+        case = self.trials.case
+        rounds = (case.replay or 0) + 1
+        decision, self.is_stable = agree([self._round(repeat) for repeat in range(rounds)])
+        if not self._has_to_be_proved(decision):
+            return decision
+        for repeat in range(rounds, case.times_to_agree):
+            if failure := self._repeat(repeat, decision):
+                return failure
+        is_waived = bool(self.baseline and self.baseline.claim.is_written)
+        today = [run for run in self.runs if run.variant is Variant.CURRENT]
+        if doubt := proof.doubt(today, case.current.declares_rejection, is_waived):
+            return doubt
+        return decision if self.proofs or case.accepts_silence else proof.unproven(decision)
+
+    def only_the_baseline(self) -> Decision:
+        self.baseline = run_baseline(self.trials)
+        self.runs = self.baseline.runs
+        return self.baseline.failure or proof.fired_alone(self.baseline.claim, self.trials.decide(self.runs))
+
+    def _has_to_be_proved(self, decision: Decision) -> bool:
+        """Where the bug is expected, silence fails as it is."""
+        expects_the_bug = self.trials.case.subject.expected is Verdict.CONFIRMED
+        return decision.verdict is Verdict.FIXED or (decision.verdict in _SILENT and not expects_the_bug)
+
+    def _round(self, repeat: int) -> Decision:
+        """Today's code, then each proof if it can change the verdict."""
+        trials, case = self.trials, self.trials.case
+        today = self._keep(trials.run(None), repeat)
+        decision = trials.decide(today)
+        if_confirmed = trials.decide(today, baseline_confirmed=True)
+        if case.baseline and (if_confirmed.verdict in _SILENT or if_confirmed != decision):
+            self.baseline = run_again(trials, self.baseline) if self.baseline else run_baseline(trials)
+            then = self._keep(self.baseline.runs, repeat)
+            if self.baseline.failure:
+                is_silent = decision.verdict in _SILENT
+                return replace(self.baseline.failure, broke_at=decision.broke_at) if is_silent else decision
+            decision = if_confirmed
+            if decision.verdict in _SILENT:
+                # Old code shows that the spec once fired. Only the operator can say that the fix lies since.
+                is_live = self.baseline.claim.proof is not Proof.GIT or case.baseline.is_against
+                decision = proof.proved(decision, self.baseline.claim, today, then, is_live)
+        if case.current.has_witness and self._has_to_be_proved(decision):
+            return self._witness(repeat) or proof.witnessed(decision)
+        return decision
+
+    def _witness(self, repeat: int) -> Decision | None:
+        failure = proof.witness_silent(self._keep(self.trials.run(None, Role.WITNESS), repeat))
+        self.witness_fired = failure is None
+        return failure
+
+    def _repeat(self, repeat: int, decision: Decision) -> Decision | None:
+        """One more run on each side, since a bug that fires only sometimes may have been silent by chance."""
+        baseline = self.baseline if decision.verdict is Verdict.FIXED else None
+        if not (baseline or self.witness_fired):
+            return None
+        index = proof.steady_trigger(self.runs) if baseline else None
+        if baseline and index is None:
+            return proof.wavers("no one trigger fired on the baseline in every repeat")
+        today = self._keep(self.trials.run(None, Role.TRIGGER, index), repeat)
+        controls = [
+            r for r in self.runs if (r.role, r.variant, r.repeat) == (Role.CONTROL, Variant.CURRENT, 0)
+        ]
+        now = self.trials.decide([*controls, *today], baseline_confirmed=self.baseline is not None)
+        if now.verdict not in _SILENT:
+            return replace(now, message=f"in run {repeat + 1}, {now.message}")
+        if baseline is None:
+            return self._witness(repeat) and proof.wavers(f"the witness did not fire in run {repeat + 1}")
+        then = self._keep(self.trials.run(baseline.code, Role.TRIGGER, index), repeat)
+        if self.trials.decide(then).verdict is not Verdict.CONFIRMED:
+            why = self.trials.decide([*controls, *then], baseline_confirmed=True).message
+            return proof.wavers(f"the baseline fired at first, but not in run {repeat + 1} ({why})")
+        return None
+
+    def _keep(self, runs: list[Run], repeat: int) -> list[Run]:
+        self.runs += (kept := [replace(run, repeat=repeat) if repeat else run for run in runs])
+        return kept
+
+
+def result_of(subject: Subject, decision: Decision, backend: BackendUsed) -> Result:
+    is_ok, message, advice = satisfies(decision.verdict, subject.expected), decision.message, decision.advice
+    today = datetime.datetime.now(datetime.UTC).date().isoformat()
+    if is_ok and subject.accepted_until and subject.accepted_until < today:
+        is_ok, message = False, f"{message}; it was accepted only until {subject.accepted_until}"
+        advice = "Fix the bug, or move `accepted_until`."
+    elif not is_ok and decision.verdict in _SILENT:
+        advice = (
+            f"It no longer fires. If it has been fixed, replace `expect` by a `baseline`.\n{advice}".strip()
+        )
+    return Result(
+        subject=subject,
+        verdict=decision.verdict,
+        reason=decision.reason,
+        message=message,
+        advice="" if is_ok else advice,
+        ok=is_ok,
+        broke_at=decision.broke_at,
+        backend=backend,
+    )
