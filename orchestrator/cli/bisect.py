@@ -16,7 +16,6 @@ from nyx_orch.orchestrator.cli.options import BackendWishes, backend_options, pe
 from nyx_orch.orchestrator.cli.reporting import format_option
 from nyx_orch.orchestrator.cli.session import open_session, say, tell
 from nyx_orch.orchestrator.execute.proof.search import Answer, Search
-from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.redaction import REDACTOR
@@ -99,7 +98,7 @@ def command(
             )
             tell(f"{commit[:12]}  {how}")
 
-        search = Search(Trials.here(job), pin, on_judged, introduced=introduced)
+        search = Search(session.trials(job), pin, on_judged, introduced=introduced)
         try:
             if introduced and not new and baseline and search.judge(head).verdict is not Verdict.CONFIRMED:
                 head = baseline

@@ -28,7 +28,6 @@ from nyx_orch.orchestrator.execute.proof.patch_files import (
     written_baseline,
 )
 from nyx_orch.orchestrator.execute.proof.pin import NotPinned, pin
-from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import verify
 from nyx_orch.orchestrator.report.files import opened_folder, write_whole
 from nyx_orch.orchestrator.results import Verdict
@@ -106,10 +105,10 @@ def _pin_spec(session: Session, jobs: list[Job], write: bool) -> int:
     case = jobs[0].case
     source, name = case.document.source, case.subject.name
     try:
-        pinned = pin(Trials.here(jobs[0]))
+        pinned = pin(session.trials(jobs[0]))
         patches = patch_files(case, pinned)
         for job in session.plan([with_patches(each.case, pinned, patches) for each in jobs]):
-            result = verify(Trials.here(job), lambda: jobs[0].backend_used)
+            result = verify(session.trials(job), lambda: jobs[0].backend_used)
             if result.verdict is not Verdict.FIXED:
                 raise NotPinned(
                     f"with the patch {result.subject.label} is {result.verdict}: {result.message}"

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nyx_orch.backends.contract import Needs
 from nyx_orch.backends.errors import SandboxError
@@ -13,12 +13,16 @@ from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.options import BackendWishes
 from nyx_orch.orchestrator.cli.specs import refusal
+from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.execute.descriptors import allow_many_descriptors
 from nyx_orch.orchestrator.execute.job import Facilities, Job
 from nyx_orch.orchestrator.execute.planner import Planner
+from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.trial import Trial, run_trial
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import printable_json
 from nyx_orch.orchestrator.report.streams import Stream
+from nyx_orch.orchestrator.results import Run
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
@@ -53,6 +57,15 @@ class Session:
             raise refusal(invalid) from None
         except (SandboxError, OSError) as error:
             raise Refused(f"the run could not be prepared: {error}") from None
+
+    def trials(self, job: Job) -> Trials:
+        """For a command that prints its decisions itself, which may quote a credential of a pass."""
+
+        def masked(trial: Trial) -> list[Run]:
+            add_credentials(REDACTOR, runs := run_trial(job, trial))
+            return runs
+
+        return replace(Trials.here(job), run_trial=masked)
 
     def send_notes_to(self, note: Callable[[str], None]) -> None:
         self.planner.facilities.on_note = note

@@ -97,6 +97,9 @@ def run_job(job: Job, map_passes: MapPasses = map) -> Result:
 def _internal_error(error: Exception) -> Decision:
     import traceback
 
+    if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+        advice = "Raise the limit on processes, or lower --jobs."
+        return Decision(Verdict.ERRORED, Reason.SANDBOX_FAILED, "this host is short of processes", advice)
     where = traceback.extract_tb(error.__traceback__)[-1]
     message = f"nyx-orch itself failed in {where.name}, line {where.lineno}: {type(error).__name__}: {error}"
     return Decision(Verdict.ERRORED, Reason.SANDBOX_FAILED, message, "Please report this, with the spec.")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.specs import PLAIN, chain, errors, harness, load, save
+from support.specs import PLAIN, chain, errors, harness, save
 
 WEB = {"services": {"web": {"command": ["serve"]}}}
 GET = {"http": {"service": "web"}}
