@@ -14,7 +14,7 @@ import threading
 from typing import Any
 
 # Stands in for the version of a dependency that is to be built from a URL. No release has it.
-NEEDS_A_BUILD = "from-a-url-that-is-no-wheel"
+NEEDS_A_BUILD = "0+needs.a.build"
 
 _PARTS = re.compile(r"\s*([\w.-]+\s*(?:\[[^\]]*\])?)([^;]*)(;.*)?", re.DOTALL)
 _CLAUSE = re.compile(r"""([<>=!~]=|[<>])\s*['"]?v?(\d+(?:\.\d+)*)(\.\*|\.?(?:a|b|rc|post|dev)\d*)?""")
@@ -38,7 +38,7 @@ def read_dependencies_our_way() -> None:
         except requirements.InvalidRequirement:
             usual(self, _tidied(text))
         if self.url and not re.fullmatch(r"(https?|file)://[^?#]*\.whl([?#].*)?", self.url):
-            self.url, self.specifier = None, type(self.specifier)(f"==={NEEDS_A_BUILD}")
+            self.url, self.specifier = None, type(self.specifier)(f"=={NEEDS_A_BUILD}")
 
     requirements.Requirement.__init__ = read
 

@@ -124,7 +124,7 @@ class PackageCache:
             if pip.returncode:
                 log.seek(0)
                 said = re.sub(r"//[^/@\s]+@", "//", "\n".join(Output(log.read()).last_lines(10)))
-                if needed := re.search(rf"([\w.-]+)(\[\S*\])?==={pip_wrapper.NEEDS_A_BUILD}", said):
+                if needed := re.search(rf"([\w.-]+)(\[\S*\])?=={re.escape(pip_wrapper.NEEDS_A_BUILD)}", said):
                     said = (
                         f"{needed[1]} is required from a URL, as source code that would be built on the host"
                     )
