@@ -33,7 +33,7 @@ def test_the_specs_of_the_manual_run(tmp_path):
 
 
 def test_the_readme_shows_what_its_spec_prints(tmp_path):
-    shutil.copy(ROOT / "specs/path-traversal/reports.py", tmp_path)
+    shutil.copytree(ROOT / "specs/path-traversal", tmp_path, dirs_exist_ok=True)
     (spec,) = specs_in("README.md")
     done = nyx("apply", save(tmp_path, spec).name, cwd=tmp_path)
     assert done.returncode == 0
