@@ -95,7 +95,7 @@ class Run:
     ) -> int:
         session.interrupts.stop_unwinding()
         session.send_notes_to(reporter.note)
-        for warning in (*map(specs.as_warning, loaded.warnings), *session.planner.warnings):
+        for warning in session.planner.warnings:
             reporter.warn(warning)
         run(gate := _Gate(reporter, session.interrupts, self.fail_fast))
         session.send_notes_to(tell)

@@ -15,8 +15,6 @@ name_option = option("--name", metavar="NAME", help="The spec to take, or the co
 
 def load_one(path: str, name: str | None, permissions: Permissions, variables: Mapping[str, str]) -> Case:
     loaded = specs.load([path], permissions, variables)
-    for warning in loaded.warnings:
-        tell(f"warning: {specs.as_warning(warning)}")
     cases = specs.select(loaded.cases, Selection(names=(name,) if name else ()))
     if len(cases) > 1:
         labels = "".join(f"\n  {case.subject.label}" for case in cases[:20])

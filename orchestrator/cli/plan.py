@@ -78,7 +78,7 @@ def command(
             raise specs.refusal(invalid) from None
         except (SandboxError, OSError) as error:
             raise Refused(f"the run could not be planned: {error}") from None
-        for warning in (*map(specs.as_warning, reader.warnings), *previewer.warnings):
+        for warning in previewer.warnings:
             tell(f"warning: {warning}")
         document = _redacted(_document(cases, jobs, reader))
     say(document, _lines(document), stdout_format)

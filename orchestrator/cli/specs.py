@@ -8,7 +8,7 @@ from nyx_orch.orchestrator.spec.cases import Overrides
 from nyx_orch.orchestrator.spec.loader import Loaded, load_specs
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.permissions import Permissions
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.selection import Selection
 from nyx_orch.orchestrator.spec.yaml_parser import typed
 
@@ -43,12 +43,7 @@ def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
 
 
 def refusal(invalid: InvalidSpecs) -> Refused:
-    errors = sum(not problem.is_warning for problem in invalid.problems)
+    errors = len(invalid.problems)
     shown = "\n\n".join(map(str, invalid.problems[:_MOST_SHOWN]))
     summary = f"{errors} error{'s' * (errors != 1)}; nothing ran"
     return Refused(summary, details=shown)
-
-
-def as_warning(problem: Problem) -> str:
-    """On one line, for a reporter, which says that it is a warning."""
-    return f"{problem.place}: {problem.message}" + (f"; {problem.mend}" if problem.mend else "")

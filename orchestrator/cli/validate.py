@@ -5,8 +5,6 @@ import click
 from nyx_orch.orchestrator.cli import specs
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.options import permission_options, var_option
-from nyx_orch.orchestrator.redaction import REDACTOR
-from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.spec.permissions import Permissions
 
 
@@ -21,7 +19,5 @@ def command(*, paths: tuple[str, ...], variables: dict[str, str], permissions: P
     """
     with Interrupts():
         loaded = specs.load(paths, permissions, variables)
-    for warning in loaded.warnings:
-        click.echo(printable(REDACTOR.text(f"{warning}\n")), err=True)
     count = len({case.document for case in loaded.cases})
     click.echo("1 spec is valid" if count == 1 else f"{count} specs are valid")

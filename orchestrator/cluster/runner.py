@@ -109,8 +109,7 @@ def _without_git(case: Case) -> Case:
 
 
 def _in_a_line(problems: list[Problem]) -> str:
-    errors = (each for each in problems if not each.is_warning)
-    lines = (f"{each.place}: {each.message}" + (f" ({each.mend})" if each.mend else "") for each in errors)
+    lines = (f"{each.place}: {each.message}" + (f" ({each.mend})" if each.mend else "") for each in problems)
     return grants.explained("; ".join(lines))
 
 

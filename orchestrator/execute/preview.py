@@ -76,7 +76,6 @@ class Reader:
     needs: list[Need] = field(default_factory=list)
     # Spec files that cannot be read to their end until a path is granted.
     unread: list[str] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
 
     def read(self, paths: Sequence[str]) -> list[Case]:
         """Raises `InvalidSpecs` for what no flag would mend."""
@@ -99,7 +98,6 @@ class Reader:
             load_specs(paths, self.permissions, self.overrides)
         if not self.unread:
             check_variables(loaded)
-        self.warnings = loaded.warnings
         for case in loaded.cases:
             self.needs += self._ports(case)
         return loaded.cases
@@ -117,7 +115,7 @@ class Reader:
                     if tally.has("env", name)
                 )
             except InvalidSpecs as invalid:
-                errors = [problem for problem in invalid.problems if not problem.is_warning]
+                errors = invalid.problems
                 needs = [need for problem in errors if (need := need_named_by(problem, source.name))]
                 self.needs += needs
                 if (wider := _supposing(supposed, needs)) != supposed:

@@ -57,7 +57,7 @@ def read_cases(
             own += [error.problem] if error.problem else []
         tally.release_large_values()
     problems += dict.fromkeys(own)
-    return cases if all(problem.is_warning for problem in own) else []
+    return [] if own else cases
 
 
 @dataclass

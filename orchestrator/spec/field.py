@@ -284,8 +284,8 @@ class Field:
                 most = f"{limits.SPEC_CPU_SECONDS:g}s or {limits.SPEC_BYTES >> 20} MiB"
                 raise self.over_limit(f"reading this spec passes the limit of {most}", "split it")
 
-    def problem(self, message: str, mend: str, is_warning: bool = False) -> Problem:
-        return Problem(self.reading.document.place(self.path), message, mend, is_warning)
+    def problem(self, message: str, mend: str) -> Problem:
+        return Problem(self.reading.document.place(self.path), message, mend)
 
     def error(self, message: str, mend: str) -> SpecError:
         return SpecError(self.problem(message, mend))
@@ -295,7 +295,3 @@ class Field:
 
     def report(self, message: str, mend: str) -> None:
         self.reading.problems.append(self.problem(message, mend))
-
-    def warn(self, message: str, mend: str) -> None:
-        if self.scope.is_trial:
-            self.reading.problems.append(self.problem(message, mend, is_warning=True))

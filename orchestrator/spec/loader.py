@@ -17,7 +17,6 @@ from nyx_orch.orchestrator.spec.source import Source
 @dataclass(frozen=True)
 class Loaded:
     cases: list[Case]
-    warnings: list[Problem]
     overrides: Overrides
     tally: Tally
 
@@ -27,7 +26,7 @@ def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overri
     loaded = load_sources(find_sources(paths, permissions), permissions, overrides)
     if not loaded.cases:
         mend = "a spec is a YAML or JSON file with `apiVersion: nyx-orch/v1`; `nyx-orch init` writes one"
-        raise InvalidSpecs([*loaded.warnings, Problem(Place(" ".join(paths)), "no spec was found", mend)])
+        raise InvalidSpecs([Problem(Place(" ".join(paths)), "no spec was found", mend)])
     check_variables(loaded)
     return loaded
 
@@ -57,9 +56,9 @@ def load_sources(
             if tally.size > limits.KEPT_BYTES:
                 raise InvalidSpecs(problems)
     problems += _clashing_names(cases)
-    if not all(problem.is_warning for problem in problems):
+    if problems:
         raise InvalidSpecs(problems)
-    return Loaded(cases, sorted(set(problems)), overrides, tally)
+    return Loaded(cases, overrides, tally)
 
 
 def _documents(source: Source, problems: list[Problem]) -> list[Document]:

@@ -25,10 +25,9 @@ class Problem:
     place: Place
     message: str
     mend: str = ""
-    is_warning: bool = False
 
     def __str__(self) -> str:
-        lines = [f"{self.place}: {'warning' if self.is_warning else 'error'}: {self.message}"]
+        lines = [f"{self.place}: error: {self.message}"]
         if self.place.source_line.strip():
             skipped = max(0, self.place.column - _SHOWN_WIDTH // 2)
             shown = self.place.source_line[skipped : skipped + _SHOWN_WIDTH].replace("\t", " ")

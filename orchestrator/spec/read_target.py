@@ -67,7 +67,7 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
         named_services=setting.services.of_compose,
         uses=frozenset(spec.reading.used),
     )
-    if not any(not problem.is_warning for problem in spec.reading.problems):
+    if not spec.reading.problems:
         _check_whole(spec, target, setting)
     # Conditions outlive the reading, and these would keep a payload in memory with them.
     setting.callbacks.clear()

@@ -77,7 +77,7 @@ def load(folder, spec, name="spec.yaml", variables=None, **granted):
 def errors(folder, spec, **options):
     with pytest.raises(InvalidSpecs) as invalid:
         load(folder, spec, **options)
-    return [problem for problem in invalid.value.problems if not problem.is_warning]
+    return invalid.value.problems
 
 
 def run_one(folder, spec, *flags, **options):
