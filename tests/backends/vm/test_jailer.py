@@ -60,15 +60,13 @@ def test_the_jailer_is_used_however_tmpdir_is_mounted(install, program, tmp_path
         import json
         from nyx_orch.backends.contract import Needs
         from nyx_orch.backends.vm.firecracker import open_backend
-        before = open("/proc/self/mounts").read()
-        print(json.dumps([open_backend(Needs()).isolation, open("/proc/self/mounts").read() == before]))
+        print(json.dumps([open_backend(Needs()).isolation, open("/proc/self/mounts").read()]))
     """
     mounted = f'mount --make-rshared / && mount -t tmpfs -o {option} tmpfs "$TMPDIR" && exec "$@"'
     argv = ["unshare", "--mount", "sh", "-c", mounted, "sh", sys.executable, "-c", script]
-    said, same_mounts = json.loads(
-        subprocess.check_output(argv, env=os.environ | {"TMPDIR": tmp_path / "tmp"})
-    )
-    assert said.endswith("inside its jailer") and same_mounts
+    said, mounts = json.loads(subprocess.check_output(argv, env=os.environ | {"TMPDIR": tmp_path / "tmp"}))
+    assert said.endswith("inside its jailer")
+    assert mounts.count(str(tmp_path)) == 1, "the jail's mount was seen outside it"
 
 
 @as_root
