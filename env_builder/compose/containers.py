@@ -37,6 +37,8 @@ class Container:
     name: str
     # created, running, restarting, exited, and so on.
     status: str
+    # Of its first process, on the engine's host.
+    pid: int
     exit_code: int
     out_of_memory: bool
     # Why the engine could not start it.
@@ -141,6 +143,7 @@ def _container(entry: Json) -> Container:
         id=entry["Id"],
         name=entry["Name"].lstrip("/"),
         status=state["Status"],
+        pid=state["Pid"],
         exit_code=state["ExitCode"],
         out_of_memory=state["OOMKilled"] and not state["Running"],
         error=state["Error"],

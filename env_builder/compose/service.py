@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.backends.docker.engine import Engine
+from nyx_orch.backends.docker.pids import on_this_host
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.env_builder.compose import chores, containers
 from nyx_orch.env_builder.compose.containers import Container
@@ -72,6 +73,8 @@ class ComposeService:
         """Until now it was free to restart, as services do that wait for their database."""
         self._when_ready = self._site.containers[self.name]
         self._listened = listening
+        if len(self._when_ready) == 1:
+            self.pid = on_this_host(self._when_ready[0].pid, self._when_ready[0].id)
 
     def dial(self, port: int) -> socket.socket:
         if group := self._site.containers.get(self._host):
