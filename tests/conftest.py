@@ -10,6 +10,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# The files of tests/e2e that also run where no sandbox works. The others expect confinement somewhere.
+_WITHOUT_A_SANDBOX = (
+    *("baseline_git", "bisect", "ci_files", "docs", "doctor", "init"),
+    *("parts", "python_driver", "reports", "selection", "setuid", "shards"),
+)
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_sandbox: skipped where birdcage does not work")
@@ -20,12 +26,15 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("needs_sandbox") and why_no_sandbox():
+    expects_one = (
+        item.path.parent.name == "e2e" and item.path.stem.removeprefix("test_") not in _WITHOUT_A_SANDBOX
+    )
+    if (expects_one or item.get_closest_marker("needs_sandbox")) and why_no_sandbox():
         lacking("a sandbox")
 
 
 def pytest_terminal_summary(terminalreporter):
     if reason := why_no_sandbox():
         terminalreporter.write_line(
-            f"Specs ran without a sandbox, and the tests of confinement were skipped: {reason}", yellow=True
+            f"Specs ran without a sandbox, and the tests that need one were skipped: {reason}", yellow=True
         )
