@@ -45,6 +45,8 @@ class Reason(StrEnum):
     REJECTION_MISSING = "rejection_missing"
     ERROR_SWALLOWED = "error_swallowed"
     UNPROVEN = "unproven"
+    NO_TEST = "no_test"
+    TEST_ERROR = "test_error"
 
 
 class Proof(StrEnum):
@@ -129,6 +131,34 @@ class Raised:
     errno: str | None = None
 
 
+class TestStatus(StrEnum):
+    """How a test ended, whatever ran it. The most telling comes first."""
+
+    # By an assertion of its own.
+    FAILED = "failed"
+    RAISED = "raised"
+    # It got the exception that it expects, in other words.
+    REWORDED = "reworded"
+    TIMED_OUT = "timed_out"
+    # In a fixture, or in the runner.
+    ERROR = "error"
+    UNFINISHED = "unfinished"
+    NOT_RUN = "not_run"
+    MISSING = "missing"
+    # Or it is an expected failure.
+    SKIPPED = "skipped"
+    PASSED = "passed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestResult:
+    id: str
+    status: TestStatus
+    message: str = ""
+    raised: Raised | None = None
+    seconds: float = 0.0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     service: str
@@ -160,6 +190,8 @@ class Observation:
     elapsed_at_most: float = 0.0
     # Regular files of its view that the spec asked about.
     files: dict[str, Output] = field(default_factory=dict)
+    # Each of the project's own tests that it was to run.
+    tests: tuple[TestResult, ...] = ()
     # How it ended, in a few words: "exit 0", "HTTP 403", "raised ValueError: no".
     ending: str = ""
 

@@ -34,6 +34,7 @@ class Brief:
     wanted: tuple[str, ...]
     # The longest `slower_than` that looks at this step: there is no point in waiting past it.
     stop_after: float | None
+    is_control: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

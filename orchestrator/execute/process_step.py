@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from nyx_orch.backends.contract import Layout, Outcome, Output, RunOptions, Strength
 from nyx_orch.backends.sandbox import Sandbox
-from nyx_orch.orchestrator.execute import scripts
+from nyx_orch.orchestrator.execute import pytest_run, scripts
 from nyx_orch.orchestrator.execute.attempt import Attempt, Brief, stop_if_cancelled
 from nyx_orch.orchestrator.execute.clock import MOST_STRETCH
 from nyx_orch.orchestrator.execute.endings import attempt_from
 from nyx_orch.orchestrator.execute.job import Prepared
+from nyx_orch.orchestrator.execute.named_tests import with_tests
 from nyx_orch.orchestrator.execute.options import interpreter_of, sandbox_options
 from nyx_orch.orchestrator.execute.pinned_packages import wrong_version
 from nyx_orch.orchestrator.execute.process_watch import ProcessWatch
@@ -39,6 +40,9 @@ class ProcessStep:
             and b"\0" in brief.payload.data
         ):
             return Attempt(seen=Observation(), broken="a shell cannot hold the NUL of this value in @PAYLOAD")
+        if script and script.tests and brief.is_control:
+            # Controls are other tests, and their time says nothing of the bug.
+            brief = replace(brief, stop_after=None)
         with Sandbox(self.prepared.backend) as sandbox:
             layout = sandbox.layout
             options = self.options(layout, brief)
@@ -57,9 +61,17 @@ class ProcessStep:
             files=self._files(outcome, layout, brief, options.files, notes),
         )
         attempt = attempt_from(outcome, seen, watched, script, notes if script else None, self.step.timeout)
-        if notes.unrun and not attempt.broken:
+        if script and script.tests:
+            attempt = with_tests(attempt, script.tests, brief, outcome, layout, self._exceptions)
+        elif notes.unrun and not attempt.broken:
             attempt = replace(attempt, broken=notes.unrun)
         return self._with_versions(attempt, options)
+
+    @property
+    def _exceptions(self) -> list[str]:
+        """Those that the spec's conditions ask about."""
+        asked = found_in((each.sample for each in self.prepared.target.conditions), RaisedOneOf)
+        return [name for condition in asked for name in condition.names]
 
     def _with_versions(self, attempt: Attempt, options: RunOptions) -> Attempt:
         action, versions = self.action, dict(attempt.versions)
@@ -90,11 +102,14 @@ class ProcessStep:
                 tuple(known.get(action.variables.get(at, ""), word) for at, word in words)
             )
         else:
-            asked = found_in((each.sample for each in target.conditions), RaisedOneOf)
-            exceptions = [name for condition in asked for name in condition.names]
-            command = scripts.command_for(
-                action, layout, brief.payload, step.workspace, target.sandbox.cwd, brief.probed, exceptions
-            )
+            cwd, exceptions = target.sandbox.cwd, self._exceptions
+            if action.tests:
+                command = pytest_run.command_for(action, layout, exceptions)
+                captured += (pytest_run.records_path(layout),)
+            else:
+                command = scripts.command_for(
+                    action, layout, brief.payload, step.workspace, cwd, brief.probed, exceptions
+                )
             kept = (
                 scripts.kept_path(layout, number) for number, _ in enumerate(brief.probed) if action.teardown
             )

@@ -22,7 +22,11 @@ from nyx_orch.orchestrator.spec.model import Script, Value, to_bytes
 _ES_MODULE = re.compile(
     r"""^[ \t]*(import(\s+\w|\s*[{*"'])|export\s+(default|const|function|class|async|\{))""", re.M
 )
-_PYTHON_MODULES = {"_nyx_driver": "python_driver.py", "sitecustomize": "python_site.py"}
+_PYTHON_MODULES = {
+    "_nyx_driver": "python_driver.py",
+    "_nyx_pytest": "pytest_driver.py",
+    "sitecustomize": "python_site.py",
+}
 # It is imported, since only a module can come compiled.
 _START_PYTHON_DRIVER = (
     "import sys; sys.path[0] = sys.argv.pop(1); import _nyx_driver; sys.exit(_nyx_driver.main(*sys.argv[1:]))"

@@ -127,6 +127,7 @@ class Walk:
             ),
             wanted=tuple(output.expression for output in rules.outputs.values() if output.source == "file"),
             stop_after=max((slow.seconds for slow in found_in(conditions, SlowerThan)), default=None),
+            is_control=self.plan.role is Role.CONTROL,
         )
         return brief, rules, oracle
 

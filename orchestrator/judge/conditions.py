@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.judge import matching
+from nyx_orch.orchestrator.judge import matching, named_tests
 from nyx_orch.orchestrator.results import Evidence, Fault, Observation, Reason
 from nyx_orch.orchestrator.spec import conditions as c
 from nyx_orch.orchestrator.spec.model import to_bytes
@@ -51,6 +51,9 @@ def evaluate(condition: c.Condition, seen: Observation | None, effects: Effects 
             return _negated(part, seen, effects)
         case c.Unknown():
             return CANNOT_TELL
+        case c.TestFails() if seen:
+            evidence = named_tests.evidence(seen.tests)
+            return Answer(bool(evidence), evidence)
     if c.reads_effects(condition):
         return _asked(condition, lambda: _of_effects(condition, effects)) if effects else CANNOT_TELL
     if seen is None:
@@ -98,6 +101,7 @@ _CLAUSES: dict[type, str] = {
     c.JsonEquals: "the JSON at {path} is {expected}",
     c.LogContains: "{service} logged {text}",
     c.Callback: "the callback was requested",
+    c.TestFails: "a named test fails",
 }
 
 

@@ -77,6 +77,11 @@ class Callback:
     pass
 
 
+@dataclass(frozen=True)
+class TestFails:
+    """One of the named tests fails. No spec writes this: it is the oracle of those that name tests."""
+
+
 Leaf = (
     OutputContains
     | OutputMatches
@@ -91,6 +96,7 @@ Leaf = (
     | JsonEquals
     | LogContains
     | Callback
+    | TestFails
 )
 
 

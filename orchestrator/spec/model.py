@@ -13,6 +13,7 @@ from nyx_orch.orchestrator.spec.conditions import Condition
 from nyx_orch.orchestrator.spec.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.late import Late
 from nyx_orch.orchestrator.spec.problems import Problem
+from nyx_orch.orchestrator.spec.suite import Suite
 
 Variables = Late[dict[str, str]]
 Fixtures = Late[dict[str, bytes]]
@@ -51,6 +52,16 @@ DEFAULT_PYTHON = Runtime("python3")
 
 
 @dataclass(frozen=True, kw_only=True)
+class NamedTests:
+    """Tests that the project has already. A pass's payload is their ids, one on each line."""
+
+    args: tuple[str, ...] = ()
+    suite: Suite
+    # With no baseline to fire, nothing would show that the others guard the bug.
+    may_skip_some: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Script:
     """A harness, or the text of a `run` step. `@PAYLOAD` is already a reference to the payload."""
 
@@ -63,6 +74,8 @@ class Script:
     requirements: tuple[str, ...] = ()
     has_slot: bool = False
     is_harness: bool = True
+    # These run in place of any code.
+    tests: NamedTests | None = None
 
 
 @dataclass(frozen=True)
@@ -215,6 +228,15 @@ class Target:
         return any(step.witnesses for step in self.steps)
 
     @property
+    def named_tests(self) -> NamedTests | None:
+        return next((step.action.tests for step in self.steps if isinstance(step.action, Script)), None)
+
+    @property
+    def needs_control(self) -> bool:
+        """A witness shows that the way to the bug is open, and so does a test that passes."""
+        return not (self.has_witness or self.named_tests)
+
+    @property
     def declares_rejection(self) -> bool:
         return any(step.rejected_when for step in self.steps)
 
@@ -250,9 +272,17 @@ class TestFiles:
     files: frozenset[Path] = frozenset()
     # The spec's own folder, if that lies strictly inside the code under test.
     folder: Path | None = None
+    # The project's own tests, where the spec names some.
+    suite: Suite | None = None
+
+    @property
+    def places(self) -> tuple[Path, ...]:
+        """The files and folders of today that an earlier tree is given."""
+        return (*([self.folder] if self.folder else ()), *(self.suite.needed if self.suite else ()))
 
     def __contains__(self, path: Path) -> bool:
-        return path in self.files or bool(self.folder and path.is_relative_to(self.folder))
+        is_in_folder = bool(self.folder and path.is_relative_to(self.folder))
+        return path in self.files or is_in_folder or bool(self.suite and path in self.suite)
 
 
 @dataclass(frozen=True, kw_only=True)

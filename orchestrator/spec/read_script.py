@@ -32,6 +32,10 @@ class ReadScript:
 
 
 def read_harness(field: Field) -> ReadScript:
+    if "pytest" in field:
+        raise field["pytest"].error("a step cannot run tests", "give them a spec of `kind: Harness`")
+    if "args" in field:
+        field["args"].report("`args` are flags for pytest, and this harness is code", "remove them")
     lang = field["lang"].value
     runtime = field.get("runtime", read_runtime, Runtime(_INTERPRETERS[lang]))
     requirements = field.get("requirements", read_requirements, ())

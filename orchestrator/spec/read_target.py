@@ -15,6 +15,7 @@ from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Target
 from nyx_orch.orchestrator.spec.read_environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read_sandbox import read_sandbox
 from nyx_orch.orchestrator.spec.read_step import Setting, read_harness_spec, read_step
+from nyx_orch.orchestrator.spec.read_tests import names_tests, oracle_of_tests, read_tests_spec
 from nyx_orch.orchestrator.spec.read_values import read_fixtures, read_variables
 from nyx_orch.orchestrator.spec.templates import Names
 
@@ -45,6 +46,8 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
     )
     if spec.value["kind"] == "Chain":
         target, steps = _read_chain(spec, target, setting, used_spec)
+    elif names_tests(spec):
+        steps = [spec.attempt(lambda: read_tests_spec(spec, setting), None)]
     else:
         steps = [spec.attempt(lambda: read_harness_spec(spec, setting), None)]
 
@@ -55,6 +58,8 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
         names["payload"] = with_payload[-1]
     condition = setting.condition(steps[-1] if steps else None, names)
     oracle = spec.get("oracle", condition, target.oracle)
+    if names_tests(spec):
+        oracle = oracle_of_tests(oracle)
     control_shows = spec.get("control_shows", condition, None)
     spec.reading.watchers.pop()
     if last := steps and steps[-1]:

@@ -84,6 +84,9 @@ def _explain(document: Document, error: "ValidationError", path: KeyPath) -> Ite
             place = document.place((*path, key), of_key=True)
             yield Problem(place, f"unknown key `{shortened(key)}`", _mend_for_key(key, schema, path))
     elif error.validator == "required":
+        if error.schema_path[-2] == "else":
+            # The keys are described beside the `if`.
+            schema = _owner_of_else(error) | schema
         mends = [suggest(key, schema["properties"]) for key in _unknown_keys(schema, value)]
         for key in schema["required"]:
             if key not in value and f"did you mean `{key}`?" not in mends:
@@ -95,6 +98,11 @@ def _explain(document: Document, error: "ValidationError", path: KeyPath) -> Ite
         yield Problem(place, f"`{shortened(value)}` cannot be used as a name", f"use {schema['title']}")
     else:
         yield Problem(document.place(path), *_wrong_value(error, _name(path)))
+
+
+def _owner_of_else(error: "ValidationError") -> Any:
+    definitions = _explaining_validator().schema["$defs"].values()
+    return next(each for each in definitions if each.get("else") is error.schema)
 
 
 def _wrong_value(error: "ValidationError", name: str) -> tuple[str, str]:

@@ -127,13 +127,17 @@ def is_called(error: BaseException, name: str) -> bool:
     return any(found is kind for kind in type(error).__mro__[:-1])
 
 
-def note_raised(error: BaseException) -> None:
+def names_of(error: BaseException) -> "list[str]":
     classes = type(error).__mro__[:-1]
     packages = [(kind.__module__, kind.__module__.split(".")[0]) for kind in classes]
     names = [kind.__name__ for kind in classes]
     names += [name for name in (read("exceptions") or b"").decode().split() if is_called(error, name)]
     names += [f"{module}.{kind.__name__}" for i, kind in enumerate(classes) for module in set(packages[i])]
-    note("raised", " ".join(dict.fromkeys(names)))
+    return list(dict.fromkeys(names))
+
+
+def note_raised(error: BaseException) -> None:
+    note("raised", " ".join(names_of(error)))
     note("errno", system_error(error) or "")
     try:
         said = getattr(error, "stderr", None) or ""

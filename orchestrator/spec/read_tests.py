@@ -1,0 +1,85 @@
+"""A Harness that names tests which the project has already."""
+
+import os
+
+from nyx_orch.orchestrator.spec import conditions as c
+from nyx_orch.orchestrator.spec.field import Field
+from nyx_orch.orchestrator.spec.late import Late
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, NamedTests, Script, Step, Value, to_bytes
+from nyx_orch.orchestrator.spec.read_script import read_requirements, read_runtime
+from nyx_orch.orchestrator.spec.read_step import Setting
+from nyx_orch.orchestrator.spec.read_values import read_fixtures, read_variables
+from nyx_orch.orchestrator.spec.suite import Suite
+
+_FOR_CODE = ("payload", "witness", "rejected_when", "control_shows")
+_CODE = ("lang", "setup", "invoke", "teardown", "file")
+_ORACLES = ("raised", "slower_than")
+
+
+def names_tests(spec: Field) -> bool:
+    harness = spec.value.get("harness")
+    return spec.value["kind"] == "Harness" and isinstance(harness, dict) and "pytest" in harness
+
+
+def read_tests_spec(spec: Field, setting: Setting) -> Step:
+    """The named tests are its one trigger, and those of `control` its one control."""
+    harness, workspace = spec["harness"], setting.workspace
+    for owner, keys in ((spec, _FOR_CODE), (harness, _CODE)):
+        for key in (key for key in keys if key in owner):
+            owner[key].report(f"`{key}` would do nothing, since the tests say what runs", "remove it")
+    spec.get("oracle", _check_oracle, None)
+    named = harness["pytest"].each(_read_id)
+    controls = spec.get("control", lambda control: control.each(_read_id), ())
+    args = harness.get("args", lambda flags: flags.each(Field.fixed_text), ())
+    harness.pin((named, controls, args))
+    if both := [each for each in controls if each in named]:
+        spec["control"].report(f"`{both[0]}` cannot both show the bug and be a control", "remove it here")
+    files = (workspace / each.partition("::")[0] for each in (*named, *controls))
+    tests = NamedTests(args=args, suite=Suite.around(workspace, files), may_skip_some="baseline" in spec)
+    script = Script(
+        lang="python",
+        runtime=harness.get("runtime", read_runtime, DEFAULT_PYTHON),
+        requirements=harness.get("requirements", read_requirements, ()),
+        invoke="",
+        tests=tests,
+    )
+    sandbox = spec.get("sandbox", lambda sandbox: sandbox, None)
+    env = sandbox and sandbox.get("env", lambda env: env.late(read_variables, setting.names), None)
+    return Step(
+        id="harness",
+        action=script,
+        workspace=workspace,
+        timeout=setting.timeout,
+        payloads=_as_values(named),
+        controls=_as_values(controls),
+        env=env or Late({}),
+        files=spec.get("files", lambda files: files.late(read_fixtures, setting.names), Late({})),
+    )
+
+
+def oracle_of_tests(written: Late[c.Condition]) -> Late[c.Condition]:
+    """A failed assertion always counts. What the spec writes counts too."""
+    more = (part for part in c.parts_of(written.sample) if isinstance(part, c.RaisedOneOf | c.SlowerThan))
+    return Late(c.AnyOf((c.TestFails(), *more)))
+
+
+def _check_oracle(oracle: Field) -> None:
+    for key in (key for key in oracle.value if key not in _ORACLES):
+        hint = "a test fires by its own assertions, and with `raised` or `slower_than` by those too"
+        oracle[key].report(f"`{key}` cannot judge a test", hint)
+
+
+def _read_id(field: Field) -> str:
+    if isinstance(field.value, dict):
+        raise field.error("this is not the id of a test", "write it like tests/test_a.py::test_b")
+    # The id of a row may well hold a payload such as `{{7*7}}`.
+    name, bracket, row = field.as_typed().partition("[")
+    text = Field(field.reading, field.path, name, field.scope).fixed_text() + bracket + row
+    if "\n" in text:
+        raise field.error("the id of a test has one line", "write a list of them")
+    path, colons, test = text.partition("::")
+    return field.inside_view(os.path.normpath(path)) + colons + test
+
+
+def _as_values(ids: tuple[str, ...]) -> tuple[Late[Value], ...]:
+    return (Late(Value(to_bytes("\n".join(dict.fromkeys(ids))))),) if ids else ()

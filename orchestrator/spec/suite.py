@@ -1,0 +1,53 @@
+"""Which files of a project belong to its tests, and so never go back with a baseline."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Self
+
+_TEST_FILE = re.compile(r"(test_.*|.*_tests?|tests?)\.py")
+_TEST_FOLDER = re.compile(r"(.*[_-])?(unit)?(tests?|testing|testsuite)([_-].*)?")
+
+
+def is_test_file(path: PurePath) -> bool:
+    return bool(_TEST_FILE.fullmatch(path.name))
+
+
+@dataclass(frozen=True)
+class Suite:
+    workspace: Path
+    # The named files, or the folders of tests that hold them.
+    places: frozenset[Path]
+
+    @classmethod
+    def around(cls, workspace: Path, named: Iterable[Path]) -> Self:
+        usual = (path for name in ("test", "tests") if (path := workspace / name).is_dir())
+        return cls(workspace, frozenset({*usual, *(_place_of(path, workspace) for path in named)}))
+
+    @property
+    def needed(self) -> tuple[Path, ...]:
+        """The files and folders that an earlier tree must be given, for the named tests to run there."""
+        above = (
+            each for place in self.places for each in place.parents if each.is_relative_to(self.workspace)
+        )
+        return tuple(sorted(self.places | {folder / "conftest.py" for folder in above}))
+
+    def __contains__(self, path: Path) -> bool:
+        is_by_name = path.is_relative_to(self.workspace) and (
+            is_test_file(path) or path.name == "conftest.py"
+        )
+        return is_by_name or any(map(path.is_relative_to, self.places))
+
+
+def _place_of(path: Path, workspace: Path) -> Path:
+    """A test may lie beside the code that it tests. Its folder is then no part of the test."""
+    folders = [
+        each for each in reversed((path, *path.parents)) if workspace in each.parents and each.is_dir()
+    ]
+    if named := next((each for each in folders if _TEST_FOLDER.fullmatch(each.name)), None):
+        return named
+    others = (each for each in folders[-1].rglob("*.py") if not is_test_file(each)) if folders else ()
+    if folders and all(each.name == "conftest.py" or not each.lstat().st_size for each in others):
+        return folders[-1]
+    return path
