@@ -105,6 +105,7 @@ class Packer:
                     permissions.may_read(path, case.document.source.folder)
                     or any(map(path.is_relative_to, stand_ins.tops))
                 ),
+                withheld=lambda folder: permissions.withheld(folder, case.document.source.folder),
                 passed_env=permissions.env,
             )
             yield frozenset({path, *_read_by_compose(request)} - {environment.env_file})

@@ -7,6 +7,7 @@ from nyx_orch.orchestrator.cluster.parcels import Packer
 from nyx_orch.orchestrator.execute.trial import Trial
 from support.command import write
 from support.history import Repo
+from support.images import engine
 from support.specs import chain, harness, load
 
 
@@ -65,3 +66,11 @@ def test_an_ignored_env_file_is_sent_only_with_the_grant(tmp_path, terms, grante
     [case] = load(tmp_path, harness(workspace="../app"), "specs/spec.yaml").cases
     _, trees = Packer(given, cancel).parcel(case, Trial())
     assert contents(trees) == [[*sent, ".env.example"]]
+
+
+def test_a_repo_with_an_ignored_env_file_still_travels_with_what_it_mounts(tmp_path, parcel):
+    engine()
+    compose = "services: {web: {image: unused, volumes: ['../data:/data:ro']}}"
+    Repo(tmp_path).write({".gitignore": ".env", "app/.env": "A=1", "app/compose.yaml": compose, "data/x": ""})
+    _, trees = parcel(chain({"run": "true"}, environment={"repos": {"app": "../app"}}, workspace="../app"))
+    assert contents(trees) == [["app", "app/compose.yaml", "data", "data/x"]]
