@@ -21,10 +21,10 @@ class SandboxError(Exception):
 class BackendUnavailable(SandboxError):
     """The backend cannot run on this host, so the automatic choice moves down the ladder."""
 
-    def __init__(self, reason: str, remedy: str = "") -> None:
+    def __init__(self, reason: str, hint: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
-        self.remedy = remedy
+        self.hint = hint
 
 
 class Shortage(SandboxError):

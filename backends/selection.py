@@ -79,8 +79,8 @@ class Selector:
     def require(self, name: str, image: str | None = None) -> Backend:
         found = self.probe(name, image)
         if isinstance(found, BackendUnavailable):
-            remedy = f". To get it, {found.remedy}" if found.remedy else ""
-            raise BackendUnavailable(f"{name} cannot run here: {found.reason}{remedy}")
+            hint = f". To get it, {found.hint}" if found.hint else ""
+            raise BackendUnavailable(f"{name} cannot run here: {found.reason}{hint}")
         return found
 
     def expect_writes(self, paths: tuple[Path, ...]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
-from nyx_orch.orchestrator.baselines.archive import Archive
+from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.baselines.trees import Tree
 
 FILES, SPECS = 3000, 10

@@ -44,7 +44,7 @@ def _run_to_bare_boot() -> Ratio:
         emulator, guest = Qemu(find_qemu(), "tcg"), find_guest()
         guest.require_kernel()
     except BackendUnavailable as lack:
-        raise Unmeasurable(f"{lack.reason}: {lack.remedy}") from lack
+        raise Unmeasurable(f"{lack.reason}: {lack.hint}") from lack
     argv = ("/usr/bin/python3", "-c", "print(6*7)")
     arguments = [*emulator.kernel_arguments(), f'NYX_INIT="{" ".join(argv)}"', "NYX_CHANNEL=none"]
     boot = emulator.boot(guest.folder / KERNEL, guest.initrd, arguments, memory_mib_for(DEFAULT_MEMORY))

@@ -15,20 +15,20 @@ class EnvironmentFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Objection:
+class ComposeProblem:
     """Something in a repo that is wrong or not permitted. `repo` is None for the env file."""
 
     repo: str | None
     message: str
-    mend: str
+    hint: str
 
 
 class EnvironmentRefused(Exception):
     """Nothing was started. Carries every objection, so that they can be mended in one go."""
 
-    def __init__(self, objections: list[Objection]) -> None:
-        super().__init__("; ".join(objection.message for objection in objections))
-        self.objections = objections
+    def __init__(self, problems: list[ComposeProblem]) -> None:
+        super().__init__("; ".join(objection.message for objection in problems))
+        self.problems = problems
 
 
 @dataclass(frozen=True)

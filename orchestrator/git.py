@@ -34,10 +34,10 @@ _VARIABLES = {
 class HistoryError(Exception):
     """A revision cannot be had."""
 
-    def __init__(self, message: str, mend: str = "") -> None:
-        super().__init__(f"{message}; {mend}" if mend else message)
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(f"{message}; {hint}" if hint else message)
         self.message = message
-        self.mend = mend
+        self.hint = hint
 
 
 class GitFailed(HistoryError):

@@ -180,7 +180,7 @@ class LinuxBackend:
         raise {"overlay": _NoOverlay, "workspace": WorkspaceError, "spawn": SpawnError}[stage](message)
 
     def _send(self, plan: Plan) -> Keeper:
-        """A keeper that died while idle is passed over. Nothing has run yet, so that is safe."""
+        """A keeper that died while idle is skipped. Nothing has run yet, so that is safe."""
         for _ in range(32):
             with suppress(ConnectionError), ExitStack() as on_failure:
                 keeper = self.keepers.take()

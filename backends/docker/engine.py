@@ -144,17 +144,17 @@ class Engine:
             raise BackendUnavailable(f"{self.client} is not Docker's client", "install Docker") from None
 
     def require_compose(self) -> None:
-        remedy = "install Compose {}.{} or later, as `docker compose`".format(*_OLDEST_COMPOSE)
+        hint = "install Compose {}.{} or later, as `docker compose`".format(*_OLDEST_COMPOSE)
         try:
             said = self.run("asking for Compose", ["compose", "version"], _PROBE_DEADLINE).stdout
         except EngineCancelled:
             raise
         except EngineError:
-            raise BackendUnavailable("the docker client has no compose plugin", remedy) from None
+            raise BackendUnavailable("the docker client has no compose plugin", hint) from None
         # A build from source may call itself "dev", or 0.0.0.
         found = re.search(rb"(\d+)\.(\d+)[.\d]*", said)
         if found and (1, 0) <= (int(found[1]), int(found[2])) < _OLDEST_COMPOSE:
-            raise BackendUnavailable(f"Compose {found[0].decode()} is too old", remedy)
+            raise BackendUnavailable(f"Compose {found[0].decode()} is too old", hint)
 
     def _ask(self, *arguments: str) -> Any:
         return json.loads(self.run("asking the engine", arguments, _PROBE_DEADLINE).stdout)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from nyx_orch.env_builder.contract import Objection
+from nyx_orch.env_builder.contract import ComposeProblem
 
 MASK = "[redacted]"
 
@@ -22,12 +22,14 @@ _SHAPES = {
 _PATTERNS = {kind: re.compile(shape, re.ASCII) for kind, shape in _SHAPES.items()}
 
 
-def scan(repo: str | None, values: Iterable[tuple[str, str]], allowed: Sequence[str]) -> Iterator[Objection]:
+def scan(
+    repo: str | None, values: Iterable[tuple[str, str]], allowed: Sequence[str]
+) -> Iterator[ComposeProblem]:
     """One objection for each (place, text) and kind of credential. None of them quotes the value."""
     for place, text in values:
         for kind, pattern in _PATTERNS.items():
             if any(not _is_allowed(found, allowed) for found in pattern.finditer(text)):
-                yield Objection(
+                yield ComposeProblem(
                     repo,
                     f"{masked(place)} holds what looks like {kind}",
                     "use a test credential; if this is one, add a pattern that covers all of it "
@@ -42,14 +44,14 @@ def masked(text: str) -> str:
     return text
 
 
-def faulty_patterns(allowed: Sequence[str]) -> Iterator[Objection]:
+def faulty_patterns(allowed: Sequence[str]) -> Iterator[ComposeProblem]:
     for pattern in allowed:
         import regex
 
         try:
             regex.compile(pattern)
         except regex.error as error:
-            yield Objection(
+            yield ComposeProblem(
                 None,
                 f"an entry of `environment.allow_credentials` is not a regular expression: {error}",
                 "put a backslash before each of . * + ? ( ) [ ] that stands for itself",

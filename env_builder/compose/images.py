@@ -18,7 +18,7 @@ from nyx_orch.env_builder.compose import leftovers, sealed_networks
 from nyx_orch.env_builder.compose.builds import BUILD_DEADLINE, Build
 from nyx_orch.env_builder.compose.model import Json, clipped
 from nyx_orch.env_builder.compose.plan import StackPlan, first_tcp_port
-from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, Objection
+from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentFailed, EnvironmentRefused
 
 HEARTBEAT = 10.0
 _AT_ONCE = 4
@@ -58,7 +58,7 @@ class Images:
             missing = dict(
                 zip(plan.members, pool.map(lambda n: self._lacks(plan, n), plan.members), strict=True)
             )
-        objections = []
+        problems = []
         for name, member in plan.members.items():
             service = plan.document["services"][name]
             if "build" in service:
@@ -71,11 +71,11 @@ class Images:
                 need = f"needs the image {service['image']}, which is not on this Docker engine"
             else:
                 continue
-            objections.append(
-                Objection(member.repo.name, f"service {member.own_name} {need}", "pass --allow-install")
+            problems.append(
+                ComposeProblem(member.repo.name, f"service {member.own_name} {need}", "pass --allow-install")
             )
-        if objections:
-            raise EnvironmentRefused(objections)
+        if problems:
+            raise EnvironmentRefused(problems)
 
     def engine(self, plan: StackPlan) -> Engine:
         """An engine that answers. Raises `EnvironmentFailed` if there is none."""
@@ -89,9 +89,9 @@ class Images:
         try:
             return self._once("engine", connect)
         except SandboxError as error:
-            remedy = f"; {error.remedy}" if isinstance(error, BackendUnavailable) else ""
+            hint = f"; {error.hint}" if isinstance(error, BackendUnavailable) else ""
             first = next(iter(plan.members.values()))
-            raise EnvironmentFailed(f"{first}: cannot be started: {error}{remedy}") from None
+            raise EnvironmentFailed(f"{first}: cannot be started: {error}{hint}") from None
 
     def tunnels(self, plan: StackPlan) -> Tunnels:
         return self._once("tunnels", lambda: Tunnels(self.engine(plan), plan.request.allow_install))
@@ -107,8 +107,8 @@ class Images:
         try:
             self.check(plan)
         except EnvironmentRefused as refusal:
-            first = refusal.objections[0]
-            raise EnvironmentFailed(f"repo {first.repo}, {first.message}: {first.mend}") from None
+            first = refusal.problems[0]
+            raise EnvironmentFailed(f"repo {first.repo}, {first.message}: {first.hint}") from None
         builders = _builders(plan)
 
         def one(name: str) -> Image:
@@ -141,7 +141,7 @@ class Images:
             server.require_limits(memory=any(map(_limits_memory, plan.document["services"].values())))
         except BackendUnavailable as lack:
             message = f"its services cannot be started on {server}: {lack.reason}"
-            raise EnvironmentRefused([Objection(first.repo.name, message, lack.remedy)]) from None
+            raise EnvironmentRefused([ComposeProblem(first.repo.name, message, lack.hint)]) from None
         except SandboxError as error:
             raise EnvironmentFailed(f"{first}: cannot be started: {error}") from None
 

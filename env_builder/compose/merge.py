@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from nyx_orch.env_builder.compose.model import Json, Project, full_tag, merged_name
 from nyx_orch.env_builder.compose.networks import connect
 from nyx_orch.env_builder.compose.seal import seal_service, throwaway
-from nyx_orch.env_builder.contract import EnvironmentRefused, Objection
+from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused
 
 _SECTIONS = ("services", "networks", "volumes", "secrets", "configs")
 
@@ -49,7 +49,7 @@ def merge(projects: Sequence[Project], *, host_access: bool = False) -> Merged:
     return Merged({key: entries for key, entries in document.items() if entries}, built_tags, tuple(notes))
 
 
-def _collisions(projects: Sequence[Project]) -> Iterator[Objection]:
+def _collisions(projects: Sequence[Project]) -> Iterator[ComposeProblem]:
     for section in _SECTIONS:
         owners: dict[str, str] = {}
         for project in projects:
@@ -59,7 +59,7 @@ def _collisions(projects: Sequence[Project]) -> Iterator[Objection]:
                 new, owner = merged_name(repo, name), f"{section}.{name} of {repo}"
                 # Host names know no case.
                 if (first := owners.setdefault(new.lower(), owner)) != owner:
-                    yield Objection(
+                    yield ComposeProblem(
                         repo,
                         f"{owner} and {first} would both be named {new}",
                         "give one of the repos another name in `environment.repos`",

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from nyx_orch.env_builder.compose.model import Json, Project, merged_name
 from nyx_orch.env_builder.compose.seal import seal_network
-from nyx_orch.env_builder.contract import EnvironmentRefused, Objection
+from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused
 
 # It has no hyphen, so no `<repo>-<name>` can collide with it.
 _SHARED = "shared"
@@ -124,14 +124,14 @@ def _aliases(service: Json) -> set[str]:
     return {alias for how in service.get("networks", {}).values() for alias in how["aliases"]}
 
 
-def _shadows(projects: Sequence[Project], services: Json) -> Iterator[Objection]:
+def _shadows(projects: Sequence[Project], services: Json) -> Iterator[ComposeProblem]:
     taken = {name.lower() for name in services}
     for project in projects:
         for name in project.section("services"):
             new = merged_name(project.repo.name, name)
             for alias in sorted(_aliases(services[new])):
                 if alias.lower() in taken and alias.lower() != new.lower():
-                    yield Objection(
+                    yield ComposeProblem(
                         project.repo.name,
                         f"service {name} answers to {alias}, which is also the new name of another service",
                         "give that service's repo another name in `environment.repos`",

@@ -15,7 +15,7 @@ from nyx_orch.env_builder.compose.model import Json, Project, escaped, unescaped
 from nyx_orch.env_builder.compose.references import References, Scope
 from nyx_orch.env_builder.compose.variables import as_env_file, mask_secrets
 from nyx_orch.env_builder.compose.withheld import is_withheld
-from nyx_orch.env_builder.contract import EnvironmentRefused, Objection, Repo, StackRequest
+from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused, Repo, StackRequest
 
 _UNSET = re.compile(r'The \\?"([\w.-]+)\\?" variable is not set')
 # Compose goes on to quote the line, which may hold a password.
@@ -51,8 +51,8 @@ def normalise(
         try:
             _require_compose(engine)
             references.check(files)
-            if references.objections:
-                raise EnvironmentRefused(references.objections)
+            if references.problems:
+                raise EnvironmentRefused(references.problems)
             key = (repo.name, repo.path, tuple(files), repo.profiles, repo.services, tuple(variables.items()))
             stamps = {path: _stamp(path) for path in references.consulted}
             known = _read.get(key)
@@ -67,16 +67,18 @@ def normalise(
             hint = (
                 _SET_IT if "required variable" in cause else "fix it: `docker compose config` says the same"
             )
-            problem = Objection(repo.name, masked(f"Compose cannot read {files[0].name}: {cause}"), hint)
+            problem = ComposeProblem(repo.name, masked(f"Compose cannot read {files[0].name}: {cause}"), hint)
             raise EnvironmentRefused([problem, *unset_variables(repo.name, _unset(error.stderr))]) from None
         finally:
             secrets += mask_secrets(request, references.env_files, variables)
     return replace(known[1], repo=repo)
 
 
-def unset_variables(repo: str, names: Sequence[str]) -> list[Objection]:
+def unset_variables(repo: str, names: Sequence[str]) -> list[ComposeProblem]:
     """To go with other objections, of which an empty variable may be the cause."""
-    return [Objection(repo, f"the variable {name} is not set, so it is empty", _SET_IT) for name in names]
+    return [
+        ComposeProblem(repo, f"the variable {name} is not set, so it is empty", _SET_IT) for name in names
+    ]
 
 
 def _unset(warnings: str) -> tuple[str, ...]:
@@ -153,7 +155,7 @@ class _Reader:
 
     def _check_profiles(self, document: Json) -> None:
         known = sorted(self._config(self._files, ["--profiles"])[0].split())
-        mend = f"choose `profiles` from: {', '.join(known)}" if known else "it has no profiles"
+        hint = f"choose `profiles` from: {', '.join(known)}" if known else "it has no profiles"
         if unknown := [profile for profile in self._repo.profiles if profile not in (*known, "*")]:
             problem = f"there is no profile {', '.join(unknown)}"
         elif document.get("services"):
@@ -161,8 +163,8 @@ class _Reader:
         elif known:
             problem = "all of its services are behind profiles"
         else:
-            problem, mend = f"{self._files[0].name} has no services", "name another in `files`"
-        raise EnvironmentRefused([Objection(self._repo.name, problem, mend)])
+            problem, hint = f"{self._files[0].name} has no services", "name another in `files`"
+        raise EnvironmentRefused([ComposeProblem(self._repo.name, problem, hint)])
 
     def _config(
         self, files: Sequence[Path], arguments: Sequence[str], flags: Sequence[str] = ()

@@ -23,7 +23,7 @@ from nyx_orch.env_builder.compose.model import (
 )
 from nyx_orch.env_builder.compose.variables import env_files_at, mask_secrets, read_env_file, unusable
 from nyx_orch.env_builder.compose.withheld import env_files_beneath, is_withheld, withheld_hint
-from nyx_orch.env_builder.contract import EnvironmentRefused, Objection, Ready, Repo, StackRequest
+from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused, Ready, Repo, StackRequest
 
 _MAX_SCANNED_BYTES = 1024 * 1024
 _TEST_FORMS = ("CMD", "CMD-SHELL", "NONE")
@@ -88,44 +88,44 @@ class StackPlan:
 class _Findings:
     """What reading the repos brings to light."""
 
-    objections: list[Objection]
+    problems: list[ComposeProblem]
     secrets: list[str]
     notes: list[str] = field(default_factory=list)
     # By repo: withheld env files, beside its compose file or in its mounts.
     withheld: dict[str, list[Path]] = field(default_factory=dict)
 
     def refusal(self) -> EnvironmentRefused:
-        blamed = {each.repo for each in self.objections}
+        blamed = {each.repo for each in self.problems}
         hints = [withheld_hint(paths) for repo, paths in self.withheld.items() if repo in blamed and paths]
-        objections = [
-            Objection(each.repo, credentials.masked(each.message), credentials.masked(each.mend))
-            for each in self.objections
+        problems = [
+            ComposeProblem(each.repo, credentials.masked(each.message), credentials.masked(each.hint))
+            for each in self.problems
         ]
-        objections[-1] = replace(objections[-1], mend=". ".join([objections[-1].mend, *hints]))
-        return EnvironmentRefused(objections)
+        problems[-1] = replace(problems[-1], hint=". ".join([problems[-1].hint, *hints]))
+        return EnvironmentRefused(problems)
 
 
 def plan_stack(request: StackRequest) -> StackPlan:
     """Raises `EnvironmentRefused`, with every objection that can be known."""
     allowed = request.allowed_credentials
-    objections = list(credentials.faulty_patterns(allowed))
+    problems = list(credentials.faulty_patterns(allowed))
     try:
         values = read_env_file(request)
     except EnvironmentRefused as refusal:
-        raise EnvironmentRefused(objections + refusal.objections) from None
+        raise EnvironmentRefused(problems + refusal.problems) from None
     places = ((f"{name} in the env file {request.env_file}", value) for name, value in values.items())
-    objections += credentials.scan(None, places, allowed)
+    problems += credentials.scan(None, places, allowed)
 
-    found = _Findings(objections, list(request.mask(values, True)))
+    found = _Findings(problems, list(request.mask(values, True)))
     projects = _read_repos(request, values, found)
     for project in projects:
         _review(project, request, found)
-    if found.objections:
+    if found.problems:
         raise found.refusal()
     try:
         merged = merge(projects, host_access=request.allow_host_access)
     except EnvironmentRefused as refusal:
-        found.objections += refusal.objections
+        found.problems += refusal.problems
         raise found.refusal() from None
     if undetected := list(_undetected(request, projects, merged.document, found.notes)):
         raise EnvironmentRefused(undetected)
@@ -161,14 +161,14 @@ def _review(project: Project, request: StackRequest, found: _Findings) -> None:
     from nyx_orch.env_builder.compose.normalise import unset_variables
 
     name = project.repo.name
-    objections = [
+    problems = [
         *policy.review(project, request),
         *credentials.scan(name, _resolved_values(project, request), request.allowed_credentials),
         *_unknown_services(project),
     ]
     unset = unset_variables(name, project.unset)
-    found.objections += [*objections, *unset] if objections else ()
-    found.notes += (credentials.masked(f"{name}: {each.message}; {each.mend}") for each in unset)
+    found.problems += [*problems, *unset] if problems else ()
+    found.notes += (credentials.masked(f"{name}: {each.message}; {each.hint}") for each in unset)
 
     services = project.section("services").values()
     binds = [m["source"] for each in services for m in each.get("volumes") or () if m["type"] == "bind"]
@@ -186,7 +186,7 @@ def _contexts(project: Project) -> list[str]:
 
 def _undetected(
     request: StackRequest, projects: Sequence[Project], document: Json, notes: list[str]
-) -> Iterator[Objection]:
+) -> Iterator[ComposeProblem]:
     """A repo with no compose file is only a workspace, unless the spec expects a service of it."""
     missing = [name for name in request.named_services if name not in document.get("services", ())]
     for repo in request.repos:
@@ -196,20 +196,20 @@ def _undetected(
         problem = f"no compose file was detected in {repo.path}"
         hint = "name it in the repo's `files`" + (f", such as one of: {variants}" if variants else "")
         if expected := [name for name in missing if name.startswith(merged_name(repo.name, ""))]:
-            yield Objection(repo.name, f"there is no service `{expected[0]}`: {problem}", hint)
+            yield ComposeProblem(repo.name, f"there is no service `{expected[0]}`: {problem}", hint)
         elif variants:
             notes.append(f"{repo.name}: {problem}, so it starts nothing; to start one, {hint}")
 
 
 def _read_repos(request: StackRequest, values: Mapping[str, str], found: _Findings) -> list[Project]:
     """The projects that can be read."""
-    objections = found.objections
+    problems = found.problems
     jobs = []
     for repo in request.repos:
         variables = {**request.passed_env, **values, **repo.env}
         faults = list(unusable(repo.name, variables))
         files = _compose_files(repo, faults, found.notes)
-        objections += faults
+        problems += faults
         if files and not faults:
             jobs.append((repo, files, variables))
             if os.path.lexists(its_own := files[0].parent.resolve() / ".env") and is_withheld(
@@ -232,22 +232,22 @@ def _read_repos(request: StackRequest, values: Mapping[str, str], found: _Findin
                 try:
                     projects.append(reading.result())
                 except EnvironmentRefused as refusal:
-                    objections += refusal.objections
+                    problems += refusal.problems
     except BackendUnavailable as lack:
         repo, files, _ = jobs[0]
-        objections.append(Objection(repo.name, f"cannot read {files[0].name}: {lack.reason}", lack.remedy))
+        problems.append(ComposeProblem(repo.name, f"cannot read {files[0].name}: {lack.reason}", lack.hint))
     return projects
 
 
-def _compose_files(repo: Repo, faults: list[Objection], notes: list[str]) -> list[Path]:
+def _compose_files(repo: Repo, faults: list[ComposeProblem], notes: list[str]) -> list[Path]:
     root = Path(os.path.abspath(repo.path))
     if not os.path.isdir(root):
-        faults.append(Objection(repo.name, f"{root} is not a folder", "check the repo's `path`"))
+        faults.append(ComposeProblem(repo.name, f"{root} is not a folder", "check the repo's `path`"))
         return []
     if repo.files:
         files = [Path(os.path.normpath(root / name)) for name in repo.files]
         faults += [
-            Objection(repo.name, f"there is no file {file}", "`files` are relative to the repo's `path`")
+            ComposeProblem(repo.name, f"there is no file {file}", "`files` are relative to the repo's `path`")
             for file in files
             if not os.path.isfile(file)
         ]
@@ -258,7 +258,7 @@ def _compose_files(repo: Repo, faults: list[Objection], notes: list[str]) -> lis
             notes.append(f"{repo.name}: using {first}, not {', '.join(others)}; `files` chooses another")
         return detect.with_override(found[0])
     if repo.profiles or repo.services or repo.ports or repo.ready:
-        faults.append(Objection(repo.name, f"there is no compose file in {root}", "name it in `files`"))
+        faults.append(ComposeProblem(repo.name, f"there is no compose file in {root}", "name it in `files`"))
     return []
 
 
@@ -273,13 +273,13 @@ def _resolved_values(project: Project, request: StackRequest) -> Iterator[tuple[
                     yield f"{section}.{name}", content.read(_MAX_SCANNED_BYTES).decode(errors="replace")
 
 
-def _unknown_services(project: Project) -> Iterator[Objection]:
+def _unknown_services(project: Project) -> Iterator[ComposeProblem]:
     repo, known = project.repo, list(project.section("services"))
     for key, names in (("ports", repo.ports), ("ready", repo.ready)):
         for name in names:
             if name not in known:
                 close = difflib.get_close_matches(name, known, n=1)
-                yield Objection(
+                yield ComposeProblem(
                     repo.name,
                     f"`{key}` names {name}, which is not among the services that are started",
                     f"did you mean {close[0]}?" if close else f"choose from: {', '.join(known)}",

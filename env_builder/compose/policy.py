@@ -13,7 +13,7 @@ from typing import Any
 from nyx_orch.env_builder.compose.credentials import masked
 from nyx_orch.env_builder.compose.model import Json, Project, build_contexts, may_read, texts
 from nyx_orch.env_builder.compose.withheld import is_withheld
-from nyx_orch.env_builder.contract import Objection, StackRequest
+from nyx_orch.env_builder.contract import ComposeProblem, StackRequest
 
 # A rule says whether a value is harmless, or holds the rules for the keys of a mapping (or of each
 # mapping in a list).
@@ -111,18 +111,18 @@ _SECTIONS: dict[str, Mapping[str, Rule]] = {
 }
 
 
-def review(project: Project, request: StackRequest) -> Iterator[Objection]:
+def review(project: Project, request: StackRequest) -> Iterator[ComposeProblem]:
     """All that the project asks for and the operator has not granted."""
     name = project.repo.name
     if not request.allow_host_access:
         for place in _host_features(project):
-            yield Objection(
+            yield ComposeProblem(
                 name,
                 f"{masked(place)} reaches the host, or is not known to be harmless",
                 "pass --allow-host-access, or leave it out: `files` and `services` choose what is started",
             )
-    for problem, mend in (*_mounts(project, request), *_builds(project, request), *_files(project, request)):
-        yield Objection(name, masked(problem), mend)
+    for problem, hint in (*_mounts(project, request), *_builds(project, request), *_files(project, request)):
+        yield ComposeProblem(name, masked(problem), hint)
 
 
 def can_be_copied(source: Path, request: StackRequest) -> bool:
@@ -181,8 +181,8 @@ def _mounts(project: Project, request: StackRequest) -> Iterator[tuple[str, str]
                     "pass --allow-host-access",
                 )
             elif not may_read(request, source):
-                problem, mend = outside(request, f"services.{name}.volumes mounts", source)
-                yield problem, f"{mend} to mount a copy, or --allow-host-access to mount the thing itself"
+                problem, hint = outside(request, f"services.{name}.volumes mounts", source)
+                yield problem, f"{hint} to mount a copy, or --allow-host-access to mount the thing itself"
 
 
 def _builds(project: Project, request: StackRequest) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,7 @@ from nyx_orch.env_builder.compose import outline
 from nyx_orch.env_builder.compose.model import may_read
 from nyx_orch.env_builder.compose.policy import outside
 from nyx_orch.env_builder.compose.withheld import is_withheld
-from nyx_orch.env_builder.contract import Objection, StackRequest
+from nyx_orch.env_builder.contract import ComposeProblem, StackRequest
 
 # The env files of each `include` on the way to a file, outermost first.
 Scope = tuple[tuple[Path, ...], ...]
@@ -50,7 +50,7 @@ class References:
         self._repo = repo
         self._request = request
         self._expand = expand
-        self.objections: list[Objection] = []
+        self.problems: list[ComposeProblem] = []
         # Every path that has a say in the result, or would have if it existed.
         self.consulted: set[Path] = set()
         # Those of them that exist and hold variables.
@@ -62,7 +62,7 @@ class References:
             self.env_files += self._admit("the compose file's variables come from", [folder / ".env"])
         admitted = self._admit("the compose file is", files)
         pending = [_Visit(file, frozenset({folder, file.parent})) for file in admitted]
-        if self.objections:
+        if self.problems:
             return
         seen = set(pending)
         while pending:
@@ -97,9 +97,9 @@ class References:
                 "give each of its keys once, with its paths in quotes",
             )
             return
-        objected = len(self.objections)
+        objected = len(self.problems)
         groups = [self._find(visit, "include", [text]) for text in _paths(entry)]
-        if not any(groups) or len(self.objections) > objected:
+        if not any(groups) or len(self.problems) > objected:
             return
         if not groups[0]:
             # Its folder would be where the others' paths start.
@@ -111,7 +111,7 @@ class References:
         folders = {place for text in named if text for place in _places(text, visit.bases)}
         folders = folders or {place for file in groups[0] for place in _places(str(file.parent), visit.bases)}
         env_files = self._env_files(visit, entry, folders)
-        if len(self.objections) > objected:
+        if len(self.problems) > objected:
             return
         scope = None if visit.scope is None or env_files is None else (*visit.scope, env_files)
         # Within an included file, they may start from there as if it were the project's folder.
@@ -188,9 +188,9 @@ class References:
             self._object(f"{file}: {str(error).splitlines()[0]}", "mend the YAML")
         return []
 
-    def _object(self, message: str, mend: str) -> None:
-        if (objection := Objection(self._repo, message, mend)) not in self.objections:
-            self.objections.append(objection)
+    def _object(self, message: str, hint: str) -> None:
+        if (objection := ComposeProblem(self._repo, message, hint)) not in self.problems:
+            self.problems.append(objection)
 
 
 def _paths(node: outline.Node) -> list[str]:

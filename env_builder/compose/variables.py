@@ -10,7 +10,7 @@ from pathlib import Path
 from nyx_orch.env_builder.compose.credentials import masked
 from nyx_orch.env_builder.compose.model import may_read
 from nyx_orch.env_builder.compose.policy import outside
-from nyx_orch.env_builder.contract import EnvironmentRefused, Objection, StackRequest
+from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused, StackRequest
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _REFERENCE = re.compile(r"[$\\]\$|\$(\w+)|\$\{(\w+)(?:(:?-)([^{}]*))?\}")
@@ -25,22 +25,26 @@ def read_env_file(request: StackRequest) -> dict[str, str]:
     if file is None:
         return {}
     if not may_read(request, file):
-        raise EnvironmentRefused([Objection(None, *outside(request, "the env file is", file))])
+        raise EnvironmentRefused([ComposeProblem(None, *outside(request, "the env file is", file))])
     if not file.is_file():
-        raise EnvironmentRefused([Objection(None, f"the env file {file} is not there", "create it")])
+        raise EnvironmentRefused([ComposeProblem(None, f"the env file {file} is not there", "create it")])
     try:
         text = file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         raise EnvironmentRefused(
-            [Objection(None, f"cannot read the env file {file}: {cause}", "save it as readable UTF-8 text")]
+            [
+                ComposeProblem(
+                    None, f"cannot read the env file {file}: {cause}", "save it as readable UTF-8 text"
+                )
+            ]
         ) from None
 
     values, bad_lines = _parse(text, request.passed_env)
     if bad_lines:
         raise EnvironmentRefused(
             [
-                Objection(None, f"{file}:{line} is not a variable", "write it as NAME=value")
+                ComposeProblem(None, f"{file}:{line} is not a variable", "write it as NAME=value")
                 for line in bad_lines
             ]
         )
@@ -104,10 +108,10 @@ def _expanded(value: str, known: Mapping[str, str]) -> str:
     return _REFERENCE.sub(filled, value)
 
 
-def unusable(repo: str, variables: Mapping[str, str]) -> Iterator[Objection]:
+def unusable(repo: str, variables: Mapping[str, str]) -> Iterator[ComposeProblem]:
     for name, value in variables.items():
         if not _is_usable(name, value):
-            yield Objection(
+            yield ComposeProblem(
                 repo,
                 f"{masked(name)!r} cannot be a variable",
                 "use letters, digits and _ in its name, and no NUL in its value",

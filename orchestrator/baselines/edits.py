@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from difflib import unified_diff
 from pathlib import Path
 
-from nyx_orch.orchestrator.baselines.repository import EXECUTABLE, LINK, PLAIN
+from nyx_orch.orchestrator.baselines.history.repository import EXECUTABLE, LINK, PLAIN
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
-from nyx_orch.orchestrator.spec.unified_diff import split_lines
+from nyx_orch.orchestrator.spec.parse.unified_diff import split_lines
 
 
 @dataclass(frozen=True)

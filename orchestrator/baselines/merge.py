@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import accumulate
 
-from nyx_orch.orchestrator.spec.unified_diff import Hunk, Lines, split_lines
+from nyx_orch.orchestrator.spec.parse.unified_diff import Hunk, Lines, split_lines
 
 _WORD = re.compile(r"\w+|\n|[^\S\n]+|.", re.DOTALL)
 # Comparing words takes quadratic time.

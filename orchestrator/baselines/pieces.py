@@ -9,7 +9,7 @@ from nyx_orch.orchestrator.baselines import python_code
 from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
 from nyx_orch.orchestrator.baselines.merge import hunks_between
 from nyx_orch.orchestrator.baselines.undo import Undo
-from nyx_orch.orchestrator.spec.unified_diff import Hunk, split_lines
+from nyx_orch.orchestrator.spec.parse.unified_diff import Hunk, split_lines
 
 _PROSE = {".md", ".rst", ".adoc"}
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nyx_orch.orchestrator.baselines.merge import reindented
-from nyx_orch.orchestrator.spec.unified_diff import split_lines
+from nyx_orch.orchestrator.spec.parse.unified_diff import split_lines
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _ALWAYS_KNOWN = {*dir(builtins), "__file__", "__path__", "__class__", "__annotations__", "WindowsError"}

@@ -11,10 +11,10 @@ from pathlib import Path
 from nyx_orch.backends import inner
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.errors import WorkspaceError
-from nyx_orch.orchestrator.baselines.archive import Archive
 from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
-from nyx_orch.orchestrator.baselines.repository import LINK, PLAIN, Repository
-from nyx_orch.orchestrator.baselines.snapshot import Snapshot, Today, copy_folder
+from nyx_orch.orchestrator.baselines.history.archive import Archive
+from nyx_orch.orchestrator.baselines.history.repository import LINK, PLAIN, Repository
+from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today, copy_folder
 from nyx_orch.orchestrator.baselines.trees import (
     WORKSPACE,
     Tree,
@@ -25,10 +25,10 @@ from nyx_orch.orchestrator.baselines.trees import (
 )
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.permissions import Permissions, work_tree
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.baseline import UndoCommit, UndoEdit, UndoPatch
 from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.permissions import Permissions, work_tree
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 # Ignored, yet not made from the project's own source.
@@ -279,7 +279,7 @@ class Baselines:
         try:
             yield
         except HistoryError as error:
-            raise InvalidSpecs([self.case.problem(place, error.message, error.mend + more)]) from None
+            raise InvalidSpecs([self.case.problem(place, error.message, error.hint + more)]) from None
 
 
 class _Copy:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.permissions import work_tree
 from nyx_orch.orchestrator.spec.model import HttpCall, Target
-from nyx_orch.orchestrator.spec.permissions import work_tree
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 
 WORKSPACE = "."
@@ -37,8 +37,8 @@ def trees_called(target: Target, name: str) -> list[Tree]:
     named = [tree for tree in trees_under_test(target) if tree.name != WORKSPACE]
     if found := [tree for tree in named if tree.name == name]:
         return found
-    mend = suggest(name, [tree.name for tree in named]) or "this spec has one tree, so leave the name out"
-    raise HistoryError(f"no repo or service `{shortened(name)}` is declared", mend)
+    hint = suggest(name, [tree.name for tree in named]) or "this spec has one tree, so leave the name out"
+    raise HistoryError(f"no repo or service `{shortened(name)}` is declared", hint)
 
 
 def trees_of_one_repository(target: Target, spec_folder: Path) -> list[Tree]:

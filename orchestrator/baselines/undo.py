@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nyx_orch.orchestrator.baselines import merge
 from nyx_orch.orchestrator.baselines.edits import File, read_today
-from nyx_orch.orchestrator.baselines.repository import PLAIN, SUBMODULE, Entry, MayRead, Repository
+from nyx_orch.orchestrator.baselines.history.repository import PLAIN, SUBMODULE, Entry, MayRead, Repository
 from nyx_orch.orchestrator.spec.baseline import UndoEdit, UndoPatch
-from nyx_orch.orchestrator.spec.unified_diff import FilePatch, Hunk
+from nyx_orch.orchestrator.spec.parse.unified_diff import FilePatch, Hunk
 
 # Shorter code may well stand in another file by chance.
 _LEAST_MOVED = 30

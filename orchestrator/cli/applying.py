@@ -6,32 +6,32 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from nyx_orch.orchestrator.cli import specs
-from nyx_orch.orchestrator.cli.clustering import Cluster
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
-from nyx_orch.orchestrator.cli.options import (
-    BackendWishes,
+from nyx_orch.orchestrator.cli.options.cluster import Cluster
+from nyx_orch.orchestrator.cli.options.common import (
+    BackendOptions,
 )
+from nyx_orch.orchestrator.cli.options.shards import Sharding
 from nyx_orch.orchestrator.cli.session import Session, open_session, tell
-from nyx_orch.orchestrator.cli.sharding import Sharding
-from nyx_orch.orchestrator.execute.caps import Caps
-from nyx_orch.orchestrator.execute.lanes import run_jobs
+from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.execute.schedule.lanes import run_jobs
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.errors import ReportError
-from nyx_orch.orchestrator.report.merge import suite_digest
 from nyx_orch.orchestrator.report.outputs import Outputs
+from nyx_orch.orchestrator.report.records.merge import suite_digest
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.results import Result
-from nyx_orch.orchestrator.spec.loader import Loaded
 from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.read.loader import Loaded
 from nyx_orch.orchestrator.spec.selection import Selection
 
 
 @dataclass(frozen=True)
 class Run:
     permissions: Permissions
-    wishes: BackendWishes
+    backend_flags: BackendOptions
     caps: Caps
     sharding: Sharding
     cluster: Cluster | None
@@ -48,8 +48,8 @@ class Run:
         selection: Selection,
     ) -> int:
         """The exit code."""
-        with open_session(self.permissions, self.wishes) as session:
-            session.planner.facilities.held_stacks = {} if self.keep_env else None
+        with open_session(self.permissions, self.backend_flags) as session:
+            session.planner.run_context.held_stacks = {} if self.keep_env else None
             loaded = specs.load(paths, self.permissions, variables, against, only)
             selected = specs.select(loaded.cases, selection)
             try:
@@ -62,7 +62,7 @@ class Run:
             except ReportError as error:
                 raise Refused(str(error)) from None
             if self.keep_env and not session.interrupts.received:
-                from nyx_orch.orchestrator.cli.keeping import keep_held
+                from nyx_orch.orchestrator.cli.kept_env import keep_held
 
                 keep_held(session, cases)
         return exit_code
@@ -72,7 +72,7 @@ class Run:
     ) -> AbstractContextManager[Callable[["_Gate"], None]]:
         """Gives the function that runs the cases."""
         if self.cluster:
-            return self.cluster.prepare(session, self.wishes, loaded.overrides, cases, self.caps)
+            return self.cluster.prepare(session, self.backend_flags, loaded.overrides, cases, self.caps)
         jobs, cancel = session.plan(cases), session.interrupts.cancel
         return nullcontext(
             lambda gate: run_jobs(jobs, self.caps, gate, cancel, session.planner.selector.close)

@@ -7,7 +7,7 @@ import click
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.version import VERSION
 
-# name: summary. The module of that name in this package holds a click command called `command`.
+# name: summary. The module of that name in `commands` holds a click command called `command`.
 COMMANDS = {
     "apply": "Run specs and give their verdicts.",
     "validate": "Check specs without running them.",
@@ -35,7 +35,7 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with lasting_objects():
-            command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+            command: click.Command = importlib.import_module(f"{__package__}.commands.{cmd_name}").command
         command.short_help = COMMANDS[cmd_name]
         return command
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from nyx_orch.orchestrator.cli import specs
 from nyx_orch.orchestrator.cli.errors import Refused
-from nyx_orch.orchestrator.cli.options import option
+from nyx_orch.orchestrator.cli.options.common import option
 from nyx_orch.orchestrator.cli.session import Session, tell
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
 
 name_option = option("--name", metavar="NAME", help="The spec to take, or the combination of its matrix.")

@@ -11,20 +11,20 @@ from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.selection import Selector
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
-from nyx_orch.orchestrator.cli.options import BackendWishes
+from nyx_orch.orchestrator.cli.options.common import BackendOptions
 from nyx_orch.orchestrator.cli.specs import refusal
 from nyx_orch.orchestrator.credentials import add_credentials
-from nyx_orch.orchestrator.execute.descriptors import allow_many_descriptors
-from nyx_orch.orchestrator.execute.job import Facilities, Job
-from nyx_orch.orchestrator.execute.planner import Planner
+from nyx_orch.orchestrator.execute.passes.trial import Trial, run_trial
+from nyx_orch.orchestrator.execute.plan.job import Job, RunContext
+from nyx_orch.orchestrator.execute.plan.planner import Planner
 from nyx_orch.orchestrator.execute.proof.trials import Trials
-from nyx_orch.orchestrator.execute.trial import Trial, run_trial
+from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descriptors
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import printable_json
-from nyx_orch.orchestrator.report.streams import Stream
+from nyx_orch.orchestrator.report.terminal.streams import Stream
 from nyx_orch.orchestrator.results import Run
 from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 
@@ -68,21 +68,25 @@ class Session:
         return replace(Trials.here(job), run_trial=masked)
 
     def send_notes_to(self, note: Callable[[str], None]) -> None:
-        self.planner.facilities.on_note = note
+        self.planner.run_context.on_note = note
 
 
 @contextmanager
-def open_session(permissions: Permissions, wishes: BackendWishes) -> Iterator[Session]:
+def open_session(permissions: Permissions, backend_flags: BackendOptions) -> Iterator[Session]:
     allow_many_descriptors()
     with Interrupts() as interrupts, ExitStack() as closing:
-        facilities = Facilities(permissions, interrupts.cancel, tell)
-        closing.callback(facilities.close)
-        selector = closing.enter_context(Selector(needs_of(permissions, wishes), wishes.minimum))
+        run_context = RunContext(permissions, interrupts.cancel, tell)
+        closing.callback(run_context.close)
+        selector = closing.enter_context(
+            Selector(needs_of(permissions, backend_flags), backend_flags.minimum)
+        )
         closing.callback(interrupts.stop_unwinding)
-        yield Session(interrupts, Planner(selector, facilities, wishes.pinned))
+        yield Session(interrupts, Planner(selector, run_context, backend_flags.pinned))
 
 
-def needs_of(permissions: Permissions, wishes: BackendWishes) -> Needs:
+def needs_of(permissions: Permissions, backend_flags: BackendOptions) -> Needs:
     return Needs(
-        image=wishes.image, allow_install=permissions.install, allow_open_network=permissions.open_network
+        image=backend_flags.image,
+        allow_install=permissions.install,
+        allow_open_network=permissions.open_network,
     )

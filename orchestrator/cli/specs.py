@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.memory import lasting_objects
-from nyx_orch.orchestrator.spec.cases import Overrides
-from nyx_orch.orchestrator.spec.loader import Loaded, load_specs
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.spec.parse.yaml_parser import typed
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.read.cases import Overrides
+from nyx_orch.orchestrator.spec.read.loader import Loaded, load_specs
 from nyx_orch.orchestrator.spec.selection import Selection
-from nyx_orch.orchestrator.spec.yaml_parser import typed
 
 _MOST_SHOWN = 500
 

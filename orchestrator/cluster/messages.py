@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from nyx_orch.backends.contract import Needs, Strength
-from nyx_orch.orchestrator.execute.trial import Trial
+from nyx_orch.orchestrator.execute.passes.trial import Trial
+from nyx_orch.orchestrator.permissions import PathUse, Permissions
 from nyx_orch.orchestrator.results import BackendUsed, Run
-from nyx_orch.orchestrator.spec.cases import Overrides
-from nyx_orch.orchestrator.spec.document import Document
-from nyx_orch.orchestrator.spec.permissions import PathUse, Permissions
+from nyx_orch.orchestrator.spec.parse.document import Document
+from nyx_orch.orchestrator.spec.read.cases import Overrides
 
 # A path as a spec wrote it: the client's folder that it starts from, its text, and what it is for.
 Mention = tuple[Path, str, PathUse]
@@ -38,7 +38,7 @@ class Piece:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Parcel:
+class Bundle:
     """One trial of a case. A relative path starts with a tree's name; an absolute one is the worker's."""
 
     document: Document
@@ -66,4 +66,4 @@ class Answer:
     secrets: tuple[str, ...] = ()
 
 
-Request = Terms | Piece | Parcel | Renewal
+Request = Terms | Piece | Bundle | Renewal

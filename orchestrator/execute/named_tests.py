@@ -5,24 +5,24 @@ from dataclasses import replace
 
 from nyx_orch.backends.contract import Layout, Outcome
 from nyx_orch.orchestrator.execute import pytest_run
-from nyx_orch.orchestrator.execute.attempt import Attempt, Brief
 from nyx_orch.orchestrator.judge import named_tests
 from nyx_orch.orchestrator.judge.named_tests import TestReport
 from nyx_orch.orchestrator.results import Fault, Reason, TestResult, TestStatus
 from nyx_orch.orchestrator.spec.model import NamedTests
+from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 
 
 def with_tests(
     attempt: Attempt,
     tests: NamedTests,
-    brief: Brief,
+    inputs: StepInputs,
     outcome: Outcome,
     layout: Layout,
     exceptions: Collection[str],
 ) -> Attempt:
     """The runner's exit code says nothing here: only what became of each test does."""
-    assert brief.payload
-    names = brief.payload.text.split("\n")
+    assert inputs.payload
+    names = inputs.payload.text.split("\n")
     records = outcome.captured.get(pytest_run.records_path(layout))
     report = pytest_run.read_report(records.content.data if records else b"", names)
     timed_out = any(fault.reason is Reason.TIMED_OUT for fault in attempt.faults)
@@ -31,7 +31,7 @@ def with_tests(
         seen = replace(attempt.seen, elapsed=0.0, elapsed_at_most=0.0)
         return replace(attempt, seen=seen, faults=(Fault(Reason.SETUP_FAILED, why), *faults), broken=why)
     results = tuple(_cut_short(each, attempt, timed_out) for each in report.results)
-    if brief.is_control:
+    if inputs.is_control:
         return _of_controls(replace(attempt, faults=tuple(faults)), results)
     results = named_tests.counting(results, exceptions)
     fault = named_tests.obstacle(results, names, tests.may_skip_some)

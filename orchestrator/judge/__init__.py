@@ -1,1 +1,1 @@
-"""Conditions and verdicts, as pure functions of observations."""
+"""The verdict table, as pure functions of what passes did."""

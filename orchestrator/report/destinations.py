@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.files import opened_folder, resolved, write_whole
 from nyx_orch.orchestrator.report.outputs import FORMATS, RECORD_NAME, STDOUT, Destination, Outputs
-from nyx_orch.orchestrator.report.streams import Stream
+from nyx_orch.orchestrator.report.terminal.streams import Stream
 
 if TYPE_CHECKING:
     from nyx_orch.orchestrator.report.document import Report
@@ -130,7 +130,7 @@ def _why_not_replaceable(path: Path, exists: bool) -> str:
 
 
 def _rendered(report: "Report", name: str) -> Iterator[bytes]:
-    chunks: Iterator[bytes] = importlib.import_module(f"{__package__}.{name}_report").render(report)
+    chunks: Iterator[bytes] = importlib.import_module(f"{__package__}.formats.{name}_report").render(report)
     return chunks
 
 

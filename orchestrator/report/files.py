@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nyx_orch.orchestrator.spec.permissions import work_tree
+from nyx_orch.orchestrator.permissions import work_tree
 
 # Where it exists, O_PATH opens a folder that may be entered but not listed.
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

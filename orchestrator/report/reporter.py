@@ -10,13 +10,14 @@ from typing import Self
 import msgspec
 
 from nyx_orch.orchestrator.redaction import Redactor
-from nyx_orch.orchestrator.report import destinations, store
+from nyx_orch.orchestrator.report import destinations
 from nyx_orch.orchestrator.report.document import Invocation, Report, Shard, Stored
 from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
 from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.files import resolved
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, Outputs
-from nyx_orch.orchestrator.report.terminal import Terminal
+from nyx_orch.orchestrator.report.records import store
+from nyx_orch.orchestrator.report.terminal.console import Terminal
 from nyx_orch.orchestrator.results import Result, Subject
 from nyx_orch.orchestrator.version import VERSION
 

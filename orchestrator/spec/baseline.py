@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.orchestrator.spec.document import KeyPath
-from nyx_orch.orchestrator.spec.unified_diff import FilePatch
+from nyx_orch.orchestrator.spec.parse.document import KeyPath
+from nyx_orch.orchestrator.spec.parse.unified_diff import FilePatch
 
 
 @dataclass(frozen=True)

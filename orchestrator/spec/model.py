@@ -7,16 +7,16 @@ from typing import Literal
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.env_builder.contract import Ready, Repo
+from nyx_orch.orchestrator.conditions.model import Condition
 from nyx_orch.orchestrator.results import Subject
 from nyx_orch.orchestrator.spec.baseline import UndoEntry
-from nyx_orch.orchestrator.spec.conditions import Condition
-from nyx_orch.orchestrator.spec.document import Document, KeyPath
-from nyx_orch.orchestrator.spec.late import Late
+from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.suite import Suite
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
-Variables = Late[dict[str, str]]
-Fixtures = Late[dict[str, bytes]]
+Variables = Deferred[dict[str, str]]
+Fixtures = Deferred[dict[str, bytes]]
 Pairs = tuple[tuple[str, str], ...]
 
 
@@ -80,7 +80,7 @@ class Script:
 
 @dataclass(frozen=True)
 class Argv:
-    words: Late[tuple[str, ...]]
+    words: Deferred[tuple[str, ...]]
     # By position: words that are just `$NYX_...`. No shell stands between to fill them in.
     variables: Mapping[int, str]
 
@@ -101,7 +101,7 @@ class Message:
 @dataclass(frozen=True, kw_only=True)
 class HttpCall:
     service: str
-    message: Late[Message]
+    message: Deferred[Message]
     port: int | None = None
     tls: bool = False
     client: str | None = None
@@ -117,7 +117,7 @@ class Extractor:
 
 @dataclass(frozen=True)
 class Until:
-    condition: Late[Condition]
+    condition: Deferred[Condition]
     within: float
     every: float
 
@@ -128,20 +128,20 @@ class Step:
     action: Script | Argv | HttpCall
     workspace: Path
     timeout: float
-    payloads: tuple[Late[Value], ...] = ()
-    controls: tuple[Late[Value], ...] = ()
-    witnesses: tuple[Late[Value], ...] = ()
-    rejected_when: Late[Condition] | None = None
-    check: Late[Condition] | None = None
+    payloads: tuple[Deferred[Value], ...] = ()
+    controls: tuple[Deferred[Value], ...] = ()
+    witnesses: tuple[Deferred[Value], ...] = ()
+    rejected_when: Deferred[Condition] | None = None
+    check: Deferred[Condition] | None = None
     until: Until | None = None
-    outputs: Late[dict[str, Extractor]] = field(default_factory=lambda: Late({}))
-    env: Variables = field(default_factory=lambda: Late({}))
-    files: Fixtures = field(default_factory=lambda: Late({}))
+    outputs: Deferred[dict[str, Extractor]] = field(default_factory=lambda: Deferred({}))
+    env: Variables = field(default_factory=lambda: Deferred({}))
+    files: Fixtures = field(default_factory=lambda: Deferred({}))
     # Earlier steps whose whole output it reads.
     reads_output_of: frozenset[str] = frozenset()
 
     @property
-    def conditions(self) -> list[Late[Condition]]:
+    def conditions(self) -> list[Deferred[Condition]]:
         return [c for c in (self.rejected_when, self.check, self.until and self.until.condition) if c]
 
 
@@ -165,10 +165,10 @@ class SandboxSettings:
 @dataclass(frozen=True, kw_only=True)
 class ServiceSpec:
     name: str
-    command: Late[tuple[str, ...]]
+    command: Deferred[tuple[str, ...]]
     workspace: Path
     env: Variables
-    ready: Late[Ready]
+    ready: Deferred[Ready]
     runtime: Runtime
     requirements: tuple[str, ...] = ()
     tls: bool = False
@@ -207,13 +207,13 @@ class Target:
     workspace: Path
     sandbox: SandboxSettings
     steps: tuple[Step, ...]
-    oracle: Late[Condition]
-    control_shows: Late[Condition] | None
+    oracle: Deferred[Condition]
+    control_shows: Deferred[Condition] | None
     settle: float
     environment: EnvironmentSpec = field(default_factory=EnvironmentSpec)
     # For every sandbox of a chain. A Harness has them in its step, where they see the payload.
-    env: Variables = field(default_factory=lambda: Late({}))
-    files: Fixtures = field(default_factory=lambda: Late({}))
+    env: Variables = field(default_factory=lambda: Deferred({}))
+    files: Fixtures = field(default_factory=lambda: Deferred({}))
     # Compose services that it names, and where. Only the compose files can say if they exist.
     named_services: Mapping[str, KeyPath] = field(default_factory=dict)
     # Which of `canary`, `callback_url`, `services`, `payload` and `steps` it uses anywhere.
@@ -247,7 +247,7 @@ class Target:
         return repos | {service.name: service.workspace for service in self.environment.services}
 
     @property
-    def conditions(self) -> list[Late[Condition]]:
+    def conditions(self) -> list[Deferred[Condition]]:
         own = [c for c in (self.oracle, self.control_shows) if c]
         return own + [condition for step in self.steps for condition in step.conditions]
 
@@ -311,6 +311,6 @@ class Case:
     def lane(self) -> Lane:
         return Lane.CHAIN if self.subject.kind == "Chain" else Lane.FAST
 
-    def problem(self, path: KeyPath, message: str, mend: str = "") -> Problem:
+    def problem(self, path: KeyPath, message: str, hint: str = "") -> Problem:
         """For what is found wrong only when the run is planned."""
-        return Problem(self.document.place(path), message, mend)
+        return Problem(self.document.place(path), message, hint)

@@ -24,7 +24,7 @@ class Place:
 class Problem:
     place: Place
     message: str
-    mend: str = ""
+    hint: str = ""
 
     def __str__(self) -> str:
         lines = [f"{self.place}: error: {self.message}"]
@@ -33,8 +33,8 @@ class Problem:
             shown = self.place.source_line[skipped : skipped + _SHOWN_WIDTH].replace("\t", " ")
             lines.append(f"{self.place.line:>5} | {shown}")
             lines.append(f"{'':>5} | {'':>{self.place.column - 1 - skipped}}^")
-        if self.mend:
-            lines.append(f"{'':>5} = {self.mend}")
+        if self.hint:
+            lines.append(f"{'':>5} = {self.hint}")
         return "\n".join(lines)
 
 
@@ -60,7 +60,7 @@ class InvalidSpecs(Exception):
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A mend for a word that is not one of those known."""
+    """A hint for a word that is not one of those known."""
     by_lower = {name.lower(): name for name in known}
     # Full-width letters, as some keyboards type them, become plain ones.
     plain = unicodedata.normalize("NFKC", word[:100]).lower()

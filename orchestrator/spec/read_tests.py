@@ -2,14 +2,14 @@
 
 import os
 
-from nyx_orch.orchestrator.spec import conditions as c
-from nyx_orch.orchestrator.spec.field import Field
-from nyx_orch.orchestrator.spec.late import Late
+from nyx_orch.orchestrator.conditions import model as c
+from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime
+from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, NamedTests, Script, Step, Value, to_bytes
-from nyx_orch.orchestrator.spec.read_script import read_requirements, read_runtime
-from nyx_orch.orchestrator.spec.read_step import Setting
-from nyx_orch.orchestrator.spec.read_values import read_fixtures, read_variables
+from nyx_orch.orchestrator.spec.read.step import Setting
 from nyx_orch.orchestrator.spec.suite import Suite
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
 _FOR_CODE = ("payload", "witness", "rejected_when", "control_shows")
 _CODE = ("lang", "setup", "invoke", "teardown", "file")
@@ -44,7 +44,7 @@ def read_tests_spec(spec: Field, setting: Setting) -> Step:
         tests=tests,
     )
     sandbox = spec.get("sandbox", lambda sandbox: sandbox, None)
-    env = sandbox and sandbox.get("env", lambda env: env.late(read_variables, setting.names), None)
+    env = sandbox and sandbox.get("env", lambda env: env.deferred(read_variables, setting.names), None)
     return Step(
         id="harness",
         action=script,
@@ -52,15 +52,15 @@ def read_tests_spec(spec: Field, setting: Setting) -> Step:
         timeout=setting.timeout,
         payloads=_as_values(named),
         controls=_as_values(controls),
-        env=env or Late({}),
-        files=spec.get("files", lambda files: files.late(read_fixtures, setting.names), Late({})),
+        env=env or Deferred({}),
+        files=spec.get("files", lambda files: files.deferred(read_fixtures, setting.names), Deferred({})),
     )
 
 
-def oracle_of_tests(written: Late[c.Condition]) -> Late[c.Condition]:
+def oracle_of_tests(written: Deferred[c.Condition]) -> Deferred[c.Condition]:
     """A failed assertion always counts. What the spec writes counts too."""
     more = (part for part in c.parts_of(written.sample) if isinstance(part, c.RaisedOneOf | c.SlowerThan))
-    return Late(c.AnyOf((c.TestFails(), *more)))
+    return Deferred(c.AnyOf((c.TestFails(), *more)))
 
 
 def _check_oracle(oracle: Field) -> None:
@@ -81,5 +81,5 @@ def _read_id(field: Field) -> str:
     return field.inside_view(os.path.normpath(path)) + colons + test
 
 
-def _as_values(ids: tuple[str, ...]) -> tuple[Late[Value], ...]:
-    return (Late(Value(to_bytes("\n".join(dict.fromkeys(ids))))),) if ids else ()
+def _as_values(ids: tuple[str, ...]) -> tuple[Deferred[Value], ...]:
+    return (Deferred(Value(to_bytes("\n".join(dict.fromkeys(ids))))),) if ids else ()

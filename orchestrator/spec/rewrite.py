@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from nyx_orch.orchestrator.spec.document import Document, documents_of
+from nyx_orch.orchestrator.spec.parse.document import Document, documents_of
+from nyx_orch.orchestrator.spec.parse.source import Source, encoding_of
 from nyx_orch.orchestrator.spec.problems import SpecError
-from nyx_orch.orchestrator.spec.source import Source, encoding_of
 
 _PLAIN = re.compile(r"[A-Za-z_][\w./-]*")
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from support.command import apply, nyx, write
-from support.history import MENDED, VULNERABLE, Repo, harness
+from support.history import FIXED, VULNERABLE, Repo, harness
 from support.images import python_image
 
 SERVICE = """
@@ -66,7 +66,7 @@ def mended(path, folder=".", **others):
     repo.old = repo.commit(
         {f"{folder}/app.py": VULNERABLE, f"{folder}/serve.py": SERVICE, **others}, tag="v1"
     )
-    repo.new = repo.commit({f"{folder}/app.py": MENDED})
+    repo.new = repo.commit({f"{folder}/app.py": FIXED})
     return repo
 
 
@@ -146,8 +146,8 @@ def test_the_harness_file_and_values_stay_todays(tmp_path):
 def test_git_and_vars_together(tmp_path):
     repo = Repo(tmp_path)
     repo.commit({"app.py": "import os\nread = __import__(os.environ['FORM']).read"})
-    repo.commit({"legacy.py": VULNERABLE, "modern.py": MENDED}, tag="v1")
-    repo.commit({"legacy.py": MENDED})
+    repo.commit({"legacy.py": VULNERABLE, "modern.py": FIXED}, tag="v1")
+    repo.commit({"legacy.py": FIXED})
     lines = ("vars: {form: modern}", 'sandbox: {env: {FORM: "{{ vars.form }}"}}')
     baselines = {"both": "git: v1, vars: {form: legacy}", "git": "git: v1", "vars": "vars: {form: legacy}"}
     repo.write(
@@ -168,7 +168,7 @@ def test_against_serves_a_folder_and_writes_the_tree_once_if_needed(repo, tmp_pa
     (tmp_path / "bin/git").chmod(0o755)
     env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
 
-    for code, expected, writings in ((VULNERABLE, "confirmed", 0), (MENDED, "fixed", 1)):
+    for code, expected, writings in ((VULNERABLE, "confirmed", 0), (FIXED, "fixed", 1)):
         repo.write({"app.py": code})
         _, results = apply("specs", "--against", "v1", cwd=repo.path, env=env)
         assert [result["verdict"] for result in results] == [expected] * 3
@@ -176,7 +176,7 @@ def test_against_serves_a_folder_and_writes_the_tree_once_if_needed(repo, tmp_pa
 
 
 def test_a_workspace_that_did_not_exist_is_never_fixed(repo):
-    repo.commit({"security/spec.yaml": harness("baseline: {git: v1}"), "security/app.py": MENDED})
+    repo.commit({"security/spec.yaml": harness("baseline: {git: v1}"), "security/app.py": FIXED})
     code, [result] = apply("security", cwd=repo.path)
     assert (code, result["verdict"], result["reason"]) == (3, "inconclusive", "baseline_not_confirmed")
     assert f"the folder security did not exist at {repo.old[:12]}; `workspace`" in result["message"]
@@ -186,7 +186,7 @@ def test_an_ignored_dependency_reaches_the_baseline(tmp_path):
     repo = Repo(tmp_path)
     repo.commit({".gitignore": "generated.py", "app.py": "import generated\nfrom form import read"})
     repo.commit({"form.py": VULNERABLE}, tag="v1")
-    repo.commit({"form.py": MENDED, "generated.py": "", "spec.yaml": harness("baseline: {git: v1}")})
+    repo.commit({"form.py": FIXED, "generated.py": "", "spec.yaml": harness("baseline: {git: v1}")})
     assert verdict(".", cwd=repo.path) == (0, "fixed")
 
 
@@ -216,7 +216,7 @@ def test_several_repositories_need_a_revision_each(tmp_path):
 
 
 def test_a_name_takes_back_only_its_own_folder(tmp_path):
-    repo = mended(tmp_path, "files", **{"other/app.py": MENDED, "other/serve.py": SERVICE})
+    repo = mended(tmp_path, "files", **{"other/app.py": FIXED, "other/serve.py": SERVICE})
     repo.write({"chain.yaml": chain(services(files="files", other="other"), "{other: v1}")})
     assert verdict("chain.yaml", cwd=repo.path) == (3, "inconclusive")
 
@@ -238,7 +238,7 @@ def compose(extra=""):
 def test_a_compose_stack_goes_back_and_is_held_to_the_same_rules(tmp_path):
     repo = mended(tmp_path / "shop", **{"compose.yaml": compose()})
     repo.commit({"compose.yaml": compose("privileged: true"), "app.py": VULNERABLE}, tag="lax")
-    repo.commit({"compose.yaml": compose(), "app.py": MENDED})
+    repo.commit({"compose.yaml": compose(), "app.py": FIXED})
     write(tmp_path, {"chain.yaml": chain("{repos: {shop: shop}}", "{shop: v1}", service="shop-web")})
     assert verdict("chain.yaml", "--backend", "birdcage", cwd=tmp_path) == (0, "fixed")
 
@@ -258,9 +258,7 @@ def test_an_unknown_revision_stops_everything(repo):
 
 def test_no_repository_and_no_git(repo, tmp_path):
     for folder in (tmp_path / "plain", repo.path):
-        write(
-            folder, {"spec.yaml": harness("baseline: {git: v1}"), "app.py": MENDED, "plain.yaml": harness()}
-        )
+        write(folder, {"spec.yaml": harness("baseline: {git: v1}"), "app.py": FIXED, "plain.yaml": harness()})
     assert "spec.yaml:10:17: error: " in (said := refusal("spec.yaml", cwd=tmp_path / "plain"))
     assert "is not in a git repository" in said
 

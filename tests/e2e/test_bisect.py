@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.command import apply, nyx
-from support.history import BROKEN, MENDED, VULNERABLE, Repo, harness
+from support.history import BROKEN, FIXED, VULNERABLE, Repo, harness
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_from_init_to_a_regression(tmp_path):
     code, [result] = apply("security", cwd=repo.path)
     assert (code, result["verdict"]) == (1, "confirmed")
 
-    fix = repo.commit({"app.py": MENDED}, "Refuse \x1b[2Jdots")
+    fix = repo.commit({"app.py": FIXED}, "Refuse \x1b[2Jdots")
     repo.commit({"README": ""})
     code, [result] = apply("security", cwd=repo.path)
     assert (code, result["verdict"]) == (0, "fixed")
@@ -65,7 +65,7 @@ def test_from_init_to_a_regression(tmp_path):
 
 
 def test_both_ways_past_commits_that_cannot_be_judged(repo):
-    made = commits(repo, MENDED, MENDED, VULNERABLE, BROKEN, BROKEN, VULNERABLE, MENDED, MENDED)
+    made = commits(repo, FIXED, FIXED, VULNERABLE, BROKEN, BROKEN, VULNERABLE, FIXED, FIXED)
     code, found = bisect(repo)
     assert (code, found["outcome"], found["commit"]) == (0, "found", made[6])
     assert "errored" in {each["verdict"] for each in found["tested"]}
@@ -77,7 +77,7 @@ def test_both_ways_past_commits_that_cannot_be_judged(repo):
 
 
 def test_a_range_is_called_a_range(repo):
-    made = commits(repo, VULNERABLE, BROKEN, BROKEN, MENDED, MENDED)
+    made = commits(repo, VULNERABLE, BROKEN, BROKEN, FIXED, FIXED)
     code, found = bisect(repo)
     assert (code, found["outcome"], found["commit"]) == (3, "range", None)
     assert [each["commit"] for each in found["suspects"]] == [made[3], made[2], made[1]]
@@ -88,13 +88,13 @@ def test_a_baseline_on_a_release_branch(repo):
     repo.git("switch", "-c", "release")
     repo.commit(tag="v1")
     repo.git("switch", "main")
-    fix = repo.commit({"app.py": MENDED})
+    fix = repo.commit({"app.py": FIXED})
     assert bisect(repo)[1]["commit"] == fix
 
 
 def test_ends_that_do_not_differ_name_no_commit(repo):
     made = commits(repo, BROKEN, VULNERABLE, VULNERABLE)
-    repo.write({"app.py": MENDED})
+    repo.write({"app.py": FIXED})
     code, found = bisect(repo)
     assert (code, found["outcome"], found["suspects"]) == (1, "no_change", [])
     assert "uncommitted changes are not searched" in found["message"]
@@ -104,13 +104,13 @@ def test_ends_that_do_not_differ_name_no_commit(repo):
 
 
 def test_ends_the_wrong_way_round(repo):
-    made = commits(repo, MENDED, VULNERABLE)
+    made = commits(repo, FIXED, VULNERABLE)
     code, found = bisect(repo, "--to", made[0])
     assert (code, found["commit"]) == (1, None)
 
 
 def test_the_edge_of_a_shallow_clone_is_not_the_first_commit(repo, tmp_path):
-    commits(repo, MENDED, VULNERABLE, VULNERABLE)
+    commits(repo, FIXED, VULNERABLE, VULNERABLE)
     clone = repo.clone(tmp_path / "clone", "--depth=1")
     clone.write({"spec.yaml": harness()})
     code, found = bisect(clone, "--introduced")

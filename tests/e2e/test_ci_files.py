@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from support.command import NYX_ORCH, ROOT, apply, nyx, write
-from support.history import MENDED, VULNERABLE, Repo, git_environment, harness
+from support.history import FIXED, VULNERABLE, Repo, git_environment, harness
 from support.host import lacking
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -32,7 +32,7 @@ def tool(name):
 def repo(tmp_path):
     repo = Repo(tmp_path / "repo")
     repo.commit({"app.py": VULNERABLE, "security/spec.yaml": harness("workspace: ..")}, tag="v1")
-    repo.commit({"app.py": MENDED, "other.yaml": "not: [a, spec]"})
+    repo.commit({"app.py": FIXED, "other.yaml": "not: [a, spec]"})
     return repo
 
 
@@ -155,7 +155,7 @@ def test_selection(tmp_path, flags, names):
     kinds = {"a": ("web", "high"), "b": ("web, api", "low"), "c": ("cli", "critical")}
     for name, (tags, severity) in kinds.items():
         spec = harness(f"tags: [{tags}]", f"finding: {{severity: {severity}}}", name=name)
-        write(tmp_path, {f"{name}.yaml": spec, "app.py": MENDED})
+        write(tmp_path, {f"{name}.yaml": spec, "app.py": FIXED})
     assert [result["name"] for result in apply(".", *shlex.split(flags), cwd=tmp_path)[1]] == list(names)
 
 

@@ -32,7 +32,7 @@ SERVICE = """
     HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
 OPEN = "def show(text):\n    print('HIT' if text in ('bad', b'bad') else 'fine')\n"
-MENDED = "def show(text):\n    print('fine')\n"
+FIXED = "def show(text):\n    print('fine')\n"
 SHOW = "import app; app.show(@PAYLOAD)"
 HIT = "print('HIT' if @PAYLOAD == 'bad' else 'fine')"
 ECHO = {"run": "echo @PAYLOAD", "payload": "HIT", "control": "fine"}
@@ -102,9 +102,7 @@ def mixed_suite(folder):
     """Every way in which a spec names a file, and every verdict. Gives what each should come to."""
     write(folder, {"lib/app.py": OPEN, "old/app.py": OPEN, "web/app.py": SERVICE, "data/bad": "bad"})
     commit(folder, "v1")
-    write(
-        folder, {"lib/app.py": MENDED, "old/checks/run.py": "import os, sys\n" + SHOW, "new/app.py": MENDED}
-    )
+    write(folder, {"lib/app.py": FIXED, "old/checks/run.py": "import os, sys\n" + SHOW, "new/app.py": FIXED})
     commit(folder, "v2")
     (folder / "linked").symlink_to(folder / "old")
     used = harness(None, code={"file": "../old/checks/run.py"}, payload={"file": "../data/bad"})

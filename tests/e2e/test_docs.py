@@ -8,7 +8,7 @@ import pytest
 
 from nyx_orch.orchestrator.cli.main import COMMANDS
 from nyx_orch.orchestrator.results import Reason
-from nyx_orch.orchestrator.spec.schema import schema_text
+from nyx_orch.orchestrator.spec.parse.schema import schema_text
 from support.command import ROOT, apply, nyx
 from support.specs import save
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from support.command import NYX_ORCH, nyx, write
-from support.history import MENDED, VULNERABLE, Repo, harness
+from support.history import FIXED, VULNERABLE, Repo, harness
 
 
 def run(script, *flags, cwd, **options):
@@ -29,7 +29,7 @@ def test_the_fixtures_variables_and_baseline_of_a_spec(tmp_path):
     repo = Repo(tmp_path)
     repo.commit({"app.py": VULNERABLE}, tag="v1")
     repo.commit(
-        {"app.py": MENDED, "spec.yaml": harness("baseline: {git: v1}", "sandbox: {env: {MODE: test}}")}
+        {"app.py": FIXED, "spec.yaml": harness("baseline: {git: v1}", "sandbox: {env: {MODE: test}}")}
     )
     script = 'grep -q "$NYX_CANARY" private.txt && echo $MODE $(cat "$NYX_PAYLOAD_PATH") $(wc -l < app.py)'
     assert run(script, "--spec", "spec.yaml", cwd=tmp_path).stdout == "test ../private.txt 4\n"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.orchestrator.execute.caps import Caps
+from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from support.command import apply
 from support.specs import chain, harness, outcome, run_table, save
 

@@ -6,13 +6,13 @@ import shlex
 import pytest
 
 from support.command import apply, nyx, write
-from support.history import MENDED, VULNERABLE, Repo, harness
+from support.history import FIXED, VULNERABLE, Repo, harness
 from support.images import engine
 
 
 @pytest.fixture
 def here(tmp_path):
-    write(tmp_path, {"project/app.py": MENDED, "outside/app.py": MENDED})
+    write(tmp_path, {"project/app.py": FIXED, "outside/app.py": FIXED})
     return tmp_path.resolve() / "project"
 
 

@@ -10,7 +10,7 @@ VULNERABLE = """
     def read(name):
         return open("reports/" + name).read()
 """
-MENDED = """
+FIXED = """
     def read(name):
         if ".." in name:
             raise ValueError("not a report")

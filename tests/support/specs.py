@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nyx_orch.orchestrator.spec.cases import Overrides
-from nyx_orch.orchestrator.spec.loader import load_specs
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.read.cases import Overrides
+from nyx_orch.orchestrator.spec.read.loader import load_specs
 from support.command import apply, write
 
 HEAD = "apiVersion: nyx-orch/v1\nkind: Harness\nname: one\n"

@@ -1,6 +1,6 @@
 """The namespaces tier's private network.
 
-Making and destroying a network namespace is the dearest part of a sandbox, and most harnesses never
+Making and destroying a network namespace is the most expensive part of a sandbox, and most harnesses never
 touch theirs. So a keeper replaces its own only once a run has sent a packet or left something
 behind. The kernel's statistics may still tell of an earlier run: see docs/security.md.
 """

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from nyx_orch.orchestrator.baselines.bisection import Bisection, Change, Side
-from nyx_orch.orchestrator.baselines.repository import MissingHistory
+from nyx_orch.orchestrator.baselines.history.bisection import Bisection, Change, Side
+from nyx_orch.orchestrator.baselines.history.repository import MissingHistory
 from nyx_orch.orchestrator.baselines.source import Code, Pin
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.judge.verdict import Decision, agree

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Self
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.orchestrator.baselines.repository import MissingHistory
+from nyx_orch.orchestrator.baselines.history.repository import MissingHistory
 from nyx_orch.orchestrator.baselines.source import Baselines, Code
-from nyx_orch.orchestrator.execute.job import Job
-from nyx_orch.orchestrator.execute.passes import MapPasses
-from nyx_orch.orchestrator.execute.trial import RunTrial, Trial, not_started, run_trial
+from nyx_orch.orchestrator.execute.passes.run import MapPasses
+from nyx_orch.orchestrator.execute.passes.trial import RunTrial, Trial, not_started, run_trial
+from nyx_orch.orchestrator.execute.plan.job import Job
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision, decide
 from nyx_orch.orchestrator.results import Role, Run, Variant
@@ -28,7 +28,7 @@ class Trials:
     @classmethod
     def here(cls, job: Job, map_passes: MapPasses = map) -> Self:
         on_this_machine = partial(run_trial, job, map_passes=map_passes)
-        return cls(job.case, job.baselines, on_this_machine, job.current.facilities.note)
+        return cls(job.case, job.baselines, on_this_machine, job.current.run_context.note)
 
     def run(self, code: Code | None, role: Role | None = None, only: int | None = None) -> list[Run]:
         """The controls and triggers, or the passes of one role. No `code` means today's.

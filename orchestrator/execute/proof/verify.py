@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from nyx_orch.orchestrator.execute.excerpts import excerpted
+from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
+from nyx_orch.orchestrator.execute.plan.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun, run_again, run_baseline
 from nyx_orch.orchestrator.execute.proof.trials import Trials
-from nyx_orch.orchestrator.execute.withheld import withheld_hint
 from nyx_orch.orchestrator.judge import proof
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies
 from nyx_orch.orchestrator.results import (

@@ -60,14 +60,14 @@ def test_no_engine(engine, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     with pytest.raises(BackendUnavailable, match="does not answer") as raised:
         find_engine().require_server()
-    assert "DOCKER_HOST" in raised.value.remedy
+    assert "DOCKER_HOST" in raised.value.hint
 
 
 def test_no_permission(fake_client):
     fake_client("echo 'permission denied while trying to connect to the Docker daemon socket' >&2; exit 1")
     with pytest.raises(BackendUnavailable, match="may not use") as raised:
         find_engine().require_server()
-    assert "`docker` group" in raised.value.remedy
+    assert "`docker` group" in raised.value.hint
 
 
 def test_no_compose_plugin(fake_client):

@@ -50,6 +50,6 @@ def refusal(plan):
     def refused(*repos, **options):
         with pytest.raises(EnvironmentRefused) as caught:
             plan(*repos, **options)
-        return [f"{each.repo}: {each.message}; {each.mend}" for each in caught.value.objections]
+        return [f"{each.repo}: {each.message}; {each.hint}" for each in caught.value.problems]
 
     return refused

@@ -319,7 +319,7 @@ def test_an_image_is_built_once_for_each_content_under_a_tag_of_ours(run, repo, 
     shop = repo(compose, {"Dockerfile": f"FROM {shell_image()}\nCOPY version /", "version": "new\n"})
     with pytest.raises(EnvironmentRefused) as refusal:
         run.images.check(run.plan(shop))
-    assert [objection.mend for objection in refusal.value.objections] == ["pass --allow-install"] * 2
+    assert [objection.hint for objection in refusal.value.problems] == ["pass --allow-install"] * 2
 
     baseline = replace(shop, path=shutil.copytree(shop.path, tmp_path / "baseline"))
     (baseline.path / "version").write_text("old\n")

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nyx_orch.orchestrator.baselines.bisection import Bisection, Change, Side, narrow
-from nyx_orch.orchestrator.baselines.repository import Repository
+from nyx_orch.orchestrator.baselines.history.bisection import Bisection, Change, Side, narrow
+from nyx_orch.orchestrator.baselines.history.repository import Repository
 from support.history import Repo
 
 BEFORE, AFTER, UNKNOWN = ({"side": side.name} for side in Side)

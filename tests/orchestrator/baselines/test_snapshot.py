@@ -9,8 +9,8 @@ from functools import partial
 
 import pytest
 
-from nyx_orch.orchestrator.baselines.archive import Archive
-from nyx_orch.orchestrator.baselines.snapshot import Snapshot, Today
+from nyx_orch.orchestrator.baselines.history.archive import Archive
+from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today
 from nyx_orch.orchestrator.baselines.source import Pin
 from nyx_orch.orchestrator.baselines.trees import Tree
 from nyx_orch.orchestrator.git import HistoryError
@@ -51,8 +51,8 @@ def names(top):
     return sorted(str(path.relative_to(top)) for path in top.rglob("*"))
 
 
-def run_mend(repo, error):
-    repo.git(*shlex.split(error.mend.partition("with: git ")[2]))
+def run_hint(repo, error):
+    repo.git(*shlex.split(error.hint.partition("with: git ")[2]))
 
 
 def crafted(repo, *entries):
@@ -223,7 +223,7 @@ def test_a_partial_clone_fetches_nothing_and_says_how(repo, written, archives, t
     assert clone.state() == before
 
     archives.clear()
-    run_mend(clone, caught.value)
+    run_hint(clone, caught.value)
     assert (written(clone, old) / "file").read_text() == "old"
 
 

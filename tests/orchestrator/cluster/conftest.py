@@ -2,8 +2,8 @@ import pytest
 
 from nyx_orch.backends.contract import Needs, Strength
 from nyx_orch.orchestrator.cluster.messages import Terms
-from nyx_orch.orchestrator.spec.cases import Overrides
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.spec.read.cases import Overrides
 
 
 @pytest.fixture

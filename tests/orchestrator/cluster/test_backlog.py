@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.orchestrator.cluster.backlog import Backlog, Ticket
+from nyx_orch.orchestrator.cluster.client.backlog import Backlog, Ticket
 
 
 def backlog_of(*tickets):

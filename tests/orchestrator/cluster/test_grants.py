@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from nyx_orch.backends.contract import Strength
-from nyx_orch.orchestrator.cluster.grants import narrowed
+from nyx_orch.orchestrator.cluster.worker.grants import narrowed
 
 ALL = {
     "paths": (Path("/srv/a"), Path("/srv/b/inner"), Path("/srv/c")),

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from nyx_orch.orchestrator.cluster.parcels import Packer
-from nyx_orch.orchestrator.execute.trial import Trial
+from nyx_orch.orchestrator.cluster.client.bundle import Packer
+from nyx_orch.orchestrator.execute.passes.trial import Trial
 from support.command import write
 from support.history import Repo
 from support.images import engine
@@ -12,10 +12,10 @@ from support.specs import chain, harness, load
 
 
 @pytest.fixture
-def parcel(tmp_path, terms):
+def bundle(tmp_path, terms):
     cancel = threading.Event()
     packer = Packer(terms(), cancel)
-    return lambda spec: packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0], Trial())
+    return lambda spec: packer.bundle(load(tmp_path, spec, "specs/spec.yaml").cases[0], Trial())
 
 
 def contents(trees):
@@ -26,7 +26,7 @@ def contents(trees):
     return sorted(found)
 
 
-def test_only_what_a_spec_names_is_sent(tmp_path, parcel):
+def test_only_what_a_spec_names_is_sent(tmp_path, bundle):
     write(
         tmp_path,
         {"app/code.py": "", "app/inner": "", "data/payload": "x", "data/private": "", "read/file": ""},
@@ -37,22 +37,22 @@ def test_only_what_a_spec_names_is_sent(tmp_path, parcel):
         control={"file": "../app/inner"},
         sandbox={"allow_read": ["../read"]},
     )
-    sent, trees = parcel(spec)
+    sent, trees = bundle(spec)
     assert contents(trees) == [["code.py", "inner"], ["payload"]]
     assert sent.places[tmp_path / "specs", "../read", "grant"] == tmp_path / "read"
 
 
-def test_a_tree_is_packed_once_in_a_run(tmp_path, parcel):
+def test_a_tree_is_packed_once_in_a_run(tmp_path, bundle):
     write(tmp_path, {"app/code.py": ""})
-    _, first = parcel(harness(workspace="../app"))
+    _, first = bundle(harness(workspace="../app"))
     write(tmp_path, {"app/later.py": ""})
-    assert parcel(harness(workspace="../app", name="two"))[1] == first
+    assert bundle(harness(workspace="../app", name="two"))[1] == first
 
 
-def test_two_trees_that_are_alike_stay_two(tmp_path, parcel):
+def test_two_trees_that_are_alike_stay_two(tmp_path, bundle):
     write(tmp_path, {"a/app.py": "", "b/app.py": ""})
     services = {name: {"command": "true", "workspace": f"../{name}"} for name in "ab"}
-    sent, _ = parcel(chain({"run": "true"}, environment={"services": services}))
+    sent, _ = bundle(chain({"run": "true"}, environment={"services": services}))
     assert len(set(sent.places.values())) == 2
 
 
@@ -64,13 +64,13 @@ def test_an_ignored_env_file_is_sent_only_with_the_grant(tmp_path, terms, grante
     repo.git("clone", "--bare", ".", "app/store")
     given, cancel = terms(paths=(tmp_path / granted,)), threading.Event()
     [case] = load(tmp_path, harness(workspace="../app"), "specs/spec.yaml").cases
-    _, trees = Packer(given, cancel).parcel(case, Trial())
+    _, trees = Packer(given, cancel).bundle(case, Trial())
     assert contents(trees) == [[*sent, ".env.example"]]
 
 
-def test_a_repo_with_an_ignored_env_file_still_travels_with_what_it_mounts(tmp_path, parcel):
+def test_a_repo_with_an_ignored_env_file_still_travels_with_what_it_mounts(tmp_path, bundle):
     engine()
     compose = "services: {web: {image: unused, volumes: ['../data:/data:ro']}}"
     Repo(tmp_path).write({".gitignore": ".env", "app/.env": "A=1", "app/compose.yaml": compose, "data/x": ""})
-    _, trees = parcel(chain({"run": "true"}, environment={"repos": {"app": "../app"}}, workspace="../app"))
+    _, trees = bundle(chain({"run": "true"}, environment={"repos": {"app": "../app"}}, workspace="../app"))
     assert contents(trees) == [["app", "app/compose.yaml", "data", "data/x"]]

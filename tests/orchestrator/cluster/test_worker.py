@@ -6,10 +6,10 @@ import uuid
 
 import pytest
 
-from nyx_orch.orchestrator.cluster import worker
+from nyx_orch.orchestrator.cluster.client.bundle import Packer
 from nyx_orch.orchestrator.cluster.messages import Piece, Renewal
-from nyx_orch.orchestrator.cluster.parcels import Packer
-from nyx_orch.orchestrator.execute.trial import Trial
+from nyx_orch.orchestrator.cluster.worker import tasks
+from nyx_orch.orchestrator.execute.passes.trial import Trial
 from support.processes import carrying, eventually
 from support.specs import harness, load
 
@@ -22,24 +22,24 @@ def begin(tmp_path, terms, monkeypatch):
     def begin(lease):
         with monkeypatch.context() as patch:
             patch.setenv("TMPDIR", str(tmp_path / "tmp"))
-            assert asyncio.run(worker.begin(token, terms(), lease)).refusal is None
-        return lambda request: asyncio.run(worker.ask(token, request))
+            assert asyncio.run(tasks.begin(token, terms(), lease)).refusal is None
+        return lambda request: asyncio.run(tasks.ask(token, request))
 
     yield begin
-    asyncio.run(worker.end(token))
+    asyncio.run(tasks.end(token))
 
 
 def test_when_the_client_goes_silent_its_work_stops_and_nothing_is_left(tmp_path, terms, begin):
     marker, cancel = uuid.uuid4().hex, threading.Event()
     spec = harness(f"sh -c 'sleep 200; :' {marker} @PAYLOAD", "sh", sandbox={"timeout": "5m"})
     packer = Packer(terms(), cancel)
-    parcel, (tree,) = packer.parcel(load(tmp_path, spec, "specs/spec.yaml").cases[0], Trial())
+    bundle, (tree,) = packer.bundle(load(tmp_path, spec, "specs/spec.yaml").cases[0], Trial())
     ask = begin(lease=3)
     for data in (tree.archive.read_bytes(), b""):
         assert ask(Piece(tree.name, tree.digest, data)).refusal is None
 
     answers = []
-    (running := threading.Thread(target=lambda: answers.append(ask(parcel)))).start()
+    (running := threading.Thread(target=lambda: answers.append(ask(bundle)))).start()
     assert eventually(lambda: ask(Renewal()) and carrying(marker))
     running.join()
     assert answers == [None]
@@ -50,7 +50,7 @@ def test_when_the_client_goes_silent_its_work_stops_and_nothing_is_left(tmp_path
 def test_a_tree_that_does_not_match_its_hash_is_refused(tmp_path, terms, begin):
     cancel = threading.Event()
     packer = Packer(terms(), cancel)
-    _, (tree,) = packer.parcel(load(tmp_path, harness(), "specs/spec.yaml").cases[0], Trial())
+    _, (tree,) = packer.bundle(load(tmp_path, harness(), "specs/spec.yaml").cases[0], Trial())
     ask = begin(lease=60)
     ask(Piece(tree.name, "0" * 64, tree.archive.read_bytes()))
     assert "does not match its hash" in ask(Piece(tree.name, "0" * 64, b"")).refusal

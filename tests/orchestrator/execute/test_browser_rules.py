@@ -2,9 +2,9 @@
 
 import pytest
 
-from nyx_orch.orchestrator.execute.cookies import CookieJar
-from nyx_orch.orchestrator.execute.redirects import redirected
 from nyx_orch.orchestrator.spec.model import Message
+from nyx_orch.orchestrator.steps.http.cookies import CookieJar
+from nyx_orch.orchestrator.steps.http.redirects import redirected
 
 ADDRESS = "127.0.0.1:81"
 PAST = "Expires=Thu, 01-Jan-1970 00:00:01 GMT"

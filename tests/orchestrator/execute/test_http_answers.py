@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from nyx_orch.orchestrator.execute.http_wire import Response, exchange
-from nyx_orch.orchestrator.judge.conditions import evaluate
+from nyx_orch.orchestrator.conditions import model as c
+from nyx_orch.orchestrator.conditions.evaluate import evaluate
 from nyx_orch.orchestrator.results import Request
-from nyx_orch.orchestrator.spec import conditions as c
+from nyx_orch.orchestrator.steps.http.wire import Response, exchange
 
 MOST = 4096
 OK = b"HTTP/1.1 200 OK\r\n"

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nyx_orch.orchestrator.execute.shards import shard_of_each
+from nyx_orch.orchestrator.execute.schedule.shards import shard_of_each
 
 LABELS = st.lists(st.text(max_size=4), unique=True, max_size=30)
 COUNTS = st.integers(1, 8)

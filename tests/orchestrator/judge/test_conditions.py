@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.judge.conditions import Effects, evaluate
-from nyx_orch.orchestrator.judge.matching import extract
+from nyx_orch.orchestrator.conditions import model as c
+from nyx_orch.orchestrator.conditions.evaluate import Effects, evaluate
+from nyx_orch.orchestrator.conditions.matching import extract
 from nyx_orch.orchestrator.results import Observation, Raised
-from nyx_orch.orchestrator.spec import conditions as c
 from nyx_orch.orchestrator.spec.model import Extractor
 
 SEEN = Observation(

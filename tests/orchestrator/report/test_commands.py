@@ -7,8 +7,8 @@ import pytest
 from click import ClickException
 
 from nyx_orch.orchestrator.cli.main import main
-from nyx_orch.orchestrator.report.merge import suite_digest
 from nyx_orch.orchestrator.report.outputs import Destination, Outputs
+from nyx_orch.orchestrator.report.records.merge import suite_digest
 from support import results
 
 

@@ -15,9 +15,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.report import record, sarif_report, text
+from nyx_orch.orchestrator.report import text
+from nyx_orch.orchestrator.report.formats import sarif_report
 from nyx_orch.orchestrator.report.outputs import FORMATS
 from nyx_orch.orchestrator.report.printable import visible
+from nyx_orch.orchestrator.report.records import record
 from nyx_orch.orchestrator.results import Finding, Location, Verdict
 from support import results
 from support.command import ROOT
@@ -43,7 +45,7 @@ SARIF = jsonschema_rs.validator_for(json.loads(Path(SARIF_SCHEMA).read_text())) 
 
 def rendered(name, report):
     return b"".join(
-        importlib.import_module(f"nyx_orch.orchestrator.report.{name}_report").render(report)
+        importlib.import_module(f"nyx_orch.orchestrator.report.formats.{name}_report").render(report)
     ).decode()
 
 

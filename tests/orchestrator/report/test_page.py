@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from nyx_orch.orchestrator.report import html_report
+from nyx_orch.orchestrator.report.formats import html_report
 from support import results
 from support.host import lacking
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from nyx_orch.orchestrator.redaction import Redactor
-from nyx_orch.orchestrator.report import record
 from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.outputs import Destination, Outputs
+from nyx_orch.orchestrator.report.records import record
 from nyx_orch.orchestrator.report.reporter import Reporter
 from support import results
 from support.command import ROOT

@@ -119,7 +119,7 @@ REFUSED = [
 )
 def test_it_is_refused_once_and_with_a_place(tmp_path, spec, says):
     (problem,) = errors(tmp_path, spec)
-    assert says in f"{problem.message} {problem.mend}"
+    assert says in f"{problem.message} {problem.hint}"
     assert problem.place.line > 0
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nyx_orch.orchestrator.spec.payload_slots import fill_slots
+from nyx_orch.orchestrator.spec.templates.payload_slots import fill_slots
 
 SLOTS = [
     ("python", "print(\"a\", @PAYLOAD, 'b')"),

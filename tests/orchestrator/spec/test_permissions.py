@@ -2,10 +2,10 @@
 
 import pytest
 
-from nyx_orch.orchestrator.spec.cases import Overrides
-from nyx_orch.orchestrator.spec.loader import load_specs
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.read.cases import Overrides
+from nyx_orch.orchestrator.spec.read.loader import load_specs
 from support.command import write
 from support.specs import PLAIN, chain, errors, harness, load, save
 
@@ -40,12 +40,12 @@ WAYS_TO_NAME_A_PATH = [
 @pytest.mark.parametrize("spec", WAYS_TO_NAME_A_PATH)
 def test_a_path_outside_needs_the_flag(project, spec, route):
     (problem,) = errors(project, spec(route))
-    assert problem.mend.endswith(f"--allow-path {project.parent}/outside")
+    assert problem.hint.endswith(f"--allow-path {project.parent}/outside")
     assert load(project, spec(route), paths=(project.parent / "outside",)).cases
 
 
 def test_a_sibling_with_a_longer_name_is_outside(project):
-    assert "--allow-path" in errors(project, harness(workspace="../project-2"))[0].mend
+    assert "--allow-path" in errors(project, harness(workspace="../project-2"))[0].hint
 
 
 def test_the_git_work_tree_is_inside(project):
@@ -57,7 +57,7 @@ def test_the_git_work_tree_is_inside(project):
 def test_the_home_folder_and_all_above_it_are_never_implied(tmp_path, monkeypatch, home):
     monkeypatch.setenv("HOME", str(tmp_path / home))
     (tmp_path / ".git").mkdir()
-    assert "--allow-path" in errors(tmp_path, harness())[0].mend
+    assert "--allow-path" in errors(tmp_path, harness())[0].hint
     assert load(tmp_path, harness(), "project/spec.yaml").cases
     assert errors(tmp_path, harness(workspace=".."), name="project/spec.yaml")
 
@@ -65,7 +65,7 @@ def test_the_home_folder_and_all_above_it_are_never_implied(tmp_path, monkeypatc
 def test_a_venv_in_the_project_cannot_name_its_own_grants(project):
     write(project, {".venv/pyvenv.cfg": f"home = {project.parent}/outside/bin", ".venv/bin/python": ""})
     write(project.parent, {"outside/bin/python": "", "outside/lib/secret": ""})
-    assert "--allow-path" in errors(project, harness(code={"runtime": ".venv/bin/python"}))[0].mend
+    assert "--allow-path" in errors(project, harness(code={"runtime": ".venv/bin/python"}))[0].hint
 
 
 def test_a_system_interpreter_needs_no_flag(project):
@@ -81,7 +81,7 @@ def test_a_linked_spec_cannot_show_a_file_outside(project):
 
 def test_a_used_harness_gets_no_more_than_the_chain(project):
     save(project, harness(payload={"file": "../outside/x.py"}), "used.yaml")
-    assert "--allow-path" in errors(project, chain({"uses": "used.yaml"}))[0].mend
+    assert "--allow-path" in errors(project, chain({"uses": "used.yaml"}))[0].hint
 
 
 @pytest.mark.parametrize(
@@ -95,12 +95,12 @@ def test_a_used_harness_gets_no_more_than_the_chain(project):
 )
 def test_each_refusal_names_its_flag(project, sandbox, flag, granted):
     (problem,) = errors(project, harness(sandbox=sandbox))
-    assert flag in problem.mend
+    assert flag in problem.hint
     assert load(project, harness(sandbox=sandbox), **granted).cases
 
 
 def test_writing_needs_the_flag_even_inside_the_project(project):
     spec = harness(sandbox={"allow_write": ["link"]})
-    assert "--allow-write" in errors(project, spec, writable=(project,), paths=(project.parent,))[0].mend
-    assert "--allow-write" in errors(project, harness(sandbox={"allow_write": ["."]}))[0].mend
+    assert "--allow-write" in errors(project, spec, writable=(project,), paths=(project.parent,))[0].hint
+    assert "--allow-write" in errors(project, harness(sandbox={"allow_write": ["."]}))[0].hint
     assert load(project, spec, writable=(project.parent / "outside",)).cases

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.permissions import Permissions
 from support.command import nyx
 from support.history import Repo
 from support.specs import PLAIN, chain, errors, harness, load, save
@@ -40,7 +40,7 @@ def test_a_private_file_needs_the_flag_by_every_key(repo, file, by_link):
     for spec in WAYS_TO_NAME_A_FILE:
         named = spec("link" if by_link else file)
         (problem,) = errors(repo.path, named)
-        assert problem.mend.endswith(f"--allow-path {repo.path / file}")
+        assert problem.hint.endswith(f"--allow-path {repo.path / file}")
         for granted in (repo.path, repo.path / file):
             assert load(repo.path, named, paths=(granted,)).cases
 
@@ -53,7 +53,7 @@ def test_the_refusal_is_exit_2_and_names_the_flag(repo):
 
 def test_a_project_beneath_a_system_folder_cannot_name_one_as_its_runtime(repo, monkeypatch):
     monkeypatch.setattr("nyx_orch.backends.runtimes.is_operator_granted", lambda path: True)
-    assert "--allow-path" in errors(repo.path, harness(code={"runtime": "./.env"}))[0].mend
+    assert "--allow-path" in errors(repo.path, harness(code={"runtime": "./.env"}))[0].hint
 
 
 def test_leave_to_write_does_not_grant_them(repo):
@@ -84,7 +84,7 @@ def test_env_files_that_are_shared_or_outside_git_are_ordinary(repo, tmp_path):
 def test_an_ignored_link_is_private_whatever_it_leads_to(repo):
     (repo.path / ".env.now").symlink_to("deep/keep")
     spec = harness(files={"a": {"file": ".env.now"}})
-    assert errors(repo.path, spec)[0].mend.endswith(".env.now")
+    assert errors(repo.path, spec)[0].hint.endswith(".env.now")
     assert ".env.now" in withheld(repo.path)
     assert load(repo.path, spec, paths=(repo.path / "deep/keep",)).cases
 

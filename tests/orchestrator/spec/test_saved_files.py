@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from nyx_orch.orchestrator.spec.cases import Overrides
-from nyx_orch.orchestrator.spec.loader import load_specs
-from nyx_orch.orchestrator.spec.permissions import Permissions
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.spec.parse.schema import schema_text
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
-from nyx_orch.orchestrator.spec.schema import schema_text
+from nyx_orch.orchestrator.spec.read.cases import Overrides
+from nyx_orch.orchestrator.spec.read.loader import load_specs
 from support.command import nyx
 from support.specs import PLAIN, errors, harness, load, save
 
@@ -125,7 +125,7 @@ def test_anchors_and_merge_keys(tmp_path):
 def test_a_slip_gets_a_message_that_names_its_cause(tmp_path, old, new, line, says):
     (problem,) = errors(tmp_path, PLAIN.replace(old, new))
     assert problem.place.line == line
-    assert says in f"{problem.message} {problem.mend}"
+    assert says in f"{problem.message} {problem.hint}"
 
 
 def test_such_characters_may_stand_in_quotes_in_prose_and_inside_text(tmp_path):
@@ -164,7 +164,7 @@ def test_a_path_that_the_locale_cannot_spell_is_no_crash(tmp_path):
 
 def test_a_legacy_encoding_is_not_guessed(tmp_path):
     (problem,) = errors(tmp_path, ACCENTED.encode("cp1252"))
-    assert (problem.place.line, problem.place.column, problem.mend) == (8, 6, "save the file as UTF-8")
+    assert (problem.place.line, problem.place.column, problem.hint) == (8, 6, "save the file as UTF-8")
 
 
 def found_in(folder):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nyx_orch.orchestrator.spec import templates
-from nyx_orch.orchestrator.spec.templates import TemplateError, render
+from nyx_orch.orchestrator.spec.templates import rendering
+from nyx_orch.orchestrator.spec.templates.rendering import TemplateError, render
 from support.specs import harness, load
 
 NAMES = {
@@ -51,7 +51,7 @@ def test_an_undefined_name_never_becomes_text(template):
 def test_a_hyphen_in_a_variable_gets_its_mend():
     with pytest.raises(TemplateError) as error:
         render("{{ vars.x-y }}", NAMES)
-    assert error.value.mend == "write it as `vars['x-y']`"
+    assert error.value.hint == "write it as `vars['x-y']`"
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_plain_lookups_come_out_as_jinja_gives_them(template):
-    if (pieces := templates._filled_in(template, NAMES)) is not None:
-        assert "".join(pieces) == templates._render_with_jinja(template, NAMES)
+    if (pieces := rendering._filled_in(template, NAMES)) is not None:
+        assert "".join(pieces) == rendering._render_with_jinja(template, NAMES)
 
 
 def test_vars_matrix_and_overrides(tmp_path):

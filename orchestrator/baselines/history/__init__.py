@@ -1,0 +1,1 @@
+"""Read git's history, and write earlier trees from it."""

@@ -1,0 +1,89 @@
+"""`nyx-orch apply`: take specs to verdicts."""
+
+import sys
+from dataclasses import replace
+
+import click
+
+from nyx_orch.backends.birdcage.server_process import start_ahead
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.memory import lasting_objects
+from nyx_orch.orchestrator.cli.options.cluster import Cluster, cluster_options
+from nyx_orch.orchestrator.cli.options.common import (
+    BackendOptions,
+    backend_options,
+    gathered,
+    option,
+    permission_options,
+    selection_options,
+    var_option,
+)
+from nyx_orch.orchestrator.cli.options.reports import ReportingCommand, report_options
+from nyx_orch.orchestrator.cli.options.shards import Sharding, shard_options
+from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.report import destinations
+from nyx_orch.orchestrator.report.errors import ReportError
+from nyx_orch.orchestrator.report.outputs import Outputs
+from nyx_orch.orchestrator.spec.selection import Selection
+
+_COUNT = click.IntRange(1, 256)
+
+_cap_options = gathered(
+    "caps",
+    lambda jobs, fast_jobs, chain_jobs: Caps(jobs, fast_jobs, chain_jobs),
+    option("--jobs", "-j", type=_COUNT, metavar="N", help="The most to run at once, in both lanes together."),
+    option("--fast-jobs", type=_COUNT, metavar="N", help="The most harness runs at once.  [default: 8]"),
+    option("--chain-jobs", type=_COUNT, metavar="N", help="The most chains at once.  [default: 2]"),
+)
+
+
+@click.command(cls=ReportingCommand)
+@click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@var_option
+@selection_options
+@option("--against", metavar="REV", help="Take this git revision as every spec's baseline.")
+@option("--only", type=click.Choice(["baseline"]), help="Run just the baseline, and expect it to fire.")
+@option("--fail-fast", is_flag=True, help="Stop at the first verdict that was not expected.")
+@option("--keep-env", is_flag=True, help="Leave each chain's compose services running: see `env`.")
+@backend_options
+@_cap_options
+@shard_options
+@cluster_options
+@permission_options
+@report_options
+def command(
+    *,
+    paths: tuple[str, ...],
+    variables: dict[str, str],
+    selection: Selection,
+    against: str | None,
+    only: str | None,
+    fail_fast: bool,
+    keep_env: bool,
+    backend_flags: BackendOptions,
+    caps: Caps,
+    sharding: Sharding,
+    cluster: Cluster | None,
+    permissions: Permissions,
+    outputs: Outputs,
+) -> None:
+    """Run the specs in PATHS (files, folders or -) and give their verdicts.
+
+    Exits 0 if every verdict is the expected one, 1 if one is not, 2 if nothing ran, and 3 if
+    something could not be decided.
+    """
+    outputs = replace(outputs, writable=permissions.writable)
+    try:
+        destinations.prepare(outputs, inputs=paths)
+    except ReportError as error:
+        raise Refused(str(error)) from None
+    if keep_env and cluster:
+        raise Refused("--keep-env works only for a run on this machine")
+    if not cluster and backend_flags.pinned in (None, "auto", "birdcage"):
+        start_ahead()
+    with lasting_objects():
+        from nyx_orch.orchestrator.cli.applying import Run
+
+    run = Run(permissions, backend_flags, caps, sharding, cluster, outputs, fail_fast, keep_env)
+    sys.exit(run.apply(paths, variables, against, only, selection))

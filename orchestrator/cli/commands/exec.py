@@ -1,0 +1,189 @@
+"""`nyx-orch exec`: run a command inside the sandbox that a spec would get."""
+
+import sys
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import NoReturn, TextIO
+
+import click
+
+from nyx_orch.backends.contract import Exited, Logs, Outcome, Signaled
+from nyx_orch.backends.errors import SandboxError, SpawnError
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.one_spec import load_one, name_option, tell_warnings
+from nyx_orch.orchestrator.cli.options.common import (
+    BackendOptions,
+    backend_options,
+    permission_options,
+    var_option,
+)
+from nyx_orch.orchestrator.cli.session import open_session, tell
+from nyx_orch.orchestrator.execute.exec_command import ExecCommand, NotReached
+from nyx_orch.orchestrator.execute.passes.run import fault_of
+from nyx_orch.orchestrator.execute.passes.trial import open_baseline
+from nyx_orch.orchestrator.execute.plan.withheld import withheld_hint
+from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.packages.requirements import InstallFailed
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.report.printable import visible
+from nyx_orch.orchestrator.report.terminal.streams import Stream
+from nyx_orch.orchestrator.results import Role
+from nyx_orch.orchestrator.spec.model import Case, HttpCall, Step, Target
+from nyx_orch.orchestrator.spec.parse.source import Source
+from nyx_orch.orchestrator.spec.problems import SpecError, suggest
+from nyx_orch.orchestrator.spec.read.cases import Overrides
+from nyx_orch.orchestrator.spec.read.loader import load_sources
+from nyx_orch.orchestrator.spec.units import parse_duration, show_duration, show_size
+
+# As `timeout`, `env` and `docker run` have them.
+_TIMED_OUT, _NO_SANDBOX, _NO_PROGRAM, _BROKEN_PIPE = 124, 125, 127, 141
+_PLAIN_HARNESS = """\
+{apiVersion: nyx-orch/v1, kind: Harness, name: exec, harness: {lang: sh, invoke: "echo @PAYLOAD"},
+ payload: trigger, control: control, oracle: {output_contains: trigger}}
+"""
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--spec", type=click.Path(readable=False), metavar="FILE", help="The spec whose sandbox it is.")
+@name_option
+@click.option("--step", "step_id", metavar="ID", help="The step of a chain. Those before it run first.")
+@click.option("--control", is_flag=True, help="Take the control pass, not the first trigger.")
+@click.option("--baseline", is_flag=True, help="Take the spec's baseline, not today's code.")
+@click.option("--timeout", type=parse_duration, metavar="TIME", help="In place of the step's own.")
+@var_option
+@backend_options
+@permission_options
+def command(
+    *,
+    argv: tuple[str, ...],
+    spec: str | None,
+    name: str | None,
+    step_id: str | None,
+    control: bool,
+    baseline: bool,
+    timeout: float | None,
+    variables: dict[str, str],
+    backend_flags: BackendOptions,
+    permissions: Permissions,
+) -> None:
+    """Run COMMAND with the view, fixtures, variables and services of a spec, or on a view of this folder.
+
+    Like a step, it has an empty stdin and no terminal, so give a shell its script: -- sh -c 'ls; env'.
+    Exits as COMMAND does; 124 if it timed out, 125 if the sandbox or a service failed, 127 if it
+    could not be started.
+    """
+    if spec is None and (step_id or control or baseline):
+        raise click.UsageError("--step, --control and --baseline need --spec")
+    if timeout is not None and not 0 < timeout <= permissions.max_timeout:
+        raise click.BadParameter(
+            "it must be more than zero, and within --max-timeout", param_hint="--timeout"
+        )
+    with open_session(permissions, backend_flags) as session:
+        case = load_one(spec, name, permissions, variables) if spec is not None else _plain_case(permissions)
+        [job] = session.plan([case if baseline else replace(case, baseline=None)])
+        if baseline and not case.baseline:
+            raise Refused("this spec has no `baseline`")
+        target = (job.with_vars if baseline else job.current).target
+        if control and not target.has_control:
+            raise Refused("no step of this spec has a `control`")
+        step = _chosen_step(target, step_id)
+        tell_warnings(session)
+        echo = _Echo()
+        try:
+            role = Role.CONTROL if control else Role.TRIGGER
+            with open_baseline(job) if baseline else nullcontext(job.current) as variant_plan:
+                visit = ExecCommand(variant_plan, step, role, argv, timeout or step.timeout)
+                outcome = visit.run(echo.so_far)
+        except SpawnError as error:
+            echo.fail(str(error), _NO_PROGRAM)
+        except (NotReached, HistoryError) as error:
+            echo.fail(str(error), _NO_SANDBOX)
+        except (
+            SandboxError,
+            OSError,
+            EnvironmentFailed,
+            EnvironmentRefused,
+            InstallFailed,
+            SpecError,
+        ) as error:
+            echo.fail(fault_of(error).message, _NO_SANDBOX)
+        echo.so_far(Logs(outcome.stdout, outcome.stderr), is_all=True)
+        sys.exit(_exit_code(outcome, visit, echo))
+
+
+def _plain_case(permissions: Permissions) -> Case:
+    here = permissions.current_folder
+    if not permissions.may_read(here, here):
+        hint = f"change to a project's folder, or pass --allow-path {here}"
+        raise Refused(f"a sandbox gets no view of {here} unasked: {hint}")
+    return load_sources([Source("exec", here, _PLAIN_HARNESS)], permissions, Overrides()).cases[0]
+
+
+def _chosen_step(target: Target, step_id: str | None) -> Step:
+    """By default the first that has a sandbox."""
+    steps = {step.id: step for step in target.steps}
+    if step_id is None:
+        return next((step for step in target.steps if not isinstance(step.action, HttpCall)), target.steps[0])
+    if step_id not in steps:
+        raise Refused(f"there is no step `{step_id}`; {suggest(step_id, steps)}")
+    return steps[step_id]
+
+
+def _exit_code(outcome: Outcome, visit: ExecCommand, echo: "_Echo") -> int:
+    for refusal in outcome.refusals:
+        echo.warn(refusal)
+    for denial in outcome.denials:
+        echo.warn(f"the sandbox denied {denial}")
+    if outcome.contained and (hint := withheld_hint(visit.variant_plan.target, visit.variant_plan.withheld)):
+        echo.warn(hint)
+    for limit in outcome.limits_reached:
+        echo.warn(f"the command reached the limit on {limit}")
+    if outcome.stdout.truncated or outcome.stderr.truncated:
+        most = show_size(visit.variant_plan.target.sandbox.max_output)
+        echo.warn(f"the output was cut at `sandbox.max_output`, which is {most}")
+    match outcome.status:
+        case Exited(code):
+            return code
+        case Signaled(number):
+            return 128 + number
+    echo.warn(f"the command was stopped after {show_duration(visit.timeout)}; --timeout gives it longer")
+    return _TIMED_OUT
+
+
+class _Echo:
+    """Passes the command's output on as it comes."""
+
+    def __init__(self) -> None:
+        self._shown = {sys.stdout: 0, sys.stderr: 0}
+
+    def so_far(self, logs: Logs, is_all: bool = False) -> None:
+        for file, output in ((sys.stdout, logs.stdout), (sys.stderr, logs.stderr)):
+            data = output.data
+            if REDACTOR:
+                # Half a line may hold half a secret.
+                whole = data if is_all else data[: data.rfind(b"\n") + 1]
+                data = REDACTOR.data(whole, truncated=output.truncated or not is_all)
+            if new := data[self._shown[file] :]:
+                self._shown[file] = len(data)
+                _write(file, new)
+
+    def warn(self, text: str) -> None:
+        tell(f"warning: {text}")
+
+    def fail(self, text: str, code: int) -> NoReturn:
+        tell(f"Error: {text}")
+        sys.exit(code)
+
+
+def _write(file: TextIO, data: bytes) -> None:
+    """Byte for byte into a pipe or a file. A terminal would obey the sandbox's escape sequences."""
+    stream = Stream(file)
+    if stream.is_terminal:
+        data = visible(data.decode(errors="backslashreplace")).encode()
+    with suppress(OSError):
+        stream.write_all([data])
+    if stream.error and file is sys.stdout:
+        sys.exit(_BROKEN_PIPE)

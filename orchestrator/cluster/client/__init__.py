@@ -1,0 +1,1 @@
+"""The client's side: hand cases to workers, and send their files."""

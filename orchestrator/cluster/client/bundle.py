@@ -1,0 +1,168 @@
+"""On the client: find every file that a case needs, pack each tree once, and say where all will lie."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from nyx_orch.backends.contract import ALWAYS_HIDDEN
+from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, StackRequest
+from nyx_orch.orchestrator.baselines.source import StandIns
+from nyx_orch.orchestrator.cluster import archive
+from nyx_orch.orchestrator.cluster.messages import Bundle, Mention, Terms
+from nyx_orch.orchestrator.execute.passes.trial import Trial
+from nyx_orch.orchestrator.permissions import PathUse, Permissions
+from nyx_orch.orchestrator.spec.model import Case, Target
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
+from nyx_orch.orchestrator.spec.read.cases import read_cases
+
+# Paths that travel together, since each may name the others by a relative path.
+Group = frozenset[Path]
+
+_NOT_SENT = Path("not-sent")
+
+
+@dataclass(frozen=True)
+class Tree:
+    # The name of its folder on a worker.
+    name: str
+    digest: str
+    archive: Path
+    # The client's folder that it is a part of, or all of.
+    base: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Noting(Permissions):
+    """Notes where each path of a spec leads."""
+
+    noted: dict[Mention, Path] = field(default_factory=dict)
+
+    def locate(self, folder: Path, text: str, use: PathUse) -> Path:
+        path = super().locate(folder, text, use)
+        # A program is known by the name of its last link.
+        real = Path(os.path.realpath(path.parent), path.name) if use == "program" else os.path.realpath(path)
+        self.noted[folder, text, use] = Path(real)
+        return path
+
+
+class Packer:
+    """Not thread-safe."""
+
+    def __init__(self, terms: Terms, cancel: threading.Event) -> None:
+        self.terms = terms
+        self.cancel = cancel
+        self._packed: dict[Group, Tree] = {}
+
+    def bundle(self, case: Case, trial: Trial) -> tuple[Bundle, list[Tree]]:
+        """Raises `InvalidSpecs`, `WorkspaceError` or `OSError` if its files cannot be read any more."""
+        mentions = self._mentions(case)
+        content = {path for (_, _, use), path in mentions.items() if use == "content"}
+        groups = [frozenset({path}) for path in (*content, case.current.workspace)]
+        groups += self._repos(case, case.current, StandIns())
+        if case.baseline:
+            target = case.baseline.target
+            groups += [frozenset({path}) for path in (target.workspace, *trial.stand_ins.folders.values())]
+            groups += self._repos(case, target if trial.with_vars else case.current, trial.stand_ins)
+        trees = self._trees(_merged(groups), case.document.source.folder)
+
+        def place(path: Path, otherwise: Path = _NOT_SENT) -> Path:
+            root = next((root for root in trees if _holds(root, path)), None)
+            return trees[root].name / path.relative_to(trees[root].base) if root else otherwise
+
+        source = case.document.source
+        folder = place(source.folder)
+        bundle = Bundle(
+            document=replace(case.document, source=replace(source, folder=folder)),
+            matrix=case.subject.matrix,
+            places={key: path if key[2] == "grant" else place(path, path) for key, path in mentions.items()},
+            folders={place(path).parent: path.parent for path in content} | {folder: source.folder},
+            sent=tuple(map(place, trees)),
+            trial=replace(trial, stand_ins=trial.stand_ins.moved(place)),
+        )
+        return bundle, list(dict.fromkeys(trees.values()))
+
+    def _mentions(self, case: Case) -> dict[Mention, Path]:
+        noting = _Noting(**vars(self.terms.permissions))
+        problems: list[Problem] = []
+        if not read_cases(case.document, noting, self.terms.overrides, problems, case.subject.matrix):
+            raise InvalidSpecs(problems)
+        return noting.noted
+
+    def _repos(self, case: Case, target: Target, stand_ins: StandIns) -> Iterator[Group]:
+        """Each repo, with what its compose files read outside it."""
+        permissions, environment = self.terms.permissions, target.environment
+        for each in environment.repos:
+            path = stand_ins.folders.get(each.repo.path, each.repo.path)
+            request = StackRequest(
+                repos=(replace(each.repo, path=path, env=each.env.sample),),
+                env_file=environment.env_file,
+                may_read=lambda path: (
+                    permissions.may_read(path, case.document.source.folder)
+                    or any(map(path.is_relative_to, stand_ins.tops))
+                ),
+                withheld=lambda folder: permissions.withheld(folder, case.document.source.folder),
+                passed_env=permissions.env,
+            )
+            yield frozenset({path, *_read_by_compose(request)} - {environment.env_file})
+
+    def _trees(self, groups: Iterable[Group], spec_folder: Path) -> dict[Path, Tree]:
+        trees: dict[Path, Tree] = {}
+        seen: Counter[str] = Counter()
+        for group in groups:
+            if group not in self._packed:
+                self._packed[group] = self._pack(group, spec_folder)
+            tree = self._packed[group]
+            # Two trees of one case stay two, even if they are alike: their baselines may differ.
+            seen[tree.digest] += 1
+            trees |= dict.fromkeys(group, replace(tree, name=f"{tree.name}-{seen[tree.digest]}"))
+        return trees
+
+    def _pack(self, group: Group, spec_folder: Path) -> Tree:
+        paths = sorted(group)
+        base = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+        packing = temporary_folder() / "packing.tar.gz"
+        withheld = [each for path in paths for each in self.terms.permissions.withheld(path, spec_folder)]
+        archive.pack(base, paths, withheld, packing, self.cancel)
+        digest = archive.digest_of(packing)
+        stored = packing.with_name(f"{digest}.tar.gz")
+        # The one that is there may be on its way to a worker.
+        if not stored.exists():
+            packing.rename(stored)
+        return Tree(digest[:32], digest, stored, base)
+
+
+def _read_by_compose(request: StackRequest) -> set[Path]:
+    """If Compose cannot tell here, the repo goes alone, and the worker refuses what it then lacks."""
+    from nyx_orch.env_builder.compose.plan import plan_stack
+
+    read = set()
+
+    def may_read(path: Path) -> bool:
+        if is_permitted := request.may_read(path):
+            read.add(path)
+        return is_permitted
+
+    with suppress(EnvironmentRefused, EnvironmentFailed):
+        plan_stack(replace(request, may_read=may_read))
+    return read
+
+
+def _merged(groups: Iterable[Group]) -> list[Group]:
+    """Join groups that overlap, so that each path has one place, and keep only the outermost paths."""
+    merged: list[Group] = []
+    for group in sorted(set(groups), key=sorted):
+        near = [other for other in merged if any(_holds(a, b) or _holds(b, a) for a in group for b in other)]
+        joined = group.union(*near)
+        outermost = frozenset(path for path in joined if not any(_holds(o, path) for o in joined - {path}))
+        merged = [*(other for other in merged if other not in near), outermost]
+    return merged
+
+
+def _holds(root: Path, path: Path) -> bool:
+    depth = len(root.parts)
+    return path.parts[:depth] == root.parts and not any(part in ALWAYS_HIDDEN for part in path.parts[depth:])

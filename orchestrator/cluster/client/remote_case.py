@@ -1,0 +1,61 @@
+"""On the client: take one case to its result, while a worker runs each of its trials.
+
+A worker gets no .git, so the baseline's trees are written here, by the same code as for a local run.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Executor, Future
+from typing import Any
+
+from nyx_orch.orchestrator.baselines.source import Baselines
+from nyx_orch.orchestrator.cluster.messages import Answer
+from nyx_orch.orchestrator.execute.passes.trial import Trial
+from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.proof.verify import verify
+from nyx_orch.orchestrator.results import BackendUsed, Result, Run
+
+NO_BACKEND = BackendUsed(name="", isolation="", reason="it did not run")
+
+
+class WorkerRefused(Exception):
+    """This worker cannot run the case. Another may."""
+
+
+class RemoteCase:
+    def __init__(
+        self,
+        baselines: Baselines,
+        send: Callable[[Trial], Coroutine[Any, Any, Answer]],
+        note: Callable[[str], None],
+    ) -> None:
+        self._trials = Trials(baselines.case, baselines, self._run_trial, note)
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._backend = NO_BACKEND
+        self._lock = threading.Lock()
+        self._under_way: Future[Answer] | None = None
+        self._is_given_up = False
+
+    async def result(self, threads: Executor) -> Result:
+        """Raises `WorkerRefused`, or whatever `send` does."""
+        try:
+            return await asyncio.wrap_future(threads.submit(verify, self._trials, lambda: self._backend))
+        finally:
+            # Cancelling the task does not stop its thread.
+            with self._lock:
+                self._is_given_up = True
+                if self._under_way:
+                    self._under_way.cancel()
+
+    def _run_trial(self, trial: Trial) -> list[Run]:
+        with self._lock:
+            if self._is_given_up:
+                raise CancelledError
+            self._under_way = asyncio.run_coroutine_threadsafe(self._send(trial), self._loop)
+        answer = self._under_way.result()
+        if answer.backend is None:
+            raise WorkerRefused(answer.refusal)
+        self._backend = answer.backend
+        return list(answer.runs)

@@ -1,0 +1,1 @@
+"""The worker's side: run trials for one client."""

@@ -1,0 +1,72 @@
+"""On a worker: the functions that Dask calls. They pass requests to a run's `runner` process.
+
+Where a function answers None, that process is gone.
+"""
+
+import asyncio
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from nyx_orch.orchestrator.cluster.messages import Answer, Bundle, Request, Terms
+
+# By the client's token: the socket to each runner, and the thread that waits for its end.
+_runners: dict[str, tuple[socket.socket, threading.Thread]] = {}
+# Plenty, so that a renewal never waits behind workspaces that are being unpacked.
+_waiting = ThreadPoolExecutor(256, "nyx-orch")
+
+
+async def begin(token: str, terms: Terms, lease: float) -> Answer | None:
+    """The runner ends by itself once it has had no request for `lease` seconds."""
+    control, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.runner", str(lease)],
+            stdin=theirs.fileno(),
+            # It has to outlive a signal to the worker's group, to clean up.
+            start_new_session=True,
+        )
+
+    def reap() -> None:
+        with control:
+            process.wait()
+            del _runners[token]
+
+    _runners[token] = control, (reaper := threading.Thread(target=reap, daemon=True))
+    reaper.start()
+    return await ask(token, terms)
+
+
+async def ask(token: str, request: Request) -> Answer | None:
+    return await asyncio.wrap_future(_waiting.submit(_ask, token, request))
+
+
+def run(token: str, bundle: Bundle) -> Answer | None:
+    from distributed import secede
+
+    # Only the lane's slots count. If chains could fill the worker's threads, harnesses would starve.
+    secede()  # type: ignore[no-untyped-call]
+    return _ask(token, bundle)
+
+
+async def end(token: str) -> None:
+    """Stop all its work, and return when it has cleaned up."""
+    with suppress(KeyError, OSError):
+        control, reaper = _runners[token]
+        control.shutdown(socket.SHUT_WR)
+        await asyncio.wrap_future(_waiting.submit(reaper.join))
+
+
+def _ask(token: str, request: Request) -> Answer | None:
+    ours, theirs = socket.socketpair()
+    with Connection(ours.detach()) as channel, suppress(KeyError, OSError, EOFError):
+        with theirs:
+            socket.send_fds(_runners[token][0], [b"."], [theirs.fileno()])
+        channel.send(request)
+        answer: Answer = channel.recv()
+        return answer
+    return None

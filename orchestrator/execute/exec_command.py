@@ -1,0 +1,83 @@
+"""Run the operator's own command where a step would run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from nyx_orch.backends.contract import Layout, Logs, Outcome, RunOptions
+from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.orchestrator.credentials import add_credentials
+from nyx_orch.orchestrator.execute.passes.run import plan_passes
+from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner
+from nyx_orch.orchestrator.execute.passes.step import StepResult
+from nyx_orch.orchestrator.execute.plan.job import VariantPlan
+from nyx_orch.orchestrator.execute.resources.pass_context import PassContext, open_pass_context
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.results import Role, Run
+from nyx_orch.orchestrator.spec.model import HttpCall, Runtime, Script, Step
+from nyx_orch.orchestrator.steps.attempt import TICK, StepInputs
+from nyx_orch.orchestrator.steps.process.run import ProcessStep
+
+_NAMES_OF_INTERPRETERS = {"python": ("python", "python3"), "node": ("node",)}
+
+
+class NotReached(Exception):
+    """An earlier step was not clean."""
+
+
+@dataclass(frozen=True)
+class ExecCommand:
+    variant_plan: VariantPlan
+    step: Step
+    role: Role
+    argv: tuple[str, ...]
+    timeout: float
+
+    def run(self, on_output: Callable[[Logs], None]) -> Outcome:
+        """Start the services and take the steps before this one, as a pass would. Then run the command."""
+        plan = plan_passes(self.variant_plan.target, self.role)[0]
+        with open_pass_context(self.variant_plan) as context:
+            inputs = _WalkUpTo(context, plan, self.step).arrive()
+            with Sandbox(self.variant_plan.backend) as sandbox:
+                sandbox.run(self._options(context, sandbox.layout, inputs))
+                while not sandbox.ended(TICK):
+                    on_output(sandbox.logs())
+                return sandbox.wait()
+
+    def _options(self, context: PassContext, layout: Layout, inputs: StepInputs) -> RunOptions:
+        action, (program, *arguments) = self.step.action, self.argv
+        if isinstance(action, HttpCall):
+            # It has no sandbox of its own, so it gets that of an empty `run` step.
+            action = Script(lang="sh", runtime=Runtime("sh"), invoke="", is_harness=False)
+        elif isinstance(action, Script) and program in _NAMES_OF_INTERPRETERS.get(action.lang, ()):
+            program = action.runtime.program
+        options = ProcessStep(self.variant_plan, self.step, action, context.ports).options(layout, inputs)
+        return replace(options, argv=(program, *arguments), timeout=self.timeout)
+
+
+class _Arrived(Exception):
+    pass
+
+
+class _WalkUpTo(PassRunner):
+    def __init__(self, context: PassContext, plan: PassPlan, goal: Step) -> None:
+        super().__init__(context, plan)
+        self._goal = goal
+
+    def arrive(self) -> StepInputs:
+        """What the goal would be given."""
+        try:
+            self.run()
+        except _Arrived:
+            return self.inputs(self._goal)[0]
+        finally:
+            # The command may print a token that an earlier step captured.
+            add_credentials(
+                REDACTOR, [Run(role=Role.TRIGGER, steps=tuple(each.record for each in self.taken))]
+            )
+        last = self.taken[-1].record
+        raise NotReached(f"the step `{last.id}`, which comes first, failed: {last.problem}")
+
+    def take(self, step: Step) -> StepResult:
+        if step is self._goal:
+            raise _Arrived
+        return super().take(step)

@@ -1,0 +1,1 @@
+"""Run passes, and observe them."""

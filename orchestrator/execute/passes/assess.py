@@ -1,0 +1,171 @@
+"""From a walked pass to its `Run`: wait for late effects, then ask the oracle."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nyx_orch.backends.contract import Lane, Output
+from nyx_orch.env_builder.contract import Service
+from nyx_orch.orchestrator.conditions.evaluate import Answer, Effects, describe, evaluate
+from nyx_orch.orchestrator.conditions.model import (
+    Condition,
+    LogContains,
+    Not,
+    SinkProbe,
+    found_in,
+    reads_effects,
+)
+from nyx_orch.orchestrator.execute.passes import obstacles
+from nyx_orch.orchestrator.execute.passes.denials import since
+from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
+from nyx_orch.orchestrator.execute.passes.lost_inputs import lost_inputs
+from nyx_orch.orchestrator.execute.passes.runner import PassRunner
+from nyx_orch.orchestrator.execute.passes.step import StepResult, rejection_hint
+from nyx_orch.orchestrator.execute.passes.stray_evidence import logged_errors, sightings
+from nyx_orch.orchestrator.execute.resources.local_service import versions_of
+from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run
+
+
+def assess(runner: PassRunner) -> Run:
+    target, context = runner.target, runner.context
+    is_control = runner.plan.role is Role.CONTROL
+    seen = runner.taken[-1].record.observation if len(runner.taken) == len(target.steps) else None
+    oracle = runner.final(target.oracle)
+    shows = runner.final(target.control_shows) if is_control and target.control_shows else None
+    effects = _settled(runner, oracle, shows, seen)
+    answer = evaluate(oracle, seen, effects)
+
+    deaths = tuple(obstacles.deaths(runner))
+    step_faults = (_at_step(runner, taken, fault) for taken in runner.taken for fault in taken.attempt.faults)
+    doubts = _doubts(runner, oracle, answer, seen, effects)
+    run = Run(
+        role=runner.plan.role,
+        variant=context.variant_plan.variant,
+        index=runner.plan.index,
+        steps=tuple(taken.record for taken in runner.taken),
+        fired=bool(answer.holds),
+        evidence=answer.evidence,
+        clean=True,
+        faults=(*step_faults, *doubts, *lost_inputs(runner), *deaths),
+        service_logs={name: _whole_log(service) for name, service in context.environment.services.items()},
+        callbacks=effects.callbacks[:20] if effects else (),
+        versions=dict(_versions(runner)),
+    )
+    run = obstacles.with_sandbox_errors(runner, _where_it_stopped(runner, run))
+    if not run.fired or runner.plan.role is Role.WITNESS:
+        logs = _new_logs(runner)
+        run = replace(
+            run,
+            sightings=tuple(sightings(oracle, run.steps, logs)),
+            swallowed=tuple(dict.fromkeys(logged_errors(run.steps, logs))),
+        )
+    if is_control and run.clean and (failure := _control_failure(run, shows, seen, effects)):
+        run = replace(run, clean=False, problem=failure)
+    elif is_control and deaths:
+        run = replace(run, problem=f"{run.problem}; {deaths[0].message}")
+    return excerpted(run, passes=runner.triggers + sum(len(step.controls) for step in target.steps))
+
+
+def _settled(
+    runner: PassRunner, oracle: Condition, shows: Condition | None, seen: Observation | None
+) -> Effects | None:
+    """Wait for late effects and for a service's death, unless the oracle has fired for good."""
+    waits = runner.effects_count and (reads_effects(oracle) or (shows is not None and reads_effects(shows)))
+    # Effects only add up, so without `not` an oracle that has fired stays so.
+    is_final = not (waits and found_in([oracle], Not))
+
+    def effects() -> Effects | None:
+        return runner.watch.since_mark() if runner.effects_count else None
+
+    def has_fired() -> bool:
+        return is_final and bool(evaluate(oracle, seen, effects()).holds)
+
+    seconds = max(runner.target.settle if waits else 0, obstacles.time_to_die(runner))
+    cancel = runner.context.variant_plan.run_context.cancel
+    if waits:
+        runner.watch.deadline(seconds).wait(cancel, until=has_fired)
+    elif seconds and not has_fired():
+        runner.watch.deadline(seconds).wait(cancel)
+    return effects()
+
+
+def _doubts(
+    runner: PassRunner, oracle: Condition, answer: Answer, seen: Observation | None, effects: Effects | None
+) -> Iterator[Fault]:
+    last = runner.taken[-1]
+    # A refusal need not be in the form that the oracle reads, and nor need a control's answer.
+    if answer.doubts and (last.record.rejected or runner.plan.role is Role.CONTROL):
+        elsewhere: list[Condition] = [*found_in([oracle], SinkProbe), *found_in([oracle], LogContains)]
+        kept = [doubt for leaf in elsewhere for doubt in evaluate(leaf, seen, effects).doubts]
+        yield from (d for d in answer.doubts if d.reason is not Reason.EVIDENCE_UNREADABLE or d in kept)
+    else:
+        yield from answer.doubts
+    if answer.holds is None and seen and last.attempt.was_stopped:
+        yield Fault(Reason.TIMED_OUT, "it was stopped at `slower_than` before the oracle could tell")
+
+
+def _where_it_stopped(runner: PassRunner, run: Run) -> Run:
+    """A step may be clean and yet rejected, as with a redirect to the login. The pass broke there."""
+    stop = next((taken for taken in runner.taken if taken.record.rejected or not taken.record.clean), None)
+    if stop is None:
+        return run
+    record, steps = stop.record, runner.target.steps
+    position = runner.taken.index(stop)
+    problem = _where(runner, stop) + (record.problem or record.observation.ending)
+    # Before the first control both passes are the same, and a refusal there is no answer to the payload.
+    varied = [bool(step.controls if runner.target.has_control else step.witnesses) for step in steps]
+    too_early = any(varied) and not any(varied[: position + 1])
+    if record.rejected and run.role is Role.CONTROL:
+        problem += ", which `rejected_when` takes for a refusal"
+    elif record.rejected and too_early:
+        problem += ", before the first step with a control"
+    names_the_step = runner.context.variant_plan.lane is Lane.CHAIN and not (
+        run.fired and position == len(steps) - 1
+    )
+    may_hint = not (record.rejected or stop.attempt.broken or too_early)
+    return replace(
+        run,
+        clean=run.role is Role.CONTROL and all(taken.record.clean for taken in runner.taken),
+        rejected=record.rejected and (run.role is Role.CONTROL or not too_early),
+        problem=problem,
+        rejection_hint=rejection_hint(record.observation) if may_hint else "",
+        broke_at=record.id if names_the_step else None,
+    )
+
+
+def _control_failure(
+    run: Run, shows: Condition | None, seen: Observation | None, effects: Effects | None
+) -> str:
+    if shows and not evaluate(shows, seen, effects).holds:
+        return f"`control_shows` did not hold: expected that {describe(shows)}"
+    return next((fault.message for fault in run.faults if fault.reason is Reason.SERVICE_DIED), "")
+
+
+def _versions(runner: PassRunner) -> Iterator[tuple[str, str]]:
+    for service in runner.target.environment.services:
+        yield from versions_of(service, runner.context.variant_plan).items()
+    for taken in runner.taken:
+        yield from taken.attempt.versions.items()
+
+
+def _new_logs(runner: PassRunner) -> dict[str, tuple[Output, ...]]:
+    """What each service has logged since effects began to count."""
+    services = runner.context.environment.services
+    return {
+        name: tuple(map(since, before, services[name].log())) for name, before in runner.logged_before.items()
+    }
+
+
+def _whole_log(service: Service) -> Output:
+    streams = service.log()
+    # Reports mask what is left of a secret before an ellipsis.
+    data = b"".join(stream.data + b"...\n" * stream.truncated for stream in streams)
+    errors = tuple(name for stream in streams for name in stream.errors_after_cut)
+    return Output(data, any(stream.truncated for stream in streams), errors_after_cut=errors)
+
+
+def _at_step(runner: PassRunner, taken: StepResult, fault: Fault) -> Fault:
+    return replace(fault, message=_where(runner, taken) + fault.message)
+
+
+def _where(runner: PassRunner, taken: StepResult) -> str:
+    return f"at step {taken.record.id}, " if runner.context.variant_plan.lane is Lane.CHAIN else ""

@@ -1,0 +1,158 @@
+"""Run passes of one variant: controls, triggers or witnesses."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from nyx_orch.backends.contract import Lane
+from nyx_orch.backends.errors import SandboxError
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.execute.passes.assess import assess
+from nyx_orch.orchestrator.execute.passes.obstacles import with_service_endings
+from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, explain
+from nyx_orch.orchestrator.execute.plan.job import VariantPlan
+from nyx_orch.orchestrator.execute.resources.pass_context import PassContext, open_pass_context
+from nyx_orch.orchestrator.judge.verdict import control_stands
+from nyx_orch.orchestrator.packages.requirements import InstallFailed
+from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
+from nyx_orch.orchestrator.spec.model import Target
+from nyx_orch.orchestrator.spec.problems import SpecError
+from nyx_orch.orchestrator.steps.attempt import stop_if_cancelled
+
+# Like `map`, but it may run the passes side by side.
+MapPasses = Callable[[Callable[[PassPlan], Run], Iterable[PassPlan]], Iterable[Run]]
+
+
+def plan_passes(target: Target, role: Role) -> list[PassPlan]:
+    """A step with no control, or no witness, keeps its payload in those passes."""
+    steps = [step for step in target.steps if step.payloads]
+    own = [
+        {Role.TRIGGER: step.payloads, Role.CONTROL: step.controls, Role.WITNESS: step.witnesses}[role]
+        for step in steps
+    ]
+    if role is not Role.TRIGGER and not any(own):
+        return []
+    lists = (values or step.payloads[:1] for step, values in zip(steps, own, strict=True))
+    return [
+        PassPlan(role, index, {step.id: value for step, value in zip(steps, values, strict=True)})
+        for index, values in enumerate(itertools.product(*lists))
+    ]
+
+
+def run_passes(
+    variant_plan: VariantPlan, plans: list[PassPlan], attempts: int, map_passes: MapPasses
+) -> list[Run]:
+    if variant_plan.lane is Lane.CHAIN and variant_plan.target.environment.reuse:
+        # The others may count on what the controls left there, so those always go first.
+        controls = plan_passes(variant_plan.target, Role.CONTROL)
+        runs = _on_one_stage(
+            variant_plan, [*controls, *(plan for plan in plans if plan.role is not Role.CONTROL)]
+        )
+        by_key = {(plan.role, plan.index): plan for plan in plans}
+
+        def afresh(run: Run) -> Run:
+            last = _on_one_stage(variant_plan, [*controls, by_key[run.role, run.index]])[-1]
+            return (
+                last
+                if last.role is run.role
+                else replace(run, clean=False, rejected=False, problem=last.problem)
+            )
+
+        return [_until_it_fires(run, partial(afresh, run), attempts) for run in runs]
+
+    def run_one(plan: PassPlan) -> Run:
+        again = partial(_on_its_own_stage, variant_plan, plan)
+        return _until_it_fires(again(), again, attempts)
+
+    return list(map_passes(run_one, plans) if variant_plan.lane is Lane.FAST else _in_turn(plans, run_one))
+
+
+def _until_it_fires(run: Run, again: Callable[[], Run], attempts: int) -> Run:
+    """It is silent only if every try was. So a try that went wrong is kept before one that did not."""
+    kept, tries = run, 1
+    while run.role is not Role.CONTROL and run.steps and not run.fired and tries < attempts:
+        run, tries = again(), tries + 1
+        if run.fired or _trouble(run) > _trouble(kept):
+            kept = run
+    return replace(kept, tries=tries) if tries > 1 else kept
+
+
+def _trouble(run: Run) -> tuple[bool, ...]:
+    return (
+        bool(run.faults),
+        not (run.clean or run.rejected),
+        run.denied,
+        bool(run.sightings),
+        bool(run.swallowed),
+    )
+
+
+def _on_one_stage(variant_plan: VariantPlan, plans: list[PassPlan]) -> list[Run]:
+    with ExitStack() as closing:
+        opened: list[PassContext] = []
+
+        def on_the_shared_stage(plan: PassPlan) -> Run:
+            context = (
+                opened[0].for_another_pass()
+                if opened
+                else closing.enter_context(open_pass_context(variant_plan))
+            )
+            opened.append(context)
+            return _walked(context, plan, is_last=plan is plans[-1])
+
+        return list(_in_turn(plans, lambda plan: _guarded(variant_plan, plan, on_the_shared_stage)))
+
+
+def _in_turn(plans: list[PassPlan], run_one: Callable[[PassPlan], Run]) -> Iterator[Run]:
+    for plan in plans:
+        yield (run := run_one(plan))
+        if not run.steps or (run.role is Role.CONTROL and not control_stands(run)):
+            return
+
+
+def _on_its_own_stage(variant_plan: VariantPlan, plan: PassPlan) -> Run:
+    def staged(plan: PassPlan) -> Run:
+        with open_pass_context(variant_plan) as context:
+            return _walked(context, plan, is_last=True)
+
+    return _guarded(variant_plan, plan, staged)
+
+
+def _walked(context: PassContext, plan: PassPlan, is_last: bool) -> Run:
+    runner = PassRunner(context, plan)
+    runner.run()
+    return with_service_endings(assess(runner), context.environment.stop_local() if is_last else {})
+
+
+def _guarded(variant_plan: VariantPlan, plan: PassPlan, run_one: Callable[[PassPlan], Run]) -> Run:
+    """Whatever keeps a pass from running is that pass's result, and never a silent oracle."""
+    stop_if_cancelled(variant_plan.run_context.cancel)
+    began = time.monotonic()
+    try:
+        run = run_one(plan)
+    except (SandboxError, OSError, EnvironmentFailed, EnvironmentRefused, InstallFailed, SpecError) as error:
+        fault = fault_of(error)
+        run = Run(
+            role=plan.role,
+            variant=variant_plan.variant,
+            index=plan.index,
+            faults=(fault,),
+            problem=fault.message,
+        )
+    # What was killed by the interruption would look like a failure of its own.
+    stop_if_cancelled(variant_plan.run_context.cancel)
+    return replace(run, duration=time.monotonic() - began)
+
+
+def fault_of(error: Exception) -> Fault:
+    match error:
+        case EnvironmentFailed() | EnvironmentRefused():
+            return Fault(Reason.ENVIRONMENT_FAILED, str(error))
+        case InstallFailed():
+            return Fault(Reason.SETUP_FAILED, str(error))
+        case SpecError():
+            return Fault(Reason.SETUP_FAILED, f"the spec could not be rendered: {explain(error)}")
+    return Fault(Reason.SANDBOX_FAILED, f"the sandbox failed: {error}")

@@ -1,0 +1,164 @@
+"""Walk the steps of one pass, and collect what they were seen to do."""
+
+import math
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nyx_orch.backends.contract import Lane, Output
+from nyx_orch.orchestrator.conditions.model import Condition, SinkProbe, SlowerThan, found_in
+from nyx_orch.orchestrator.effects.watch import EffectWatch
+from nyx_orch.orchestrator.execute.passes.step import Rules, StepResult, StepTaker
+from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
+from nyx_orch.orchestrator.results import Observation, Role, StepRecord
+from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
+from nyx_orch.orchestrator.spec.problems import SpecError
+from nyx_orch.orchestrator.spec.read.target import unknown_step
+from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
+from nyx_orch.orchestrator.steps.attempt import TICK, Attempt, StepInputs
+from nyx_orch.orchestrator.steps.process.run import ProcessStep
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.steps.http.cookies import CookieJar
+
+
+@dataclass(frozen=True)
+class PassPlan:
+    role: Role
+    index: int
+    # The payload or control of each step that has one.
+    values: Mapping[str, Deferred[Value]]
+
+
+class PassRunner:
+    def __init__(self, context: PassContext, plan: PassPlan) -> None:
+        self.context = context
+        self.plan = plan
+        self.target = context.variant_plan.target
+        self.taken: list[StepResult] = []
+        self.watch = EffectWatch(
+            context.previewed_conditions(), context.environment.services, context.callback
+        )
+        # Whether the step from which effects count has been reached.
+        self.effects_count = False
+        # What each service had logged by then.
+        self.logged_before: dict[str, tuple[Output, ...]] = {}
+        self._names: dict[str, Any] = context.names | {"steps": {}}
+        self._variables = context.variables
+        self._last_payload: str | None = None
+        self._chain_id = secrets.token_hex(8)
+        self._jars: dict[str, CookieJar] = {}
+
+    def run(self) -> None:
+        """Up to the first step that is not clean."""
+        steps = self.target.steps
+        first_to_count = next((step for step in steps if step.payloads), steps[0])
+        for step in steps:
+            if step is first_to_count:
+                self._start_counting()
+            taken = self.take(step)
+            self.taken.append(taken)
+            seen = taken.record.observation
+            self._names["steps"][step.id] = {
+                "stdout": to_text(seen.output.data) if "steps" in self.target.uses else "",
+                "status": next(
+                    (s for s in (seen.http_status, seen.exit_code) if s is not None), -(seen.signal or 1)
+                ),
+                "outputs": taken.record.outputs,
+            }
+            if not taken.record.clean:
+                return
+
+    @property
+    def triggers(self) -> int:
+        """How many trigger passes the spec has."""
+        return math.prod(len(step.payloads) for step in self.target.steps if step.payloads)
+
+    def final(self, condition: Deferred[Condition]) -> Condition:
+        """A condition on the whole pass. Steps and outputs that are not there yet get stand-ins."""
+        if not condition.uses:
+            return condition.sample
+        known = self._names["steps"]
+        steps = {step.id: {**unknown_step(list(step.outputs.sample))} for step in self.target.steps}
+        for step_id, given in known.items():
+            steps[step_id] = given | {"outputs": steps[step_id]["outputs"] | given["outputs"]}
+        is_whole = len(known) == len(steps) and self.taken[-1].record.clean
+        names = self._names | {
+            "steps": steps,
+            "payload": UNKNOWN_YET if self._last_payload is None else self._last_payload,
+        }
+        return condition.resolve(names, steps_unknown=not is_whole)
+
+    def _start_counting(self) -> None:
+        if self.taken and not self.watch.is_idle:
+            # A service often logs a request just after it has answered.
+            self.watch.deadline(TICK).wait(self.context.variant_plan.run_context.cancel)
+        self.watch.mark()
+        self.effects_count = True
+        self.logged_before = {name: each.log() for name, each in self.context.environment.services.items()}
+
+    def inputs(self, step: Step) -> tuple[StepInputs, Rules, Condition | None]:
+        """What the step is given, its own conditions, and the oracle if that looks at it."""
+        names = dict(self._names)
+        payload = self.plan.values[step.id].resolve(names) if step.id in self.plan.values else None
+        if payload:
+            names["payload"] = self._last_payload = payload.text
+        check, until, rejected_when = (
+            each.resolve(names) if each else None
+            for each in (step.check, step.until and step.until.condition, step.rejected_when)
+        )
+        rules = Rules(check, until, rejected_when, step.outputs.resolve(names))
+        conditions, oracle = [check, until, rejected_when], None
+        if step is self.target.steps[-1]:
+            oracle = self.final(self.target.oracle)
+            shows = self.target.control_shows if self.plan.role is Role.CONTROL else None
+            conditions += [oracle, self.final(shows) if shows else None]
+        is_chain = self.context.variant_plan.lane is Lane.CHAIN
+        position = (
+            {"NYX_CHAIN_ID": self._chain_id, "NYX_CHAIN_STEP": str(len(self.taken))} if is_chain else {}
+        )
+        previous = self.taken[-1].record.observation.output.data if self.taken else b""
+        inputs = StepInputs(
+            names=names,
+            payload=payload,
+            variables=self._variables | position,
+            previous_output=previous if is_chain else None,
+            probed=tuple(
+                dict.fromkeys(probe.path for probe in found_in(conditions, SinkProbe) if not probe.service)
+            ),
+            wanted=tuple(output.expression for output in rules.outputs.values() if output.source == "file"),
+            stop_after=max((slow.seconds for slow in found_in(conditions, SlowerThan)), default=None),
+            is_control=self.plan.role is Role.CONTROL,
+        )
+        return inputs, rules, oracle
+
+    def take(self, step: Step) -> StepResult:
+        try:
+            inputs, rules, oracle = self.inputs(step)
+            taker = StepTaker(
+                step, rules, self.watch, self.target.settle, self.context.variant_plan.run_context.cancel
+            )
+            return taker.take(self._runner(step), inputs, oracle)
+        except SpecError as error:
+            problem = f"it could not be rendered: {explain(error)}"
+            seen = Observation(ending="not run")
+            record = StepRecord(id=step.id, observation=seen, clean=False, problem=problem)
+            return StepResult(record, Attempt(seen=seen, broken=problem))
+
+    def _runner(self, step: Step) -> Callable[[StepInputs], Attempt]:
+        variant_plan = self.context.variant_plan
+        if isinstance(step.action, HttpCall):
+            from nyx_orch.orchestrator.steps.http.run import HttpStep
+
+            return HttpStep(variant_plan, step, step.action, self.context.environment, self._jars).attempt
+        return ProcessStep(variant_plan, step, step.action, self.context.ports).attempt
+
+
+def explain(error: SpecError) -> str:
+    problem = error.problem
+    return (
+        f"{problem.place}: {problem.message}" + (f" ({problem.hint})" if problem.hint else "")
+        if problem
+        else ""
+    )

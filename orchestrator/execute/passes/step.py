@@ -1,0 +1,155 @@
+"""Take one step: try it (again, while it polls), and say whether it was clean or rejected."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from nyx_orch.orchestrator.conditions import matching
+from nyx_orch.orchestrator.conditions.evaluate import CANNOT_TELL, Answer, describe, evaluate
+from nyx_orch.orchestrator.conditions.model import Condition, reads_effects
+from nyx_orch.orchestrator.effects.watch import EffectWatch
+from nyx_orch.orchestrator.results import Fault, Observation, Reason, StepRecord
+from nyx_orch.orchestrator.spec.model import Extractor, Step
+from nyx_orch.orchestrator.spec.units import show_duration
+from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs, stop_if_cancelled
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A step's own conditions and outputs, rendered for this pass."""
+
+    check: Condition | None
+    until: Condition | None
+    rejected_when: Condition | None
+    outputs: dict[str, Extractor]
+
+
+@dataclass(frozen=True)
+class StepResult:
+    record: StepRecord
+    attempt: Attempt
+
+
+@dataclass(frozen=True)
+class StepTaker:
+    step: Step
+    rules: Rules
+    watch: EffectWatch
+    settle: float
+    cancel: threading.Event
+
+    def take(
+        self, attempt_once: Callable[[StepInputs], Attempt], inputs: StepInputs, oracle: Condition | None
+    ) -> StepResult:
+        attempt, problem = self._poll(lambda: attempt_once(inputs), oracle)
+        seen, faults = attempt.seen, list(attempt.faults)
+        problem = attempt.broken or problem or self._unclean(attempt, faults)
+        outputs, missing = _extract(self.rules.outputs, seen, faults)
+        problem = problem or missing
+        rejected = False
+        if self.rules.rejected_when and not attempt.broken:
+            rejected = bool(self._settled(self.rules.rejected_when, seen, faults, waits=bool(problem)).holds)
+        if attempt.was_stopped and problem and not rejected:
+            faults.append(
+                Fault(Reason.TIMED_OUT, "it was stopped at `slower_than`, and the oracle did not fire")
+            )
+        record = StepRecord(
+            id=self.step.id,
+            payload=inputs.payload.data if inputs.payload else None,
+            observation=seen,
+            outputs=outputs,
+            secret_outputs=tuple(name for name, each in self.rules.outputs.items() if each.secret),
+            clean=not problem,
+            rejected=rejected,
+            problem=problem,
+        )
+        return StepResult(record, replace(attempt, faults=tuple(faults)))
+
+    def _poll(self, attempt_once: Callable[[], Attempt], oracle: Condition | None) -> tuple[Attempt, str]:
+        if not (self.step.until and self.rules.until):
+            return attempt_once(), ""
+        deadline = self.watch.deadline(self.step.until.within)
+        buried: list[Fault] = []
+        while True:
+            attempt = attempt_once()
+            attempt = replace(attempt, faults=(*attempt.faults, *buried))
+            if self._own_answer(self.rules.until, attempt.seen).holds and not attempt.broken:
+                return attempt, ""
+            # A later try must not bury one that showed the bug, or that was too long to tell.
+            answer = self._answer(oracle, attempt.seen) if oracle else CANNOT_TELL
+            if not (buried or attempt.broken):
+                buried += (doubt for doubt in answer.doubts if doubt.reason is Reason.OUTPUT_TRUNCATED)
+            left = deadline.left()
+            if (
+                answer.holds
+                or left <= 0
+                or any(fault.reason is Reason.SETUP_FAILED for fault in attempt.faults)
+            ):
+                within, awaited = show_duration(self.step.until.within), describe(self.rules.until)
+                return (
+                    attempt,
+                    f"{attempt.seen.ending}, after waiting {within} until {awaited}",
+                )
+            self.cancel.wait(min(self.step.until.every, left))
+            stop_if_cancelled(self.cancel)
+
+    def _unclean(self, attempt: Attempt, faults: list[Fault]) -> str:
+        seen = attempt.seen
+        if check := self.rules.check:
+            answer = self._settled(check, seen, faults, waits=True)
+            why = answer.doubts[0].message if answer.doubts else ""
+            problem = f"for `check` {why}" if why else f"`check` expects that {describe(check)}"
+            return "" if answer.holds else f"{seen.ending}, but {problem}"
+        is_answered = seen.http_status is not None and seen.http_status < 400 and not attempt.was_stopped
+        return "" if seen.exit_code == 0 or is_answered else seen.ending
+
+    def _settled(self, condition: Condition, seen: Observation, faults: list[Fault], waits: bool) -> Answer:
+        """An effect may lag behind the step that caused it, so it is given until `settle`."""
+        answer = self._own_answer(condition, seen)
+        if waits and reads_effects(condition) and not answer.holds:
+            self.watch.deadline(self.settle).wait(
+                self.cancel, lambda: self._own_answer(condition, seen).holds
+            )
+            answer = self._own_answer(condition, seen)
+        faults += (doubt for doubt in answer.doubts if doubt.reason is Reason.LIMIT_REACHED)
+        return answer
+
+    def _own_answer(self, condition: Condition, seen: Observation) -> Answer:
+        """The step's status is that of its last answer: a redirect that it followed was no refusal."""
+        others = tuple(replace(other, http_status=seen.http_status) for other in seen.other_answers)
+        return self._answer(condition, replace(seen, other_answers=others))
+
+    def _answer(self, condition: Condition, seen: Observation) -> Answer:
+        return evaluate(condition, seen, self.watch.since_mark() if reads_effects(condition) else None)
+
+
+def rejection_hint(seen: Observation) -> str:
+    """The `rejected_when` that would describe this failure, to paste."""
+    if seen.raised:
+        return f"{{raised: {seen.raised.names[0]}}}"
+    if seen.http_status is not None and seen.http_status >= 300:
+        return f"{{http_status: {seen.http_status}}}"
+    if seen.signal:
+        return f"{{signal: {seen.signal}}}"
+    return f"{{exit_code: {seen.exit_code}}}" if seen.exit_code else ""
+
+
+def _extract(
+    extractors: dict[str, Extractor], seen: Observation, faults: list[Fault]
+) -> tuple[dict[str, str], str]:
+    """The outputs that are there, and what is missing."""
+    outputs, missing = {}, ""
+    for name, extractor in extractors.items():
+        found, why = None, f"nothing fits the {extractor.source} `{extractor.expression}`"
+        try:
+            found = matching.extract(extractor, seen)
+        except matching.CannotTell as doubt:
+            why = str(doubt)
+            # An unreadable one only leaves the step not clean, which `rejected_when` may then explain.
+            if doubt.reason is not Reason.EVIDENCE_UNREADABLE:
+                faults.append(Fault(doubt.reason, f"the output `{name}` could not be read: {why}"))
+        if found is None:
+            missing = missing or f"{seen.ending}, and its output `{name}` is not there: {why}"
+        else:
+            outputs[name] = found
+    return outputs, missing

@@ -1,0 +1,112 @@
+"""What a pass left where the oracle does not look: its marker in another place or form, and errors."""
+
+import base64
+import html
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from urllib.parse import unquote, unquote_plus
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.conditions import model as c
+from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
+from nyx_orch.orchestrator.results import LoggedError, Sighting, StepRecord
+from nyx_orch.orchestrator.spec.model import to_bytes, to_text
+
+Logs = Mapping[str, Sequence[Output]]
+
+# Anything shorter turns up by chance.
+_LEAST_MARKER = 8
+_JSON_ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|(["\\/bfnrt]))')
+_JSON_CHARACTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+# As Python and Node quote them.
+_QUOTED_SOURCE = re.compile(
+    r'^([ |]*)File ".*", line \d+.*\n(?:\1 .*\n)*|^\S+:\d+\n.*\n *\^+\n', re.MULTILINE
+)
+_TRACEBACK = re.compile(
+    rb"Traceback \(most recent call last\)"
+    # Node and Java; Go; Rust; Ruby; PHP.
+    rb"|^[ \t]+at \S.*:\d+\)?\r?$|^goroutine \d+ \[|panicked at |^\tfrom \S+:\d+:in |Stack trace:\s+#0 ",
+    re.MULTILINE,
+)
+
+
+def sightings(oracle: c.Condition, steps: Sequence[StepRecord], logs: Logs) -> Iterator[Sighting]:
+    seen = steps[-1].observation
+    answers = [*seen.other_answers, seen]
+    for number, marker in enumerate(_markers(oracle)):
+        if len(marker.text) < _LEAST_MARKER:
+            continue
+        if any(_form_in(to_text(step.payload), marker.text) for step in steps if step.payload):
+            yield Sighting(number, "")
+            continue
+        places = {
+            "the output": "\n".join(to_text(answer.output.data) for answer in answers),
+            "stderr": to_text(seen.stderr.data),
+            "a header": "\n".join(value for answer in answers for _, value in answer.http_headers),
+        }
+        own = "stderr" if isinstance(marker, c.StderrContains) else "the output"
+        if isinstance(marker, c.LogContains):
+            own = f"the log of {marker.service}"
+            places[own] = "\n".join(to_text(stream.data) for stream in logs.get(marker.service, ()))
+        if marker.text not in places[own]:
+            found = ((place, _form_in(_without_source(text), marker.text)) for place, text in places.items())
+            yield from [Sighting(number, f"in {place}, {form}") for place, form in found if form][:1]
+
+
+def logged_errors(steps: Sequence[StepRecord], logs: Logs) -> Iterator[LoggedError]:
+    streams = [("stderr", step.observation.stderr) for step in steps]
+    streams += [(f"the log of {name}", stream) for name, log in logs.items() for stream in log]
+    for where, stream in streams:
+        if name := sandbox_error_in(stream):
+            yield LoggedError(name, where)
+        if _TRACEBACK.search(stream.data):
+            yield LoggedError("a traceback", where)
+
+
+def _markers(condition: c.Condition) -> Iterator[c.OutputContains | c.StderrContains | c.LogContains]:
+    """Not those under `not`, where it is their absence that fires."""
+    if isinstance(condition, c.AllOf | c.AnyOf):
+        for part in condition.parts:
+            yield from _markers(part)
+    elif isinstance(condition, c.OutputContains | c.StderrContains | c.LogContains):
+        yield condition
+
+
+def _without_source(text: str) -> str:
+    return _QUOTED_SOURCE.sub("", text) if '", line ' in text or "^\n" in text else text
+
+
+def _form_in(text: str, marker: str) -> str | None:
+    """How the text holds the marker, if it does."""
+    if marker in text:
+        return "as written"
+    for form, sign, decode in _ESCAPES:
+        if sign in text and marker in decode(text):
+            return form
+    # Base64 is often wrapped, and has a second alphabet for URLs.
+    joined = text.replace("\n", "").replace("\r", "").replace("-", "+").replace("_", "/")
+    return "in base64" if any(part in joined for part in _in_base64(to_bytes(marker))) else None
+
+
+def _in_base64(data: bytes) -> Iterator[str]:
+    """The characters that stand for these bytes alone, at each of the three offsets."""
+    for offset in range(3):
+        yield base64.b64encode(bytes(offset) + data).decode()[
+            -(-offset * 4 // 3) : (offset + len(data)) * 4 // 3
+        ]
+
+
+def _from_json(text: str) -> str:
+    def character(found: re.Match[str]) -> str:
+        return chr(int(found[1], 16)) if found[1] else _JSON_CHARACTERS.get(found[2], found[2])
+
+    # The round trip joins surrogate pairs.
+    return _JSON_ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+_ESCAPES: tuple[tuple[str, str, Callable[[str], str]], ...] = (
+    ("in JSON escapes", "\\", _from_json),
+    ("in HTML escapes", "&", html.unescape),
+    ("in URL escapes", "%", unquote),
+    ("in URL escapes", "+", unquote_plus),
+)

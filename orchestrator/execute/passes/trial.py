@@ -1,0 +1,79 @@
+"""A trial: some passes of one case, on today's code or on a baseline. It is the unit that a worker runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.baselines.source import StandIns
+from nyx_orch.orchestrator.execute.passes.run import MapPasses, plan_passes, run_passes
+from nyx_orch.orchestrator.execute.plan.job import Job, VariantPlan
+from nyx_orch.orchestrator.execute.resources.pass_context import stack_request
+from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Variant
+
+
+@dataclass(frozen=True)
+class Trial:
+    variant: Variant = Variant.CURRENT
+    roles: tuple[Role, ...] = (Role.CONTROL, Role.TRIGGER)
+    # One pass of those roles, by its index. None for all.
+    only: int | None = None
+    with_vars: bool = False
+    stand_ins: StandIns = field(default_factory=StandIns)
+
+
+RunTrial = Callable[[Trial], list[Run]]
+
+
+def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
+    try:
+        variant_plan = _prepared(job, trial)
+    except EnvironmentFailed as failure:
+        return not_started(trial, str(failure))
+    plans = [plan for role in trial.roles for plan in plan_passes(variant_plan.target, role)]
+    wanted = [plan for plan in plans if trial.only in (None, plan.index)]
+    return run_passes(variant_plan, wanted, job.case.attempts, map_passes)
+
+
+@contextmanager
+def open_baseline(job: Job) -> Iterator[VariantPlan]:
+    """The baseline as the spec writes it. Raises `HistoryError` or `EnvironmentFailed`."""
+    code = job.baselines.declared()
+    with job.baselines.open(code) as stand_ins:
+        yield _prepared(job, Trial(Variant.BASELINE, with_vars=code.with_vars, stand_ins=stand_ins))
+
+
+def _prepared(job: Job, trial: Trial) -> VariantPlan:
+    """Raises `EnvironmentFailed`."""
+    if trial.variant is Variant.CURRENT:
+        return job.current
+    variant_plan = job.with_vars if trial.with_vars else job.current
+    variant_plan = replace(variant_plan, variant=trial.variant, stand_ins=trial.stand_ins)
+    is_composed = any(
+        each.repo.path in trial.stand_ins.folders for each in variant_plan.target.environment.repos
+    )
+    return _with_its_own_stack(variant_plan) if is_composed else variant_plan
+
+
+def not_started(trial: Trial, why: str) -> list[Run]:
+    """A baseline that cannot be had is a pass that did not start, so it can prove nothing."""
+    fault = Fault(Reason.SETUP_FAILED, why)
+    return [Run(role=trial.roles[0], variant=trial.variant, faults=(fault,), problem=why)]
+
+
+def _with_its_own_stack(variant_plan: VariantPlan) -> VariantPlan:
+    """A baseline's compose files are held to the same rules as today's."""
+    from nyx_orch.env_builder.compose.plan import plan_stack
+
+    try:
+        plan = plan_stack(stack_request(variant_plan))
+        variant_plan.run_context.images.check(plan)
+    except EnvironmentRefused as refusal:
+        reasons = "; ".join(f"{each.message} ({each.hint})" for each in refusal.problems)
+        raise EnvironmentFailed(f"its compose files are refused: {reasons}") from None
+    target = variant_plan.target
+    if missing := [name for name in target.named_services if name not in plan.services]:
+        raise EnvironmentFailed(f"there no repo has a service `{missing[0]}`")
+    if clashing := [each.name for each in target.environment.services if each.name in plan.services]:
+        raise EnvironmentFailed(f"there a compose service is called `{clashing[0]}` too")
+    return replace(variant_plan, compose_services=tuple(plan.services))

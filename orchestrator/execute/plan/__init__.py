@@ -1,0 +1,1 @@
+"""Give each case its backend, and refuse what cannot run here."""

@@ -1,0 +1,166 @@
+"""Give each case its backend, and refuse what only this host can show to be wrong. Nothing of a spec runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from nyx_orch.backends.contract import Lane, Strength
+from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
+from nyx_orch.backends.selection import Choice, Selector, ladder
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.baselines.source import Baselines
+from nyx_orch.orchestrator.execute.plan.job import Job, RunContext, VariantPlan
+from nyx_orch.orchestrator.execute.plan.stacks import problems_of
+from nyx_orch.orchestrator.execute.resources.pass_context import stack_request
+from nyx_orch.orchestrator.packages.requirements import InstallFailed
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.spec.model import Case, Runtime, Script, Target
+from nyx_orch.orchestrator.spec.parse.document import KeyPath
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem, suggest
+
+
+@dataclass
+class Planner:
+    selector: Selector
+    run_context: RunContext
+    # The operator's --backend, which beats the spec's.
+    pinned: str | None = None
+
+    problems: list[Problem] = field(default_factory=list)
+    warnings: dict[str, None] = field(default_factory=dict)
+    # Values of env files, which no output may show.
+    secrets: set[str] = field(default_factory=set)
+
+    def plan(self, cases: Sequence[Case]) -> list[Job]:
+        """Raises `InvalidSpecs` with every refusal."""
+        jobs = [job for case in cases if (job := self.job(case))]
+        if self.problems:
+            raise InvalidSpecs(self.problems)
+        return jobs
+
+    def job(self, case: Case) -> Job | None:
+        try:
+            choice = self._choose(case)
+        except (ConfigError, BackendUnavailable) as refusal:
+            self.problems.append(case.problem(("sandbox",), str(refusal)))
+            return None
+        current = self._prepare(case, choice, Variant.CURRENT, case.current)
+        with_vars = current
+        if case.baseline and case.baseline.has_vars:
+            with_vars = self._prepare(case, choice, Variant.BASELINE, case.baseline.target)
+        try:
+            baselines = Baselines(case, self.run_context.archive, self.run_context.permissions)
+        except InvalidSpecs as invalid:
+            self.problems += invalid.problems
+            return None
+        return Job(case, choice, current, with_vars, baselines)
+
+    def _choose(self, case: Case) -> Choice:
+        settings = case.current.sandbox
+        asked = settings.backend if self.pinned is None else None if self.pinned == "auto" else self.pinned
+        if settings.image and asked not in (None, "docker"):
+            if self.pinned is None:
+                raise ConfigError(f"only docker runs an image, and `backend` is {asked}: remove one of them")
+            self.warnings[f"--backend {asked} does not run the image {settings.image}"] = None
+        if asked == "process" and self.pinned is None:
+            self._check_no_sandbox_works(case)
+            asked = None
+        choice = self.selector.choose(case.lane, asked, settings.image)
+        if choice.backend.strength is Strength.NONE:
+            self.warnings[
+                f"the process backend isolates nothing: specs run with all your rights ({choice.reason})"
+            ] = None
+        if settings.allow_loopback and case.lane is Lane.FAST and choice.backend.name == "birdcage":
+            message = "birdcage gives a Harness no port of the host's loopback"
+            self.problems.append(
+                case.problem(("sandbox", "allow_loopback"), message, "write it as a Chain of one step")
+            )
+        return choice
+
+    def _check_no_sandbox_works(self, case: Case) -> None:
+        for name in ladder(case.lane):
+            if not isinstance(self.selector.probe(name), BackendUnavailable):
+                message = f"a spec may not switch the sandbox off where {name} works"
+                self.problems.append(
+                    case.problem(("sandbox", "backend"), message, "to permit it, pass --backend process")
+                )
+                return
+
+    def _prepare(self, case: Case, choice: Choice, variant: Variant, target: Target) -> VariantPlan:
+        self._check_writable(case, target)
+        variant_plan = VariantPlan(
+            variant=variant,
+            target=target,
+            lane=case.lane,
+            backend=choice.backend,
+            run_context=self.run_context,
+            spec_folder=case.document.source.folder,
+        )
+        if not self.run_context.permissions.install:
+            self.check_requirements(case, variant_plan)
+        return self.with_stack(case, variant_plan) if target.environment.repos else variant_plan
+
+    def _check_writable(self, case: Case, target: Target) -> None:
+        """Nothing can be kept from a spec in a folder where it may move things about."""
+        for folder in target.sandbox.allow_write:
+            for path in self.run_context.permissions.withheld(folder, case.document.source.folder)[:1]:
+                message = f"{folder} holds {path.relative_to(folder)}, which may hold secrets"
+                hint = f"to permit it, pass --allow-path {folder}"
+                self.problems.append(case.problem(("sandbox", "allow_write"), message, hint))
+        self.selector.expect_writes(target.sandbox.allow_write)
+
+    def check_requirements(self, case: Case, variant_plan: VariantPlan) -> None:
+        for path, runtime, requirements in requirements_of(case, variant_plan.target):
+            # An interpreter that does not start is that spec's result, not a reason to run none.
+            with suppress(InstallFailed, SandboxError, OSError):
+                if not self.run_context.packages.is_cached(variant_plan.backend, runtime, requirements):
+                    message = f"{', '.join(requirements)} would have to be downloaded"
+                    self.problems.append(case.problem(path, message, "to permit it, pass --allow-install"))
+
+    def with_stack(self, case: Case, variant_plan: VariantPlan) -> VariantPlan:
+        from nyx_orch.env_builder.compose.plan import plan_stack
+
+        target = variant_plan.target
+        try:
+            plan = plan_stack(stack_request(variant_plan))
+            # With no engine, the chain's own result says so.
+            with suppress(EnvironmentFailed):
+                if plan.services:
+                    self.run_context.images.check(plan)
+        except EnvironmentRefused as refusal:
+            self.problems += problems_of(case, refusal)
+            return variant_plan
+        except EnvironmentFailed as failure:
+            self.problems.append(case.problem(("environment", "repos"), str(failure)))
+            return variant_plan
+        self.secrets.update(plan.secrets)
+        REDACTOR.add(plan.secrets, whole_words=True)
+        self.warnings |= dict.fromkeys(plan.notes)
+        for name, path in target.named_services.items():
+            if name not in plan.services:
+                self.problems.append(
+                    case.problem(path, f"no repo has a service `{name}`", suggest(name, plan.services))
+                )
+        for name in (
+            service.name for service in target.environment.services if service.name in plan.services
+        ):
+            path = ("environment", "services", name)
+            self.problems.append(
+                case.problem(path, f"a compose service is called `{name}` too", "rename this one")
+            )
+        return replace(variant_plan, compose_services=tuple(plan.services))
+
+
+def requirements_of(case: Case, target: Target) -> Iterator[tuple[KeyPath, Runtime, tuple[str, ...]]]:
+    for position, step in enumerate(target.steps):
+        if isinstance(step.action, Script) and step.action.requirements:
+            within: KeyPath = ("steps", position) if case.lane is Lane.CHAIN else ()
+            yield (*within, "harness", "requirements"), step.action.runtime, step.action.requirements
+    for service in target.environment.services:
+        if service.requirements:
+            yield (
+                ("environment", "services", service.name, "requirements"),
+                service.runtime,
+                service.requirements,
+            )

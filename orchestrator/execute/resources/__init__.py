@@ -1,0 +1,1 @@
+"""What passes run on."""

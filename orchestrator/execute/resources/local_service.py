@@ -1,0 +1,91 @@
+"""How a local service is started: its command, its variables and its sandbox."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from nyx_orch.backends.contract import Layout, RunOptions, Strength
+from nyx_orch.env_builder.local import Launch
+from nyx_orch.orchestrator.execute.plan.job import VariantPlan
+from nyx_orch.orchestrator.execute.resources.sandbox_options import interpreter_of, sandbox_options
+from nyx_orch.orchestrator.languages.scripts import Command
+from nyx_orch.orchestrator.packages.requirements import installed_versions
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, ServiceSpec
+from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+_PORT = re.compile(r"\$PORT\b|\$\{PORT\}")
+# A guest starts with cold caches, and may be emulated.
+_VM_PATIENCE = 4
+_WITH_PATH_BEFORE = ("sh", "-c", 'PATH="$0:$PATH"; exec "$@"')
+
+
+def launch_of(
+    service: ServiceSpec,
+    variant_plan: VariantPlan,
+    names: Names,
+    *,
+    variables: Mapping[str, str],
+    ports: tuple[int, ...],
+    probed: tuple[str, ...],
+) -> Launch:
+    target = variant_plan.target
+    port = names["services"][service.name]["port"]
+    packages = packages_of(service, variant_plan)
+    command = Command(_argv(service, names, port, packages))
+    env = {**target.env.resolve(names), **service.env.resolve(names), **variables, "PORT": str(port)}
+    if target.environment.reuse:
+        del env["NYX_CANARY"]
+    fixtures = target.files.resolve(names)
+
+    def options(layout: Layout) -> RunOptions:
+        usual = sandbox_options(
+            variant_plan,
+            layout,
+            command,
+            workspace=service.workspace,
+            env=env,
+            fixtures=fixtures,
+            packages=packages,
+            runtime_roots=service.runtime.roots,
+        )
+        return replace(
+            usual,
+            timeout=limits.DURATION_SECONDS,
+            hide=(*usual.hide, *probed),
+            capture_files=probed,
+            listen_ports=(port,),
+            reach_ports=tuple(other for other in ports if other != port),
+        )
+
+    ready = service.ready.resolve(names)
+    if variant_plan.backend.strength is Strength.VM:
+        ready = replace(ready, within=ready.within * _VM_PATIENCE)
+    return Launch(service.name, options, ready, service.depends_on)
+
+
+def packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:
+    if not service.requirements:
+        return None
+    return variant_plan.run_context.packages.folder(
+        variant_plan.backend, service.runtime, service.requirements
+    )
+
+
+def versions_of(service: ServiceSpec, variant_plan: VariantPlan) -> dict[str, str]:
+    """Its interpreter and its `requirements`, for `Run.versions`."""
+    packages = packages_of(service, variant_plan)
+    label = f"{service.name} interpreter" if service.runtime != DEFAULT_PYTHON else "python3 on PATH"
+    return interpreter_of(service.runtime, variant_plan, label) | (
+        installed_versions(packages) if packages else {}
+    )
+
+
+def _argv(service: ServiceSpec, names: Names, port: int, packages: Path | None) -> tuple[str, ...]:
+    # No shell stands between a list and its program, yet `$PORT` is what people write.
+    argv = tuple(_PORT.sub(str(port), word) for word in service.command.resolve(names))
+    folders = [packages and f"{packages}/bin", os.path.dirname(service.runtime.program)]
+    first = ":".join(folder for folder in folders if folder)
+    return (*_WITH_PATH_BEFORE, first, *argv) if first else argv

@@ -1,0 +1,180 @@
+"""What a pass runs against: its canary, its callback listener and its services."""
+
+import secrets
+import string
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nyx_orch.env_builder.contract import StackRequest, url_variable
+from nyx_orch.env_builder.environment import Environment
+from nyx_orch.env_builder.local import Launch
+from nyx_orch.orchestrator.clock import FairClock
+from nyx_orch.orchestrator.conditions.model import Condition, SinkProbe, found_in
+from nyx_orch.orchestrator.effects.callback import CallbackListener
+from nyx_orch.orchestrator.execute.plan.job import VariantPlan
+from nyx_orch.orchestrator.execute.plan.stacks import request_for
+from nyx_orch.orchestrator.execute.resources.local_service import launch_of
+from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.spec.model import HttpCall, Target
+from nyx_orch.orchestrator.spec.read.target import unknown_step
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
+from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+
+@dataclass(frozen=True)
+class PassContext:
+    variant_plan: VariantPlan
+    canary: str
+    callback: CallbackListener | None
+    environment: Environment
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """For templates."""
+        services = {
+            name: {"url": self._url(name), "host": "127.0.0.1", "port": port}
+            for name, port in self.environment.ports.items()
+        }
+        return {
+            "canary": self.canary,
+            "callback_url": self.callback.url if self.callback else "",
+            "services": services,
+        }
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"NYX_CANARY": self.canary} | {
+            url_variable(name): self._url(name) for name in self.environment.ports
+        }
+
+    @property
+    def ports(self) -> tuple[int, ...]:
+        """All that a sandbox of this pass may reach."""
+        return (*self.environment.ports.values(), *([self.callback.port] if self.callback else []))
+
+    def for_another_pass(self) -> "PassContext":
+        """With `reuse`. A canary that the services were given has to stay, or no trigger could find it."""
+        target = self.variant_plan.target
+        parts: list[Deferred[Any]] = [
+            target.env,
+            target.files,
+            *(repo.env for repo in target.environment.repos),
+        ]
+        given: list[Deferred[Any]] = [
+            *parts,
+            *(part for service in target.environment.services for part in (service.env, service.command)),
+        ]
+        return self if any("canary" in part.uses for part in given) else replace(self, canary=new_canary())
+
+    def previewed_conditions(self) -> list[Condition]:
+        """Every condition, right in the files and services that it names, before any step has run."""
+        target = self.variant_plan.target
+        steps = {step.id: unknown_step(list(step.outputs.sample)) for step in target.steps}
+        payload = next((step.payloads[0].sample.text for step in target.steps if step.payloads), "")
+        names = self.names | {"steps": steps, "payload": payload}
+        return [
+            each.resolve(names, steps_unknown=True) if _probes_a_service(each.sample) else each.sample
+            for each in target.conditions
+        ]
+
+    def _url(self, name: str) -> str:
+        is_tls = self.variant_plan.target.environment.speaks_tls(name)
+        return f"{'https' if is_tls else 'http'}://127.0.0.1:{self.environment.ports[name]}"
+
+
+def new_canary() -> str:
+    # It starts with a letter, so that it also serves as a name in most languages.
+    rest = secrets.token_hex(12)[1:]
+    return secrets.choice(string.ascii_lowercase) + rest
+
+
+@contextmanager
+def open_pass_context(variant_plan: VariantPlan) -> Iterator[PassContext]:
+    target = variant_plan.target
+    local = target.environment.services
+    with ExitStack() as closing:
+        callback = closing.enter_context(CallbackListener()) if "callback_url" in target.uses else None
+        names = [*variant_plan.compose_services, *(service.name for service in local)]
+        context = PassContext(variant_plan, new_canary(), callback, closing.enter_context(Environment(names)))
+        if variant_plan.compose_services:
+            _start_stack(context, closing)
+        if local:
+            _start_services(context)
+        yield context
+
+
+def stack_request(variant_plan: VariantPlan, names: Names | None = None) -> StackRequest:
+    """With no names of a pass, the made-up ones stand in."""
+    request = request_for(
+        variant_plan.target, variant_plan.run_context.permissions, variant_plan.spec_folder, names
+    )
+    repos = tuple(replace(repo, path=variant_plan.tree(repo.path)) for repo in request.repos)
+    return replace(request, repos=repos, may_read=variant_plan.may_read)
+
+
+def _start_stack(context: PassContext, closing: ExitStack) -> None:
+    from nyx_orch.env_builder.compose.plan import plan_stack
+    from nyx_orch.env_builder.compose.stack import Stack
+
+    variant_plan, ports = context.variant_plan, context.environment.ports
+    target = variant_plan.target
+    # A way back into each container has a cost, so they get only the addresses that they may be handed.
+    handed_on = (
+        ports if "services" in target.uses else [service.name for service in target.environment.services]
+    )
+    reach = [*(ports[name] for name in handed_on), *([context.callback.port] if context.callback else [])]
+    stack = Stack(
+        plan_stack(stack_request(variant_plan, context.names)),
+        variant_plan.run_context.images,
+        variant_plan.run_context.cancel,
+    )
+    held = variant_plan.run_context.held_stacks
+    if held is None or variant_plan.variant is not Variant.CURRENT:
+        closing.callback(stack.down)
+    else:
+        if id(target) in held:
+            held[id(target)].down()
+        held[id(target)] = stack
+    context.environment.adopt(stack.up(reach, target.files.resolve(context.names), _probed_files(context)))
+
+
+def _start_services(context: PassContext) -> None:
+    variant_plan, probed = context.variant_plan, _probed_files(context)
+    launches = [
+        launch_of(
+            service,
+            variant_plan,
+            context.names,
+            variables=context.variables,
+            ports=context.ports,
+            probed=tuple(probed.get(service.name, ())),
+        )
+        for service in variant_plan.target.environment.services
+    ]
+    running = context.environment.services
+    context.environment.start(
+        [_awaiting_its_port(launch, variant_plan.target) for launch in launches],
+        variant_plan.backend,
+        variant_plan.run_context.cancel,
+        timer=lambda: FairClock(lambda: [service.pid for service in running.values()]).elapsed,
+    )
+
+
+def _awaiting_its_port(launch: Launch, target: Target) -> Launch:
+    calls = (step.action for step in target.steps if isinstance(step.action, HttpCall))
+    is_asked = any(call.service == launch.name and not call.port for call in calls)
+    return replace(launch, ready=replace(launch.ready, port="required" if is_asked else "optional"))
+
+
+def _probes_a_service(condition: Condition) -> bool:
+    return any(probe.service for probe in found_in([condition], SinkProbe))
+
+
+def _probed_files(context: PassContext) -> Mapping[str, list[str]]:
+    probed: dict[str, list[str]] = {}
+    for probe in found_in(context.previewed_conditions(), SinkProbe):
+        if probe.service:
+            probed.setdefault(probe.service, []).append(probe.path)
+    return probed

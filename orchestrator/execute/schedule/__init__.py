@@ -1,0 +1,1 @@
+"""Decide what runs when, and where."""

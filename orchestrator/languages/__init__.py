@@ -1,0 +1,1 @@
+"""The languages of harnesses, and the drivers that run them in a sandbox."""

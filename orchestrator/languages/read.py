@@ -1,0 +1,160 @@
+"""Harnesses and `run` scripts. Code is never rendered, and the payload is never pasted into it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nyx_orch.orchestrator.private_files import is_private
+from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.fields.values import mentions_our_names, read_text
+from nyx_orch.orchestrator.spec.model import Runtime, Script
+from nyx_orch.orchestrator.spec.problems import shortened
+from nyx_orch.orchestrator.spec.templates.bounded import OverLimit, call_bounded
+from nyx_orch.orchestrator.spec.templates.payload_slots import Slots, fill_slots
+
+_INTERPRETERS = {"python": "python3", "sh": "sh", "bash": "bash", "node": "node"}
+_REQUIREMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*==[0-9][A-Za-z0-9.!+]*")
+# A file has no `literal` form, and its own templates may well say `{{ payload }}`.
+_ONLY_OURS = re.compile(r"\{\{-? *(?:canary|callback_url)\b[^{}]{0,100}\}\}")
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ReadScript:
+    script: Script
+    # Where the code is, for errors about it.
+    code: Field
+    reads_path: bool
+
+
+def read_harness(field: Field) -> ReadScript:
+    if "pytest" in field:
+        raise field["pytest"].error("a step cannot run tests", "give them a spec of `kind: Harness`")
+    if "args" in field:
+        field["args"].report("`args` are flags for pytest, and this harness is code", "remove them")
+    lang = field["lang"].value
+    runtime = field.get("runtime", read_runtime, Runtime(_INTERPRETERS[lang]))
+    requirements = field.get("requirements", read_requirements, ())
+    if requirements and lang != "python":
+        field["requirements"].report(f"`requirements` are Python packages, and this is {lang}", "remove them")
+    setup, teardown = (
+        field.get(key, lambda f: _without_slot(f, lang), None) for key in ("setup", "teardown")
+    )
+    code = field[field.one_of("invoke", "file") or ""]
+    file = code.host_file() if "file" in field else None
+    invoke = _slots(code, lang, _file_text(code, lang) if file else read_code(code, lang))
+    code.pin((file, setup, invoke, teardown))
+    script = Script(
+        lang=lang,
+        runtime=runtime,
+        setup=setup.code if setup else "",
+        invoke=invoke.code,
+        teardown=teardown.code if teardown else "",
+        file=file,
+        requirements=requirements,
+        has_slot=invoke.filled > 0,
+    )
+    return ReadScript(script, code, invoke.reads_path or bool(setup and setup.reads_path))
+
+
+def read_run_script(field: Field) -> ReadScript:
+    field.pin(slots := _slots(field, "sh", read_code(field, "sh")))
+    script = Script(
+        lang="sh", runtime=Runtime("sh"), invoke=slots.code, has_slot=slots.filled > 0, is_harness=False
+    )
+    return ReadScript(script, field, slots.reads_path)
+
+
+def read_requirements(field: Field) -> tuple[str, ...]:
+    if isinstance(field.value, list):
+        return tuple(sorted(set(field.each(lambda one: _requirement(one, one.fixed_text())))))
+    # One variable that holds them all, so that a baseline can have other packages.
+    try:
+        listed = msgspec.json.decode(field.fixed_text(), type=list[str])
+    except msgspec.DecodeError:
+        hint = 'write [name==version], or "{{ vars.name }}" for a variable that is such a list'
+        raise field.error("this is not a list of packages", hint) from None
+    return tuple(sorted({_requirement(field, text) for text in listed}))
+
+
+def read_code(field: Field, lang: str) -> str:
+    """A template in it would stay as it is, and the canary, say, would never be planted."""
+    if isinstance(field.value, dict):
+        return field["literal"].as_typed()
+    code = "\n".join(field.each(Field.as_typed))
+    if mentions_our_names(code) and mentions_our_names(_bounded(field, "without_comments", lang, code)):
+        raise field.error(
+            "code is never rendered, so this `{{ ... }}` would stay as it is",
+            "pass the value through `env`, or read $NYX_CANARY; if the text is meant, write {literal: CODE}",
+        )
+    return code
+
+
+def _requirement(field: Field, text: str) -> str:
+    # pip takes anything that ends like an archive for a file, and would build it on the host.
+    if not _REQUIREMENT.fullmatch(text) or _ARCHIVE.search(text):
+        raise field.error(
+            f"`{shortened(text)}` is not a pinned package", "write `name==version`, as in jinja2==3.1.6"
+        )
+    return text
+
+
+def read_runtime(field: Field) -> Runtime:
+    if "/" not in (name := field.fixed_text()):
+        return Runtime(name)
+    from nyx_orch.backends import runtimes
+
+    # Its last link is not resolved: a venv's interpreter finds its packages by the name it was run under.
+    located = field.located("program")
+    path = Path(os.path.realpath(located.parent), located.name)
+    if is_private(path) or not runtimes.is_operator_granted(path):
+        field.permitted(path)
+    runtime = runtimes.inspect(path)
+    for needed in (Path(os.path.realpath(each)) for each in (path, *runtime.roots)):
+        if is_private(needed) or not runtimes.is_operator_granted(needed):
+            field.permitted(needed)
+    return Runtime(str(runtime.executable), runtime.roots)
+
+
+def _file_text(field: Field, lang: str) -> str:
+    code = read_text(field)
+    if _ONLY_OURS.search(code) and (
+        found := _ONLY_OURS.search(_bounded(field, "without_comments", lang, code))
+    ):
+        raise field.error(
+            f"code is never rendered, so the `{shortened(found[0])}` in this file would stay as it is",
+            "pass the value through `env`; if the text is meant, join it from two strings",
+        )
+    return code
+
+
+def _bounded(field: Field, job: str, lang: str, code: str) -> Any:
+    try:
+        return call_bounded(job, lang, code)
+    except OverLimit as limit:
+        raise field.over_limit(
+            f"reading this code passes {limit}", "move most of it into the workspace"
+        ) from None
+
+
+def _slots(field: Field, lang: str, code: str) -> Slots:
+    # Odd code can take the lexers quadratic time, so only short code is read in this process.
+    slots = fill_slots(lang, code) if len(code) < 4096 else Slots(*_bounded(field, "fill_slots", lang, code))
+    if slots.in_string:
+        joined = "dir/@PAYLOAD, with no quotes" if lang in ("sh", "bash") else '"dir/" + @PAYLOAD'
+        message = (
+            f"@PAYLOAD stands inside a string (line {slots.in_string} of the code), so it would never arrive"
+        )
+        raise field.error(message, f"it is an expression: write {joined}")
+    return slots
+
+
+def _without_slot(field: Field, lang: str) -> Slots:
+    slots = _slots(field, lang, read_code(field, lang))
+    if slots.filled:
+        raise field.error("@PAYLOAD can only be used in `invoke`", "move that line there")
+    return slots

@@ -1,0 +1,1 @@
+"""Install a harness's Python packages for its runtime."""

@@ -1,0 +1,101 @@
+"""What the operator has granted. Specs arrive in pull requests, so they can ask but never grant."""
+
+import os
+import pwd
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from nyx_orch.backends.contract import MIB
+from nyx_orch.orchestrator.private_files import git_store, is_private, private_beneath, work_tree
+
+__all__ = ["PathUse", "Permissions", "may_read_history", "read_refusal", "work_tree"]
+
+# Why a spec names a path: to have it read or copied, to run it, or to let the sandbox at it by that name.
+PathUse = Literal["content", "program", "grant"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permissions:
+    """All paths have their links resolved."""
+
+    current_folder: Path
+    paths: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    loopback_ports: tuple[int, ...] = ()
+    install: bool = False
+    host_access: bool = False
+    open_network: bool = False
+    # The operator's variables that every sandbox gets.
+    env: Mapping[str, str] = field(default_factory=dict)
+    max_timeout: float = 3600.0
+    max_memory: int = 16 * 1024 * MIB
+
+    def locate(self, folder: Path, text: str, use: PathUse) -> Path:
+        """What a spec in this folder means by the text. Nothing is resolved or permitted yet."""
+        return folder / os.path.expanduser(text)
+
+    def may_read(self, path: Path, spec_folder: Path) -> bool:
+        """Only `--allow-path` grants a private file. For those beneath a folder, see `withheld`."""
+        if _within(path, self.paths):
+            return True
+        return self._is_implied(path, spec_folder) and (not is_private(path) or self._is_named(path))
+
+    def withheld(self, folder: Path, spec_folder: Path) -> tuple[Path, ...]:
+        """The paths beneath a folder that a spec may not see, though it may read the folder."""
+        if _within(folder, self.paths) or not self._is_implied(folder, spec_folder):
+            return ()
+        return tuple(path for path in private_beneath(folder) if not self._is_named(path))
+
+    def may_write(self, path: Path) -> bool:
+        return _within(path, self.writable)
+
+    def _is_named(self, path: Path) -> bool:
+        """Whether `--allow-path` covers it. For a link, the flag holds where the link leads."""
+        return _within(path, self.paths) or _within(Path(os.path.realpath(path)), self.paths)
+
+    def _is_implied(self, path: Path, spec_folder: Path) -> bool:
+        return _within(path, (*_implied_roots(self.current_folder, spec_folder), *self.writable))
+
+
+def may_read_history(place: Path, may_read: Callable[[Path], bool]) -> bool:
+    """Whether git may take commits from this place. The history of a folder goes with the folder."""
+    store = git_store(place)
+    return (store is not None and may_read(store.parent)) or may_read(place)
+
+
+def read_refusal(path: Path) -> tuple[str, str]:
+    """The message and the hint for a path that `may_read` refuses."""
+    if git_store(path):
+        message, granted = f"{path} is one of git's own files, which may hold a token", path
+    elif is_private(path):
+        message, granted = f"{path} may hold secrets: git ignores it, or cannot be asked", path
+    else:
+        message = f"{path} is outside what a spec may read"
+        granted = path.parent if os.path.isfile(path) else path
+    return message, f"to permit it, pass --allow-path {granted}"
+
+
+@cache
+def _implied_roots(current_folder: Path, spec_folder: Path) -> tuple[Path, ...]:
+    """What a spec may read unasked. Running from the home folder, or above it, must not open all that."""
+    candidates = (current_folder, work_tree(spec_folder) or spec_folder, spec_folder)
+    return tuple(
+        root for root in candidates if root != root.parent and not any(_within(h, (root,)) for h in _homes())
+    )
+
+
+def _homes() -> list[Path]:
+    homes = [os.environ.get("HOME", "")]
+    # Containers often run under a uid that has no account.
+    with suppress(KeyError):
+        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    return [Path(os.path.realpath(home)) for home in homes if home]
+
+
+def _within(path: Path, roots: tuple[Path, ...]) -> bool:
+    parts = path.parts
+    return any(parts[: len(root.parts)] == root.parts for root in roots)

@@ -1,0 +1,1 @@
+"""Store, read, compare and merge run records."""

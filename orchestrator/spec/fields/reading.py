@@ -1,0 +1,89 @@
+"""What the fields of a spec share while it is read: its names, its problems and its budget."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
+from nyx_orch.orchestrator.spec.parse.schema import SchemaFaults
+from nyx_orch.orchestrator.spec.problems import Problem
+from nyx_orch.orchestrator.spec.templates.bounded import worker_cpu_seconds
+from nyx_orch.orchestrator.spec.templates.deferred import Large
+from nyx_orch.orchestrator.spec.templates.rendering import Lookup, Names
+
+
+def _cpu_seconds() -> float:
+    return time.thread_time() + worker_cpu_seconds()
+
+
+@dataclass
+class Budget:
+    """What is left for reading one spec, over all its variants."""
+
+    size: int = limits.SPEC_BYTES
+    deadline: float = field(default_factory=lambda: _cpu_seconds() + limits.SPEC_CPU_SECONDS)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.size < 0 or _cpu_seconds() > self.deadline
+
+
+@dataclass
+class Tally:
+    """What the specs of a run have used so far, all together."""
+
+    # What their templates read, and each of the `vars` that they declare.
+    lookups: set[Lookup] = field(default_factory=set)
+    # The bytes of their values that are in memory, and the values that need not stay there.
+    size: int = 0
+    large: list[tuple[Large[Any], int]] = field(default_factory=list)
+
+    def release_large_values(self) -> None:
+        while self.large:
+            value, size = self.large.pop()
+            value.release()
+            self.size -= size
+
+    def has(self, owner: str, name: str) -> bool:
+        """Whether a spec may have used this entry of `vars` or `env`. A computed key could be any."""
+        return any(lookup[:2] in ((owner,), (owner, name)) for lookup in self.lookups)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the fields of one variant of one document share."""
+
+    document: Document
+    faults: SchemaFaults
+    permissions: Permissions
+    # Decides what may be read, also by the files that this spec uses.
+    spec_folder: Path
+    problems: list[Problem]
+    budget: Budget
+    # `vars`, `matrix` and `env`.
+    names: Names
+    tally: Tally
+    # Each is told what a template reads, before that is rendered.
+    watchers: list[Callable[[Lookup], None]] = field(default_factory=list)
+    # The parts of the test by their place: a baseline may not alter them.
+    pinned: dict[tuple[str, KeyPath], object] = field(default_factory=dict)
+    # The names of a pass that any template has used.
+    used: set[str] = field(default_factory=set)
+    # The files that the spec names.
+    files: set[Path] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Scope:
+    names: Names
+    # The names of a pass are made up, since none has started.
+    is_trial: bool = True
+    # Some steps have not run, so a template may fail on what stands in for them.
+    steps_unknown: bool = True
+    # In a pass: what templates have asked for of steps that gave none.
+    missed: list[Lookup] = field(default_factory=list)
+    lookups: set[Lookup] = field(default_factory=set)

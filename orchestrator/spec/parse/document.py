@@ -1,0 +1,79 @@
+"""One spec as plain data, which can say where any of its parts stands in the file."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from nyx_orch.orchestrator.spec.parse.source import Source
+from nyx_orch.orchestrator.spec.parse.yaml_parser import Loader, parse, yaml_text
+from nyx_orch.orchestrator.spec.problems import Place, Problem
+
+# Keys and list positions, from the top of a document.
+KeyPath = tuple[str | int, ...]
+
+_TAGGED = re.compile(r"(&\S+ +)?!")
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    source: Source
+    data: Any
+    number: int
+    line: int
+
+    def place(self, path: KeyPath, of_key: bool = False) -> Place:
+        """Where the value at this path starts, or its key. A block is shown by its key."""
+        key, node = None, self._tree
+        for part in path:
+            if node is None or (found := _child(node, part)) is None:
+                break
+            key, node = found
+        if node is None:
+            return self.source.place(self.line - 1, 0)
+        shown = key if key and (of_key or key.start_mark.line != node.start_mark.line) else node
+        return self.source.place(shown.start_mark.line, shown.start_mark.column)
+
+    def is_unquoted(self, path: KeyPath) -> bool:
+        """Whether the scalar at this path has no quotes and is no block. The first call parses again."""
+        node = self._tree
+        for part in path:
+            if node is None or (found := _child(node, part)) is None:
+                return False
+            node = found[1]
+        if not isinstance(node, yaml.ScalarNode) or node.style:
+            return False
+        # A tag such as `!!str` means text, as quotes do.
+        start = self.source.place(node.start_mark.line, node.start_mark.column)
+        return not _TAGGED.match(start.source_line, start.column - 1)
+
+    @cached_property
+    def _tree(self) -> Any:
+        # Places are seldom needed, so most specs never pay for them. By now the nesting is known
+        # to be within bounds.
+        own = self.source.from_line(self.line) if self.number else self.source
+        try:
+            return next(yaml.compose_all(yaml_text(own), Loader))
+        except yaml.YAMLError:
+            return None
+
+
+def documents_of(source: Source, problems: list[Problem]) -> list[Document]:
+    return [Document(source, found.data, found.number, found.line + 1) for found in parse(source, problems)]
+
+
+def _child(node: Any, part: str | int) -> tuple[Any, Any] | None:
+    if isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+        return None, node.value[part]
+    if not isinstance(node, yaml.MappingNode):
+        return None
+    for key, value in reversed(node.value):
+        if key.value == part:
+            return key, value
+    for value in (value for key, value in node.value if key.value == "<<"):
+        for merged in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+            if found := _child(merged, part):
+                return found
+    return None

@@ -1,0 +1,196 @@
+"""From one document to its cases: one for each combination of its matrix, each with its baseline."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.results import Verdict
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.fields.reading import Budget, Reading, Tally
+from nyx_orch.orchestrator.spec.fields.values import mentions_our_names
+from nyx_orch.orchestrator.spec.model import Baseline, Case, Target, TestFiles
+from nyx_orch.orchestrator.spec.parse.document import Document, documents_of
+from nyx_orch.orchestrator.spec.parse.schema import SchemaFaults, check_schema
+from nyx_orch.orchestrator.spec.parse.source import Source
+from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
+from nyx_orch.orchestrator.spec.read.baseline import check_same_test, read_revisions, read_undo
+from nyx_orch.orchestrator.spec.read.subject import read_subject
+from nyx_orch.orchestrator.spec.read.target import read_target
+from nyx_orch.orchestrator.spec.templates.rendering import Lookup, as_text
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line changes in every spec."""
+
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    # A revision that becomes every spec's baseline.
+    against: str | None = None
+    only_baseline: bool = False
+
+
+def read_cases(
+    document: Document,
+    permissions: Permissions,
+    overrides: Overrides,
+    problems: list[Problem],
+    only: Mapping[str, Any] | None = None,
+    tally: Tally | None = None,
+) -> list[Case]:
+    """All its cases, or `only` that of one combination of its matrix. None if it is not valid."""
+    faults = check_schema(document)
+    own = list(faults.problems)
+    cases: list[Case] = []
+    if isinstance(document.data, dict) and document.data.get("kind") in ("Harness", "Chain"):
+        names = {"vars": {}, "matrix": {}, "env": dict(permissions.env)}
+        tally = tally or Tally()
+        reading = Reading(document, faults, permissions, document.source.folder, own, Budget(), names, tally)
+        reader = _CaseReader(reading, overrides)
+        try:
+            cases = reader.cases() if only is None else [reader.case(only)]
+        except SpecError as error:
+            own += [error.problem] if error.problem else []
+        tally.release_large_values()
+    problems += dict.fromkeys(own)
+    return [] if own else cases
+
+
+@dataclass
+class _CaseReader:
+    reading: Reading
+    overrides: Overrides
+    used_files: dict[Path, tuple[Document, SchemaFaults]] = field(default_factory=dict)
+
+    def cases(self) -> list[Case]:
+        spec = Field.root(self.reading)
+        if "matrix" not in spec:
+            return [self.case({})]
+        axes = spec["matrix"].mapped(_read_axis)
+        if math.prod(map(len, axes.values())) > limits.MATRIX_COMBINATIONS:
+            raise spec["matrix"].error(
+                f"more combinations than the limit of {limits.MATRIX_COMBINATIONS:,}", "split it"
+            )
+        cases = []
+        for values in itertools.product(*axes.values()):
+            cases.append(self.case(dict(zip(axes, values, strict=True))))
+            self.reading.tally.release_large_values()
+            spec.spend(0)
+        return cases
+
+    def case(self, matrix: Mapping[str, Any]) -> Case:
+        spec = self.variant(matrix, None)
+        current = read_target(spec, self.used_spec)
+        test = _test_files(spec, current)
+        baseline = spec.get("baseline", lambda f: self.baseline(f, matrix, current, test), None)
+        if self.overrides.against:
+            baseline = Baseline(current, self.overrides.against, is_against=True)
+        subject = read_subject(spec, current, matrix, has_baseline="baseline" in spec or baseline is not None)
+        if self.overrides.only_baseline:
+            subject = replace(subject, expected=Verdict.CONFIRMED, accepted_until=None)
+        return Case(
+            subject=subject,
+            document=self.reading.document,
+            current=current,
+            baseline=baseline,
+            test_files=test,
+            replay=spec.get("replay", lambda replay: int(replay.value), None),
+            attempts=spec.get("attempts", lambda attempts: int(attempts.value), 1),
+            accepts_silence=spec.value.get("expect") == Verdict.NOT_CONFIRMED,
+            only_baseline=self.overrides.only_baseline,
+        )
+
+    def variant(self, matrix: Mapping[str, Any], baseline_vars: Field | None) -> Field:
+        names = {**self.reading.names, "matrix": matrix}
+        reading = replace(self.reading, names=names, pinned={}, used=set(), files=set())
+        given = dict(self.overrides.vars)
+        if baseline_vars:
+            given |= baseline_vars.mapped(_read_variable)
+        return _with_vars(reading, given)
+
+    def baseline(self, field: Field, matrix: Mapping[str, Any], current: Target, test: TestFiles) -> Baseline:
+        field.one_of("git", "undo", required=False)
+        target = self.with_other_vars(field["vars"], matrix) if "vars" in field else current
+        return Baseline(
+            target,
+            git=field.get("git", read_revisions, None),
+            undo=field.get("undo", lambda undo: read_undo(undo, target, test), ()),
+            has_vars="vars" in field,
+        )
+
+    def with_other_vars(self, changed: Field, matrix: Mapping[str, Any]) -> Target:
+        spec, lookups = self.variant(matrix, changed), list[Lookup]()
+        spec = Field.root(replace(spec.reading, watchers=[lookups.append]))
+        target = read_target(spec, self.used_spec)
+        declared = changed.reading.names["vars"]
+        for name, value in changed.items():
+            if name not in declared and not any(each[:2] == ("vars", name) for each in lookups):
+                hint = suggest(name, declared, "add it to `vars`")
+                raise value.error(f"`vars` has no `{name}` to override", hint)
+        check_same_test(changed, spec)
+        return target
+
+    def used_spec(self, uses: Field) -> Field:
+        """The Harness that a step names. It sees its own `vars`, overridden by the chain's."""
+        path = uses.host_file()
+        if path not in self.used_files:
+            self.used_files[path] = _load_harness(uses, path)
+        document, faults = self.used_files[path]
+        reading = replace(uses.reading, document=document, faults=faults)
+        return _with_vars(reading, uses.reading.names["vars"])
+
+
+def _with_vars(reading: Reading, given: Mapping[str, Any]) -> Field:
+    """The spec's root, with its `vars` filled in. Each may use `matrix`, `env` and those before it."""
+    known = dict(given)
+    spec = Field.root(replace(reading, names={**reading.names, "vars": known}))
+    for name in spec.get("vars", lambda declared: list[str](declared.value), ()):
+        reading.tally.lookups.add(("vars", name))
+        if name not in given:
+            known[name] = spec["vars"].get(name, _read_variable, "x")
+    return spec
+
+
+def _read_variable(field: Field) -> Any:
+    if isinstance(field.value, dict):
+        return field.mapped(_read_variable)
+    if isinstance(field.value, list):
+        return list(field.each(_read_variable))
+    # A variable may well hold a payload such as `{{7*7}}`, which must arrive as it is.
+    return field.text() if isinstance(field.value, str) and mentions_our_names(field.value) else field.value
+
+
+def _read_axis(field: Field) -> list[Any]:
+    texts = [as_text(value) for value in field.value]
+    if len(set(texts)) < len(texts):
+        raise field.error("a value stands twice here, so two results would have one name", "remove one")
+    if any(map(mentions_our_names, texts)):
+        raise field.error(
+            "the values of a `matrix` are never rendered", "build the value in `vars`, from `matrix`"
+        )
+    return list(field.value)
+
+
+def _test_files(spec: Field, target: Target) -> TestFiles:
+    source = spec.reading.document.source
+    is_inside = any(tree in source.folder.parents for tree in (target.workspace, *target.folders.values()))
+    files = frozenset({source.folder / Path(source.name).name, *spec.reading.files})
+    return TestFiles(files, source.folder if is_inside else None)
+
+
+def _load_harness(uses: Field, path: Path) -> tuple[Document, SchemaFaults]:
+    here = uses.reading.permissions.current_folder
+    name = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    documents = documents_of(Source.read(path, name), uses.reading.problems)
+    # Only a Harness can be used, and a Harness uses nothing, so there can be no cycle.
+    if [isinstance(each.data, dict) and each.data.get("kind") for each in documents] != ["Harness"]:
+        raise uses.error(
+            f"{name} is not a file with one Harness spec", "a step cannot use a Chain, or several specs"
+        )
+    faults = check_schema(documents[0])
+    uses.reading.problems.extend(faults.problems)
+    return documents[0], faults

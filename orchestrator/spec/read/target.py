@@ -1,0 +1,152 @@
+"""One variant of a spec: its steps, its oracle and all that they run in."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nyx_orch.orchestrator.conditions.model import AllOf
+from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
+from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Target
+from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
+from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
+from nyx_orch.orchestrator.spec.read.step import Setting, read_harness_spec, read_step
+from nyx_orch.orchestrator.spec.read_tests import names_tests, oracle_of_tests, read_tests_spec
+from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
+from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+# As long as a real canary, and of the same letters.
+_MADE_UP_PASS = {"canary": "c4n4ry0f4tr14lp4ss000000", "callback_url": "http://127.0.0.1:49153"}
+_SETTLE = 0.5
+
+
+def unknown_step(outputs: "list[str]") -> Names:
+    """What templates see of a step that has not run."""
+    return {"stdout": UNKNOWN_YET, "status": 0, "outputs": dict.fromkeys(outputs, UNKNOWN_YET)}
+
+
+def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
+    """What is wrong is noted in the reading's problems, and the target is then not to be run."""
+    sandbox = read_sandbox(spec)
+    folder = spec.reading.document.source.folder
+    workspace = spec.attempt(lambda: _read_workspace(spec, folder), folder)
+    setting = Setting(workspace, sandbox.timeout, dict(_MADE_UP_PASS))
+    spec.reading.watchers.append(setting.note)
+    target = Target(
+        workspace=workspace,
+        sandbox=sandbox,
+        steps=(),
+        oracle=Deferred(AllOf(())),
+        control_shows=None,
+        settle=spec.get("settle", lambda settle: settle.duration(may_be_zero=True), _SETTLE),
+    )
+    if spec.value["kind"] == "Chain":
+        target, steps = _read_chain(spec, target, setting, used_spec)
+    elif names_tests(spec):
+        steps = [spec.attempt(lambda: read_tests_spec(spec, setting), None)]
+    else:
+        steps = [spec.attempt(lambda: read_harness_spec(spec, setting), None)]
+
+    names = dict(setting.names)
+    if with_payload := [
+        step.payloads[0].sample.text if step else "x" for step in steps if not step or step.payloads
+    ]:
+        names["payload"] = with_payload[-1]
+    condition = setting.condition(steps[-1] if steps else None, names)
+    oracle = spec.get("oracle", condition, target.oracle)
+    if names_tests(spec):
+        oracle = oracle_of_tests(oracle)
+    control_shows = spec.get("control_shows", condition, None)
+    spec.reading.watchers.pop()
+    if last := steps and steps[-1]:
+        steps[-1] = replace(last, reads_output_of=last.reads_output_of | setting.take_outputs_read())
+    target = replace(
+        target,
+        steps=tuple(step for step in steps if step),
+        oracle=oracle,
+        control_shows=control_shows,
+        named_services=setting.services.of_compose,
+        uses=frozenset(spec.reading.used),
+    )
+    if not spec.reading.problems:
+        _check_whole(spec, target, setting)
+    # Conditions outlive the reading, and these would keep a payload in memory with them.
+    setting.callbacks.clear()
+    return target
+
+
+def _read_workspace(spec: Field, folder: Path) -> Path:
+    if "workspace" in spec:
+        return spec["workspace"].host_folder()
+    if not spec.reading.permissions.may_read(folder, spec.reading.spec_folder):
+        hint = f"move the spec into a project's folder, or pass --allow-path {folder}"
+        raise spec.error(f"the workspace would be {folder}, which a spec may not read unasked", hint)
+    return folder
+
+
+def _read_chain(
+    spec: Field, target: Target, setting: Setting, used_spec: Callable[[Field], Field]
+) -> tuple[Target, list[Step | None]]:
+    setting.services = ServiceNames.declared_in(spec)
+    setting.names["services"] = setting.services.addresses
+    of_a_pass = dict(setting.names)
+    environment = spec.get(
+        "environment",
+        lambda env: read_environment(env, target.workspace, of_a_pass, setting.services),
+        EnvironmentSpec(),
+    )
+    setting.repos = {each.repo.name: each.repo.path for each in environment.repos}
+    target = replace(
+        target,
+        environment=environment,
+        env=spec.get(
+            "sandbox",
+            lambda s: s.get("env", lambda f: f.deferred(read_variables, of_a_pass), target.env),
+            target.env,
+        ),
+        files=spec.get("files", lambda files: files.deferred(read_fixtures, of_a_pass), target.files),
+    )
+    return target, spec.get("steps", lambda steps: _read_steps(steps, setting, used_spec), [])
+
+
+def _read_steps(field: Field, setting: Setting, used_spec: Callable[[Field], Field]) -> list[Step | None]:
+    earlier: dict[str, Any] = {}
+    setting.names["steps"] = earlier
+
+    def read(one: Field) -> Step | None:
+        step = one.attempt(lambda: read_step(one, setting, used_spec), None)
+        step_id = one.get("id", Field.as_typed, "")
+        if step_id and step_id in earlier:
+            one["id"].report(f"an earlier step is called `{step_id}` too", "give each step its own id")
+        earlier[step_id] = unknown_step(one.get("outputs", lambda outputs: list(outputs.value), []))
+        return step
+
+    return [field.attempt(lambda: read(field[index]), None) for index in range(len(field.value))]  # noqa: B023
+
+
+def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
+    if "callback_url" not in target.uses:
+        for callback in setting.callbacks:
+            hint = 'hand it to the code, as in `payload: {template: "{{ callback_url }}"}`'
+            callback.report("this could never hold, since nothing uses `callback_url`", hint)
+    if target.control_shows and not target.has_control:
+        spec["control_shows"].report("no step has a `control`, so this would never be checked", "add one")
+    if all(is_same for _, is_same in setting.compared):
+        for payload, _ in setting.compared:
+            message = "the payload is the same as the control, so no pass could show the bug"
+            payload.report(message, "make the control a harmless input")
+    if math.prod(max(len(step.payloads), len(step.witnesses), 1) for step in target.steps) > limits.PASSES:
+        spec["steps"].report(
+            f"the payloads of these steps make more than {limits.PASSES:,} passes", "use fewer"
+        )
+    cwd = target.sandbox.cwd
+    if cwd != "." and spec.value["kind"] == "Harness" and not os.path.isdir(target.workspace / cwd):
+        made_by_fixtures = any(path.startswith(f"{cwd}/") for path in target.steps[0].files.sample)
+        if not made_by_fixtures:
+            spec["sandbox"]["cwd"].report(
+                f"the workspace has no folder `{cwd}`", "it is relative to the workspace"
+            )

@@ -1,0 +1,1 @@
+"""Render a spec's templates, within limits."""

@@ -1,0 +1,50 @@
+"""What one try of a step is given, and what comes of it."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nyx_orch.orchestrator.results import Fault, Observation
+from nyx_orch.orchestrator.spec.model import Value
+from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+# How often a wait looks up, to sample the clock and to notice an interruption.
+TICK = 0.05
+
+
+class Cancelled(Exception):
+    """The run is being stopped. Whatever was under way has no result."""
+
+
+def stop_if_cancelled(cancel: threading.Event) -> None:
+    if cancel.is_set():
+        raise Cancelled
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepInputs:
+    names: Names
+    payload: Value | None
+    # Our own `NYX_*` variables.
+    variables: Mapping[str, str]
+    # None outside a chain.
+    previous_output: bytes | None
+    # Files that must be made by this run to count, and others to keep.
+    probed: tuple[str, ...]
+    wanted: tuple[str, ...]
+    # The longest `slower_than` that looks at this step: there is no point in waiting past it.
+    stop_after: float | None
+    is_control: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    seen: Observation
+    faults: tuple[Fault, ...] = ()
+    # Why it can count as neither clean nor rejected, whatever the conditions say.
+    broken: str = ""
+    # It was stopped at `stop_after`.
+    was_stopped: bool = False
+    # What suggests that the sandbox refused it something.
+    denial: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)

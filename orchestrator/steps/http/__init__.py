@@ -1,0 +1,1 @@
+"""A step that sends a request."""

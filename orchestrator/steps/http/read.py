@@ -1,0 +1,179 @@
+"""An `http` step, down to the bytes of its request."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from urllib.parse import urlencode
+
+from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.fields.json_values import read_json_text
+from nyx_orch.orchestrator.spec.fields.values import read_content
+from nyx_orch.orchestrator.spec.model import HttpCall, Message, Pairs, to_bytes
+from nyx_orch.orchestrator.spec.problems import shortened
+from nyx_orch.orchestrator.spec.templates.rendering import Names, is_template, names_in
+
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_BREAKS_FRAMING = re.compile("[\r\n\0]")
+_BOUNDARY = re.compile(r';\s*boundary=(?:"([^"]*)"|([^;\s]*))', re.IGNORECASE)
+
+
+def read_http(field: Field, names: Names, read_service: Callable[[Field], str]) -> HttpCall:
+    return HttpCall(
+        service=field.get("service", read_service, ""),
+        port=field.get("port", Field.port, None),
+        tls=field.get("tls", Field.flag, False),
+        client=field.get("client", Field.fixed_text, None),
+        follow_redirects=field.get("follow_redirects", Field.flag, False),
+        message=field.deferred(_read_message, names, pinned=True),
+    )
+
+
+def _read_message(field: Field) -> Message:
+    target = field.get("path", _read_path, "/")
+    if query := field.get("query", _read_pairs, ()):
+        target += ("&" if "?" in target else "?") + _encoded(query)
+    message = Message(
+        method=field.get("method", _read_method, "GET"),
+        target=target,
+        headers=field.get("headers", _read_headers, ()),
+        host_is_payload=field.attempt(lambda: any(map(_uses_payload, _header_fields(field, "host"))), False),
+    )
+    if form := field.one_of(*_BODIES, required=False):
+        message = field.get(form, lambda body: _BODIES[form](body, message), message)
+    # A body that could not be read has its own error, and one made with made-up values has another length.
+    used = {lookup[0] for lookup in field.scope.lookups}
+    is_made_up = form and field.scope.is_trial and used & {"steps", "services", "callback_url"}
+    if not is_made_up and (message.body is not None or not form):
+        _check_length(field, message)
+    return message
+
+
+def _check_length(field: Field, message: Message) -> None:
+    """Refuse a pasted length that would cut the payload short, unless the framing is the attack."""
+    if message.header("transfer-encoding") is not None:
+        return
+    size = len(message.body or b"")
+    for length in _header_fields(field, "content-length"):
+        if not _uses_payload(length) and length.text().strip() != str(size):
+            raise length.error(
+                f"this is not the length of the body, which has {size} bytes",
+                "remove this header, and the right length is sent",
+            )
+
+
+def _header_fields(field: Field, name: str) -> list[Field]:
+    def read(headers: Field) -> list[Field]:
+        named = (headers[key] for key in headers.value if key.lower() == name)
+        return [value for entry in named for value in entry.each(lambda value: value)]
+
+    return field.get("headers", read, [])
+
+
+def _uses_payload(field: Field) -> bool:
+    field.text()  # Rendering reports a template that is broken or too costly to parse.
+    return is_template(template := field.as_typed()) and "payload" in names_in(template)
+
+
+def _read_method(field: Field) -> str:
+    if not _TOKEN.fullmatch(method := field.marker()):
+        raise field.error(f"`{shortened(method)}` is not an HTTP method", "write one like GET or POST")
+    return method
+
+
+def _read_path(field: Field) -> str:
+    typed = field.as_typed()
+    if not typed.startswith(("/", "*", "{{", "{%")):
+        raise field.error(
+            "a path starts with `/`", "only the declared `service` can be addressed, so give no host"
+        )
+    return _on_one_line(field, field.marker(), "encode it, as in {{ payload | urlencode }}")
+
+
+def _read_pairs(field: Field, read: Callable[[Field], str] = Field.text) -> Pairs:
+    values = field.mapped(lambda entry: entry.each(read)).values()
+    return tuple(
+        (name, value) for name, each in zip(field.rendered_keys(), values, strict=True) for value in each
+    )
+
+
+def _read_headers(field: Field) -> Pairs:
+    for name, entry in field.items():
+        if not _TOKEN.fullmatch(name):
+            raise entry.error(f"`{shortened(name)}` is not a header name", "use letters, digits and `-`")
+    return _read_pairs(
+        field, lambda value: _on_one_line(value, value.text(), "remove it, as in {{ x | trim }}")
+    )
+
+
+def _on_one_line(field: Field, text: str, hint: str) -> str:
+    if _BREAKS_FRAMING.search(text):
+        raise field.error("this holds a line break or NUL, which would end it early on the wire", hint)
+    return text
+
+
+def _encoded(pairs: Pairs) -> str:
+    return urlencode(pairs, errors="surrogateescape")
+
+
+def _json_body(field: Field, message: Message) -> Message:
+    return replace(message, body=to_bytes(read_json_text(field)), content_type="application/json")
+
+
+def _form_body(field: Field, message: Message) -> Message:
+    body = _encoded(_read_pairs(field)).encode()
+    return replace(message, body=body, content_type="application/x-www-form-urlencoded")
+
+
+def _multipart_body(field: Field, message: Message) -> Message:
+    parts = [
+        part
+        for name, (_, entry) in zip(field.rendered_keys(), field.items(), strict=True)
+        for part in entry.each(partial(_read_part, name))
+    ]
+    given = _BOUNDARY.search(message.header("content-type") or "")
+    # No part can hold its own digest, so none can hold the boundary.
+    boundary = (given[1] or given[2] or "") if given else hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+    delimiter = to_bytes(f"--{boundary}")
+    return replace(
+        message,
+        headers=tuple((name, _with_boundary(name, value, boundary)) for name, value in message.headers),
+        body=b"".join(delimiter + b"\r\n" + part + b"\r\n" for part in parts) + delimiter + b"--\r\n",
+        content_type=f"multipart/form-data; boundary={boundary}",
+    )
+
+
+def _with_boundary(name: str, value: str, boundary: str) -> str:
+    is_multipart = name.lower() == "content-type" and value.lower().startswith("multipart/")
+    return (
+        f"{value.rstrip('; ')}; boundary={boundary}"
+        if is_multipart and not _BOUNDARY.search(value)
+        else value
+    )
+
+
+def _read_part(name: str, field: Field) -> bytes:
+    head = f'Content-Disposition: form-data; name="{_quoted(name)}"'
+    if not isinstance(field.value, dict):
+        return to_bytes(f"{head}\r\n\r\n{field.text()}")
+    content_type = field.get("content_type", lambda f: _on_one_line(f, f.marker(), "remove it"), None)
+    if (filename := field.get("filename", Field.text, None)) is not None:
+        head += f'; filename="{_quoted(filename)}"'
+        content_type = content_type or "application/octet-stream"
+    if content_type:
+        head += f"\r\nContent-Type: {content_type}"
+    return to_bytes(f"{head}\r\n\r\n") + read_content(field["content"])
+
+
+def _quoted(text: str) -> str:
+    """As browsers escape the names in a form."""
+    return text.replace('"', "%22").replace("\r", "%0D").replace("\n", "%0A")
+
+
+_BODIES: dict[str, Callable[[Field, Message], Message]] = {
+    "json": _json_body,
+    "form": _form_body,
+    "multipart": _multipart_body,
+    "body": lambda field, message: replace(message, body=read_content(field)),
+}

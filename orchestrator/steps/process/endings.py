@@ -1,0 +1,153 @@
+"""Read how a process ended, and tell the code's own doing from the sandbox's."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from nyx_orch.backends.contract import Exited, Outcome, Output, Signaled, TimedOut
+from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
+from nyx_orch.env_builder.local import describe_ending
+from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
+from nyx_orch.orchestrator.languages.scripts import Notes
+from nyx_orch.orchestrator.results import Fault, Observation, Reason
+from nyx_orch.orchestrator.spec.model import Script
+from nyx_orch.orchestrator.spec.units import show_duration
+from nyx_orch.orchestrator.steps.attempt import Attempt
+
+# Exceptions that only pass on another program's failure. The Node driver gives the second name.
+_FAILED_COMMANDS = {"CalledProcessError", "CommandFailed"}
+_LONGEST_MESSAGE = 2000
+_DENIALS = (*DENIALS, "EOPNOTSUPP")
+_EXHAUSTION = (*SHORTAGES, "ENFILE", "EFBIG", "EAGAIN")
+# How runtimes and shells say so as they give up.
+_EXHAUSTION_IN_LAST_WORDS = re.compile(
+    rb"[Oo]ut of memory|memory exhausted|File too large|Cannot fork|fork: (retry: )?Resource temp"
+    rb"|\bMemoryError\b"
+)
+
+
+@dataclass(frozen=True)
+class Watched:
+    """What the watcher saw, and whether it ended the process."""
+
+    elapsed: float
+    was_stopped: bool = False
+    timed_out: bool = False
+
+
+def attempt_from(
+    outcome: Outcome,
+    seen: Observation,
+    watched: Watched,
+    script: Script | None,
+    notes: Notes | None,
+    timeout: float,
+) -> Attempt:
+    notes = notes or Notes(began=True)
+    timed_out = watched.timed_out or isinstance(outcome.status, TimedOut)
+    seen = _with_ending(seen, outcome, notes)
+    if timed_out:
+        seen = replace(seen, ending=f"still going at its timeout of {show_duration(timeout)}")
+    faults = list(_obstacles(outcome, seen, timed_out))
+    broken = ""
+    if not notes.began:
+        broken = f"the code failed before it began ({seen.ending}){_last_words(seen)}"
+        if script and script.is_harness:
+            faults.append(Fault(Reason.SETUP_FAILED, _setup_failure(seen, outcome)))
+    elif script and script.teardown and notes.code == 0 and seen.exit_code != 0:
+        broken = f"its `teardown` failed ({seen.ending}){_last_words(seen)}"
+    return Attempt(
+        seen=seen,
+        faults=tuple(faults),
+        broken=broken,
+        was_stopped=watched.was_stopped,
+        denial=_denial(outcome, seen),
+        versions=notes.versions,
+    )
+
+
+def outcome_faults(outcome: Outcome, who: str) -> Iterator[Fault]:
+    for limit in outcome.limits_reached:
+        yield Fault(Reason.LIMIT_REACHED, f"{who} reached its limit on {limit.replace('_', ' ')}")
+    for refusal in outcome.refusals:
+        yield Fault(Reason.SANDBOX_DENIED, f"{who} was not given all that it asked for: {refusal}")
+
+
+def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observation:
+    ending, exit_code, signal = describe_ending(outcome), None, None
+    match outcome.status:
+        case Exited(code):
+            exit_code = notes.code or code
+            ending = f"exit {exit_code}{_shells_meaning(exit_code)}"
+        case Signaled(number):
+            signal = number
+    if notes.raised:
+        message = notes.raised.message
+        # Reports mask what is left of a secret before an ellipsis.
+        shown = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
+        ending = f"raised {notes.raised.names[0]}" + (f": {shown}" if shown else "")
+    return replace(seen, exit_code=exit_code, signal=signal, raised=notes.raised, ending=ending)
+
+
+def _shells_meaning(code: int) -> str:
+    if 128 < code < 160:
+        return f" (how a shell says that a command died of signal {code - 128})"
+    return " (how a shell says that a command could not be run)" if code in (126, 127) else ""
+
+
+def _obstacles(outcome: Outcome, seen: Observation, timed_out: bool) -> Iterator[Fault]:
+    if timed_out:
+        yield Fault(Reason.TIMED_OUT, f"the code was {seen.ending}")
+    yield from outcome_faults(outcome, "the code")
+    raised = seen.raised
+    ran_out = raised and ("MemoryError" in raised.names or "can't start new thread" in raised.message)
+    last_words = seen.stderr.data[-2000:] + _message(seen)
+    gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(last_words)
+    if ran_out or gave_up or _ended_in(outcome, seen, _EXHAUSTION):
+        yield Fault(
+            Reason.LIMIT_REACHED, f"the code ran out of something that the sandbox limits ({seen.ending})"
+        )
+
+
+def _denial(outcome: Outcome, seen: Observation) -> str:
+    if outcome.denials:
+        return f"the code was denied: {', '.join(outcome.denials)}"
+    error = _ended_in(outcome, seen, _DENIALS)
+    return f"the code met {error}" if error else ""
+
+
+def _ended_in(outcome: Outcome, seen: Observation, errors: Collection[str]) -> str | None:
+    """Which of these errors a process that failed has met, if any."""
+    if not _failed_in_words(seen):
+        return seen.raised.errno if seen.raised and seen.raised.errno in errors else None
+    return (
+        sandbox_error_in(outcome.stderr, errors)
+        or sandbox_error_in(Output(_message(seen)), errors)
+        or sandbox_error_in(outcome.stdout, errors, strictly=True)
+    )
+
+
+def _failed_in_words(seen: Observation) -> bool:
+    """Whether only its output tells why. A known exception's words may be the code's or the payload's."""
+    return seen.exit_code != 0 and not (seen.raised and _FAILED_COMMANDS.isdisjoint(seen.raised.names))
+
+
+def _message(seen: Observation) -> bytes:
+    return seen.raised.message.encode(errors="replace") if seen.raised else b""
+
+
+def _setup_failure(seen: Observation, outcome: Outcome) -> str:
+    message = f"the harness failed before `invoke` began ({seen.ending}){_last_words(seen)}"
+    if sandbox_error_in(seen.stderr, DENIALS):
+        message += "\nIf the sandbox denied a path that it needs, add that to `sandbox.allow_read`."
+    return "\n".join([message, *outcome.refusals])
+
+
+def _last_words(seen: Observation) -> str:
+    lines = seen.stderr.last_lines(100)
+    # Node prints its stack after the message, and Python before it.
+    telling = [
+        line for line in lines if line[:1].strip() and line != "}" and not line.startswith("Node.js v")
+    ]
+    errors = [line for line in telling if re.match(r"[\w.]*(Error|Exception)\b", line)]
+    return f": {(errors or telling)[-1]}" if telling else ""
