@@ -76,6 +76,7 @@ class DockerBackend:
         server = engine.require_server()
         server.require_limits(memory=True)
         self._engine = engine
+        self._podman = server.podman
         self._image = require_image(engine, image, allow_install)
         self.isolation = (
             f"a container of {image} on {server}: no network, a read-only root, "
@@ -153,7 +154,7 @@ class DockerBackend:
         return child
 
     def _start(self, options: RunOptions, view: _View) -> DockerChild:
-        grants = grant(options)
+        grants = grant(options, podman=self._podman)
         laid = sum(workspace.in_pages(len(content)) for content in options.files.values())
         # Laid files pass through the agent's memory on their way into the view.
         memory = _or(options.memory, DEFAULT_MEMORY) + view.size + 2 * laid + _AGENT_MEMORY

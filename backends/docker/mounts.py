@@ -31,14 +31,14 @@ def bind_flag(source: Path, target: Path | str, writable: bool = False) -> str:
     )
 
 
-def grant(options: RunOptions) -> Grants:
+def grant(options: RunOptions, *, podman: bool) -> Grants:
     grants = Grants()
     writable = [Path(os.path.realpath(path)) for path in options.allow_write]
     for option, paths in (("allow_read", options.allow_read), ("allow_write", options.allow_write)):
         for path in paths:
             source, target = Path(os.path.realpath(path)), Path(os.path.abspath(path))
             closed = [each for each in options.withheld if source in each.parents and _holds_data(each)]
-            if obstacle := _obstacle(source, target, closed):
+            if obstacle := _obstacle(source, target, closed, podman):
                 grants.refusals.append(f"{option} {path} was not granted: {obstacle}")
                 continue
             # Before Docker 25, "readonly" does not reach the mounts beneath a bind.
@@ -55,7 +55,7 @@ def _holds_data(path: Path) -> bool:
     return os.path.exists(path) and not path.is_symlink()
 
 
-def _obstacle(source: Path, target: Path, closed: Sequence[Path]) -> str | None:
+def _obstacle(source: Path, target: Path, closed: Sequence[Path], podman: bool) -> str | None:
     if not os.path.exists(source):
         return "it does not exist"
     if not (source.is_dir() or source.is_file()):
@@ -64,8 +64,12 @@ def _obstacle(source: Path, target: Path, closed: Sequence[Path]) -> str | None:
         return "the container has its own"
     if any(socket.is_relative_to(source) for socket in _engine_sockets()):
         return "it holds the Docker engine's socket, which gives the whole host"
-    if any(not text.isprintable() or text != text.strip() for text in map(str, (source, target, *closed))):
+    names = list(map(str, (source, target, *closed)))
+    if any(not text.isprintable() or text != text.strip() for text in names):
         return "Docker cannot mount a path with such a name"
+    # It splits a mount into its options once more, so a name could bring its own `source=`.
+    if podman and any(set(text) & set(',"') for text in names):
+        return "Podman cannot mount a path with a comma or a quote in its name"
     return None
 
 

@@ -129,7 +129,7 @@ class Images:
             tags, self._tags = self._tags, []
         if tags:
             with suppress(SandboxError):
-                leftovers.remove_built(find_engine(), tags[::-1])
+                leftovers.remove_built(find_engine(), self._run, tags[::-1])
 
     def _require_promises(self, plan: StackPlan) -> None:
         engine, first = self.engine(plan), next(iter(plan.members.values()))
@@ -185,7 +185,7 @@ class Images:
             with self._lock:
                 self._tags.append(tag)
             with self._heartbeat(f"building {name}") as on_line:
-                build.run(engine, tag, needed, leftovers.image_labels(), on_line)
+                build.run(engine, tag, needed, leftovers.image_labels(self._run), on_line)
             return _require(engine, tag)
 
         return self._once(("built", key), make)

@@ -23,6 +23,7 @@ from nyx_orch.env_builder.compose import chores
 _PREFIX = "nyx-orch-env-"
 # Not `ownership.OWNER`: a kept stack goes on using the images of a run that has ended.
 _BUILDER = "nyx-orch.builder"
+_RUN = "nyx-orch.run"
 
 
 class Home:
@@ -49,9 +50,9 @@ def mounts_of(folder: Path) -> Path:
     return folder / "mounts"
 
 
-def image_labels() -> dict[str, str]:
-    """All in one, since the classic builder commits a layer for each label."""
-    return {_BUILDER: f"{_this_user()}{temporary_folder()}"}
+def image_labels(run: str) -> dict[str, str]:
+    """`run` tells the runs of one process apart, as on a cluster's worker."""
+    return {_BUILDER: f"{_this_user()}{temporary_folder()}", _RUN: run}
 
 
 def remove_stack(engine: Engine, folder: Path) -> list[str]:
@@ -71,10 +72,10 @@ def remove_folder(engine: Engine | None, folder: Path) -> None:
         remove_tree(folder)
 
 
-def remove_built(engine: Engine, tags: Sequence[str]) -> None:
+def remove_built(engine: Engine, run: str, tags: Sequence[str]) -> None:
     """Remove this run's images, and the nameless ones of its earlier stages and unfinished builds."""
     _remove_images(engine, tags)
-    if nameless := _nameless_images(engine, f"{_BUILDER}={image_labels()[_BUILDER]}"):
+    if nameless := _nameless_images(engine, f"{_RUN}={run}"):
         _remove_images(engine, nameless)
 
 

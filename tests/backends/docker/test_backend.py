@@ -15,6 +15,7 @@ import pytest
 from nyx_orch.backends.contract import MIB, Exited, Limit, Needs, RunOptions, Signaled
 from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.backend import open_backend
+from nyx_orch.backends.docker.mounts import grant
 from nyx_orch.backends.docker.runtime import SOURCE_VARIABLE
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxIOError, SpawnError
 from nyx_orch.backends.sandbox import Sandbox
@@ -149,6 +150,12 @@ def test_granted_paths_keep_their_awkward_names(backend, tmp_path):
     assert words(run(backend, argv, readable, allow_read=(readable,), allow_write=(writable,))) == []
     assert (writable / "note").read_text() == "hello"
     assert (writable / "note").stat().st_uid == os.getuid()
+
+
+def test_podman_gets_no_name_that_it_would_read_as_options(tmp_path):
+    (folder := tmp_path / "a,source=b").mkdir()
+    grants = grant(RunOptions(argv=("true",), workspace=tmp_path, allow_read=(folder,)), podman=True)
+    assert grants.mounts == {} and "comma" in grants.refusals[0]
 
 
 def test_a_grant_that_would_open_the_engine_or_replace_the_container_is_refused(
