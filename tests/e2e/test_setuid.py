@@ -74,6 +74,7 @@ file = os.open("file", os.O_CREAT)
 os.chmod(file, 0o4111), os.chmod("..", 0), os.chmod(".", 0o111)
 sweeper.close()
 print(oct(os.stat(file).st_mode & 0o7777), oct(os.stat(".").st_mode & 0o7777))
+os.chmod(".", 0o700), os.chmod("..", 0o700)
 """
 
 
