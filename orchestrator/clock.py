@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from nyx_orch.orchestrator.steps.attempt import TICK, stop_if_cancelled
 
-# However busy the machine, a deadline stretches to at most this many times its length.
+# However busy the machine, a timeout stretches to at most this many times its length...
 MOST_STRETCH = 8
+# ...and a `Deadline` to this many.
+_MOST_STRETCH_OF_A_WAIT = 32
 
 # The roots of the watched process trees. None stands for one that cannot be seen from the host.
 Pids = Callable[[], Iterable[int | None]]
@@ -111,6 +113,8 @@ class Stopwatch(FairClock):
         time.sleep(_LONG_LOOK)
         after = _gains(self._threads or {}, _threads_of(self._pids()))
         works_on = {name for name, gain in after.items() if gain.worked / _LONG_LOOK > pace[name] / 3}
+        # On a crowded machine it may not even have had a turn.
+        works_on |= {name for name, gain in after.items() if gain.is_runnable}
         was_at_work = {name for name, thread in self._at_start.items() if thread.is_runnable}
         in_doubt = works_on | (was_at_work - self._working_lately())
         return self._ignoring(works_on & was_at_work), self._ignoring(in_doubt)
@@ -142,7 +146,17 @@ class Deadline(FairClock):
         self._threads = _threads_of(pids() if seconds else ())
 
     def left(self) -> float:
-        return self._seconds - min(self.elapsed(), self._less(self._lost_to_the_crowd))
+        self.elapsed()
+        return self._seconds - max(self._given(), self._wall / _MOST_STRETCH_OF_A_WAIT)
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether it has passed only because it could stretch no further."""
+        return self._given() < self._seconds <= self._wall / _MOST_STRETCH_OF_A_WAIT
+
+    def _given(self) -> float:
+        # Unlike `elapsed`, this allows for a service's own busy threads too.
+        return self._wall - max(self._waited, self._lost_to_the_crowd)
 
     def has_passed(self) -> bool:
         return self.left() <= 0
@@ -175,7 +189,7 @@ def _longest_wait(gains: _Threads, ignored: Collection[str] = ()) -> float:
 def _gains(before: _Threads, now: _Threads) -> _Threads:
     pairs = ((name, before.get(name, _Thread()), new) for name, new in now.items())
     return {
-        name: _Thread(new.worked - old.worked, new.waited - old.waited)
+        name: _Thread(new.worked - old.worked, new.waited - old.waited, new.is_runnable)
         for name, old, new in pairs
         if new.is_runnable or new[:2] != old[:2]
     }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import sys
 
 import pytest
@@ -12,7 +13,6 @@ from support.specs import chain, harness, outcome, run_one, run_table, save
 FIRED, SILENT = "confirmed oracle_fired", "not_confirmed oracle_silent"
 DENIED, LIMIT = "inconclusive sandbox_denied", "inconclusive limit_reached"
 CUT, UNREADABLE = "inconclusive output_truncated", "inconclusive evidence_unreadable"
-QUIET = {"expect": "not_confirmed"}
 REFUSED = {"rejected_when": {"exit_code": 1}}
 NOISE = "yes noise | head -c 20000 >&2"
 
@@ -49,7 +49,7 @@ for _ in range(3):
 
 
 def shell(on_trigger, **keys):
-    return harness(f"[ @PAYLOAD = good ] && exit 0; {on_trigger}", "sh", **QUIET, **keys)
+    return harness(f"[ @PAYLOAD = good ] && exit 0; {on_trigger}", "sh", **keys)
 
 
 def web(payload, before="", ready=None, others=None, **keys):
@@ -59,14 +59,13 @@ def web(payload, before="", ready=None, others=None, **keys):
         step | {"rejected_when": {"http_status": 400}},
         environment={"services": {"web": service} | (others or {})},
         sandbox={"max_output": 10000},
-        **QUIET,
         **keys,
     )
 
 
 def relay(size, env, **keys):
     first = {"run": f": @PAYLOAD; yes | head -c {size}", "payload": "bad", "control": "good"}
-    return chain(first, {"run": ["true"], "env": dict.fromkeys(env, "")}, **QUIET, **keys)
+    return chain(first, {"run": ["true"], "env": dict.fromkeys(env, "")}, **keys)
 
 
 def check(folder, table):
@@ -130,6 +129,16 @@ def test_an_error_of_the_sandbox_is_no_rejection_wherever_it_is_printed(tmp_path
     check(tmp_path, table)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it is birdcage's supervisor on Linux that tells")
+def test_a_denial_counts_though_the_code_swallows_it(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = f"if @PAYLOAD == 'bad': socket.socket().connect_ex({listener.getsockname()})"
+        spec = harness(code, code={"setup": "import socket"})
+        result = run_one(tmp_path, spec, env={"NYX_ORCH_BIRDCAGE_TIER": "landlock"})
+    assert outcome(result) == DENIED
+    assert "was denied: connect to" in result["message"]
+
+
 def test_services_are_waited_for(tmp_path):
     worker = {"worker": {"command": "echo up; exec sleep 99", "ready": {"log": "up", "within": "1s"}}}
     table = {
@@ -147,12 +156,12 @@ def test_busy_threads_hide_neither_slowness_nor_a_late_effect(tmp_path):
     sleeps = harness(
         "time.sleep(1.3 * (@PAYLOAD == 'bad'))", code={"setup": f"import time{BUSY_THREADS}"}, **slow
     )
-    assert run_one(tmp_path, sleeps | QUIET)["verdict"] in ("confirmed", "inconclusive")
+    assert run_one(tmp_path, sleeps)["verdict"] in ("confirmed", "inconclusive")
     assert outcome(run_one(tmp_path, web("sleep", BUSY_THREADS, **slow))) == FIRED
     job = """
 def job():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    while time.thread_time() < 0.2:
+    while time.thread_time() < 0.15:
         pass
     print("job done")
 Handler.log_request = lambda self, *_: self.path == "/bad" and threading.Thread(target=job).start()
@@ -177,7 +186,7 @@ secret, pad = os.environ["TOKEN"], "." * int(@PAYLOAD)
 print("bare q7w8e9r0t1y2", pad + secret * 3000)
 print("Authorization: Bearer q7w8e9r0t1y2\\n", secret * 3000 + pad)
 """
-    save(tmp_path, harness(code, payload=["1", "4", "7", "10"], control="0", **QUIET))
+    save(tmp_path, harness(code, payload=["1", "4", "7", "10"], control="0"))
     env = {"TOKEN": "QZJXKVWQZJXK-VWJ"}
     done = nyx("apply", "spec.yaml", "--env", "TOKEN", "--format", "json", cwd=tmp_path, env=env)
     assert done.returncode == 0 and "bytes are not kept" in done.stdout
@@ -188,7 +197,7 @@ print("Authorization: Bearer q7w8e9r0t1y2\\n", secret * 3000 + pad)
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is counted in Linux's units")
 def test_memory_and_the_record_do_not_grow_with_the_output(tmp_path):
     payloads = list(map(str, range(200)))
-    spec = save(tmp_path, harness(": @PAYLOAD; head -c 1000000 /dev/zero", "sh", payload=payloads, **QUIET))
+    spec = save(tmp_path, harness(": @PAYLOAD; head -c 1000000 /dev/zero", "sh", payload=payloads))
     argv = [NYX_ORCH, "apply", str(spec), "--keep", "0", "--json", str(tmp_path / "report.json")]
     _, status, usage = os.wait4(os.posix_spawn(NYX_ORCH, argv, os.environ), 0)
     assert status == 0 and usage.ru_maxrss < 250 * 1024

@@ -31,7 +31,7 @@ def assess(runner: PassRunner) -> Run:
     seen = runner.taken[-1].record.observation if len(runner.taken) == len(target.steps) else None
     oracle = runner.final(target.oracle)
     shows = runner.final(target.control_shows) if is_control and target.control_shows else None
-    effects = _settled(runner, oracle, shows, seen)
+    effects, impatience = _settled(runner, oracle, shows, seen)
     answer = evaluate(oracle, seen, effects)
 
     deaths = tuple(obstacles.deaths(runner))
@@ -45,7 +45,7 @@ def assess(runner: PassRunner) -> Run:
         fired=bool(answer.holds),
         evidence=answer.evidence,
         clean=True,
-        faults=(*step_faults, *doubts, *lost_inputs(runner), *deaths),
+        faults=(*step_faults, *doubts, *impatience, *lost_inputs(runner), *deaths),
         service_logs={name: _whole_log(service) for name, service in context.environment.services.items()},
         callbacks=effects.callbacks[:20] if effects else (),
         versions=dict(_versions(runner)),
@@ -67,8 +67,11 @@ def assess(runner: PassRunner) -> Run:
 
 def _settled(
     runner: PassRunner, oracle: Condition, shows: Condition | None, seen: Observation | None
-) -> Effects | None:
-    """Wait for late effects and for a service's death, unless the oracle has fired for good."""
+) -> tuple[Effects | None, list[Fault]]:
+    """Wait for late effects and for a service's death, unless the oracle has fired for good.
+
+    There is a fault if the services were never given the whole of `settle`.
+    """
     waits = runner.effects_count and (reads_effects(oracle) or (shows is not None and reads_effects(shows)))
     # Effects only add up, so without `not` an oracle that has fired stays so.
     is_final = not (waits and found_in([oracle], Not))
@@ -81,11 +84,14 @@ def _settled(
 
     seconds = max(runner.target.settle if waits else 0, obstacles.time_to_die(runner))
     cancel = runner.context.variant_plan.run_context.cancel
-    if waits:
-        runner.watch.deadline(seconds).wait(cancel, until=has_fired)
-    elif seconds and not has_fired():
-        runner.watch.deadline(seconds).wait(cancel)
-    return effects()
+    if not waits:
+        if seconds and not has_fired():
+            runner.watch.deadline(seconds).wait(cancel)
+        return effects(), []
+    deadline = runner.watch.deadline(seconds)
+    deadline.wait(cancel, until=has_fired)
+    too_busy = Fault(Reason.TIMED_OUT, "the machine was too busy to wait out `settle`: run it with less load")
+    return effects(), [too_busy] if deadline.was_cut_short else []
 
 
 def _doubts(
