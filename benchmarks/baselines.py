@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
-from nyx_orch.orchestrator.baselines.history.archive import Archive
-from nyx_orch.orchestrator.baselines.trees import Tree
+from nyx_orch.orchestrator.baselines.history.repository import Repository
+from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today
 
 FILES, SPECS = 3000, 10
 
@@ -26,31 +26,30 @@ def measure() -> Iterator[Ratio]:
 
 
 def _writing(root: Path) -> Ratio:
-    archives, numbers = [], itertools.count()
+    numbers = itertools.count()
 
     def ours() -> None:
-        archives.append(archive := Archive(threading.Event()))
-        archive.write(archive.pins([(Tree(".", root), "v1")], bool)[0], bool)
+        (folder := root.with_name(f"tree-{next(numbers)}")).mkdir()
+        repository = Repository(root)
+        Snapshot(repository, repository.commit("v1"), folder, threading.Event(), Today()).fill(".", bool)
 
     def worktree() -> None:
         _git(root, "worktree", "add", "--detach", f"../tree-{next(numbers)}", "v1")
 
     written, added = medians(ours, worktree, rounds=5)
-    for archive in archives:
-        archive.discard()
     return Ratio(f"Writing a baseline of {FILES:,} files", "`git worktree add`", written, added)
 
 
 def _sharing(root: Path) -> Iterator[Ratio]:
-    """A baseline by `vars` runs the same passes with no tree to write, so the difference is the tree's."""
-    for kind, baseline in (("git", {"git": "v1"}), ("vars", {"vars": {"force": "open"}})):
-        (root / kind).mkdir()
-        for number in range(SPECS):
-            (root / kind / f"{number}.json").write_text(json.dumps(_spec(f"s{number}", baseline)))
+    """`--against` runs the passes that a baseline by `vars` does, so the difference is the tree's."""
+    (root / "specs").mkdir()
+    for number in range(SPECS):
+        (root / "specs" / f"{number}.json").write_text(json.dumps(_spec(f"s{number}")))
     one_git, one_vars, all_git, all_vars = medians(
         *(
-            command([NYX_ORCH, "apply", "--keep=0", path], root)
-            for path in ("git/0.json", "vars/0.json", "git", "vars")
+            command([NYX_ORCH, "apply", "--keep=0", path, *flags], root)
+            for path in ("specs/0.json", "specs")
+            for flags in (["--against=v1"], [])
         ),
         rounds=5,
     )
@@ -63,14 +62,14 @@ def _sharing(root: Path) -> Iterator[Ratio]:
     )
 
 
-def _spec(name: str, baseline: object) -> dict[str, object]:
+def _spec(name: str) -> dict[str, object]:
     return {
         "apiVersion": "nyx-orch/v1",
         "kind": "Harness",
         "name": name,
         "workspace": "..",
         "vars": {"force": "none"},
-        "baseline": baseline,
+        "baseline": {"vars": {"force": "open"}},
         "sandbox": {"env": {"FORCE": "{{ vars.force }}"}},
         "harness": {"lang": "sh", "invoke": 'read -r door < door; echo @PAYLOAD-"$door" @PAYLOAD-"$FORCE"'},
         "payload": "push",

@@ -1,5 +1,6 @@
 """Changes to today's files. They are held in memory, so the checkout is only ever read."""
 
+import json
 import os
 import stat
 from collections.abc import Iterator, Mapping
@@ -66,8 +67,13 @@ def as_patch(edits: Edits, base: Path) -> str:
 
 
 def _diff(name: str, today: File | None, undone: File | None) -> Iterator[str]:
-    old, new = f"a/{name}" if today else "/dev/null", f"b/{name}" if undone else "/dev/null"
-    yield f"diff --git a/{name} b/{name}\n"
+    # A tab or a line end would cut a bare name short.
+    a, b = (
+        json.dumps(each, ensure_ascii=False) if {*each} & {*"\t\r\n"} else each
+        for each in (f"a/{name}", f"b/{name}")
+    )
+    old, new = a if today else "/dev/null", b if undone else "/dev/null"
+    yield f"diff --git {a} {b}\n"
     if today and undone and today.mode != undone.mode:
         yield f"old mode {today.mode:o}\nnew mode {undone.mode:o}\n"
     elif undone and not today:

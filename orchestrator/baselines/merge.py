@@ -50,7 +50,7 @@ def merged(base: str, wanted: str, today: str) -> tuple[str, list[Hunk]]:
     placed = {}
     for hunk in hunks_between(lines.base, split_lines(wanted)):
         splices = lines.splice(hunk) or _by_words(hunk, lines)
-        placed[hunk] = _by_search(hunk, lines.today) if splices is None else splices
+        placed[hunk] = _by_search(hunk, lines.today, lines.base) if splices is None else splices
     return _spliced(today, placed)
 
 
@@ -102,8 +102,9 @@ def _by_words(hunk: Hunk, lines: _Alignment) -> list[_Splice] | None:
             lines.today[start : lines.places[high]],
         )
     )
-    if today == wanted and _by_search(hunk, lines.today) is None:
-        return []
+    if today == wanted:
+        # What it adds is there already. What it takes away may have moved.
+        return None if hunk.old else []
     if max(len(base), len(wanted), len(today)) > _MOST_WORDS:
         return None
     words = _Alignment(base, today, of_words=True)
@@ -126,16 +127,21 @@ def _by_context(hunk: Hunk, today: list[str]) -> list[_Splice] | None:
     return [_of_lines(today, min(starts, key=lambda at: abs(at - hunk.line)), hunk, "".join(hunk.new))]
 
 
-def _by_search(hunk: Hunk, today: list[str]) -> list[_Splice] | None:
-    """Where it fits exactly once, with as little context as that takes and at any indentation."""
-    bare = [line.strip() for line in today]
+def _by_search(hunk: Hunk, today: list[str], base: Sequence[str] = ()) -> list[_Splice] | None:
+    """Where it fits exactly once, with as little context as that takes and at any indentation.
+
+    It must fit only once in `base` too. Else the place that is left may be its twin, which it never wrote.
+    """
+    bare, bare_base = ([line.strip() for line in lines] for lines in (today, base))
     for size in range(_CONTEXT + 1):
         for above, below in ((hunk.above[-size:] if size else (), ()), ((), hunk.below[:size])):
             sought = (*above, *hunk.old, *below)
             # Blank lines and brackets are everywhere, so one that is left is no sign of the place.
             if not any(re.search(r"\w", line) for line in sought):
                 continue
-            if len(starts := list(_occurrences(tuple(line.strip() for line in sought), bare))) == 1:
+            stripped = tuple(line.strip() for line in sought)
+            starts, twins = (list(_occurrences(stripped, lines)) for lines in (bare, bare_base))
+            if len(starts) == 1 and len(twins) <= 1:
                 found = today[starts[0] : starts[0] + len(sought)]
                 if _shape(found) == _shape(sought):
                     return [

@@ -227,8 +227,10 @@ class Baselines:
             if own and (tree.is_composed or any(path not in laid for path in own)):
                 part = tree.path.relative_to(top)
                 source = Path(*folders.get(tree.path, tree.path).parts[: -len(part.parts) or None])
-                copy = closing.enter_context(self._archive.tree((source, *own.items()), top.name, _Copy))
-                copy.fill(source, self.withheld(source), {p.relative_to(top): f for p, f in own.items()})
+                withheld = self.withheld(source)
+                key = source, withheld, *own.items()
+                copy = closing.enter_context(self._archive.tree(key, top.name, _Copy))
+                copy.fill(source, withheld, {path.relative_to(top): file for path, file in own.items()})
                 folders[tree.path] = copy.folder / part
                 tops.append(copy.folder)
         return replace(stand_ins, folders=folders, tops=tuple(tops), files=laid)
@@ -241,7 +243,7 @@ class Baselines:
         )
 
     def _today(self, pin: Pin) -> Today:
-        return Today(self.case.test_files.folder, self.withheld(pin.repository.root))
+        return Today(self.case.test_files.places, self.withheld(pin.repository.root))
 
     def _is_code(self, pin: Pin, path: Path) -> bool:
         root = pin.repository.root

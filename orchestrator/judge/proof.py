@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from nyx_orch.orchestrator.judge.named_tests import first_failure
 from nyx_orch.orchestrator.judge.verdict import Decision, fired_triggers, name_of
 from nyx_orch.orchestrator.results import Fix, Proof, Reason, Role, Run, Variant, Verdict, name_fixes
 
@@ -45,6 +46,8 @@ def proved(
 ) -> Decision:
     where = "with that undone" if claim.fixes else claim.where
     message = f"no longer fires ({silence.message}); {where} {fired_triggers(then)} fired"
+    if failure := first_failure(then):
+        message = f"passes today; {where} {failure}"
     if claim.fixes:
         message = f"fixed by {claim.fix}; check that, then run `nyx-orch pin`. It {message}"
     if claim.proof is Proof.GIT:

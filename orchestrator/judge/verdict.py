@@ -13,6 +13,8 @@ _OBSTACLES = (
     Reason.EVIDENCE_UNREADABLE,
     Reason.SANDBOX_DENIED,
     Reason.SERVICE_DIED,
+    Reason.TEST_ERROR,
+    Reason.NO_TEST,
 )
 
 _ADVICE = {
@@ -28,6 +30,8 @@ _ADVICE = {
     Reason.EVIDENCE_UNREADABLE: "Point the oracle at what can be read, or declare the refusal.",
     Reason.SANDBOX_DENIED: "Aim the payload at a canary in `files`, or grant the path in `allow_read`.",
     Reason.SERVICE_DIED: "Read the service's log. A crash may be a bug of its own, but it is no fix.",
+    Reason.TEST_ERROR: "Only an assertion that fails shows the bug, unless the oracle names more.",
+    Reason.NO_TEST: "Name a test that exists, and that runs here.",
     Reason.NO_CONTROL: "Give the step that has the payload a harmless `control` too.",
     Reason.FLAKY: "Look for what differs between runs. If the bug fires only sometimes, add `attempts`.",
 }

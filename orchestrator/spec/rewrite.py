@@ -31,8 +31,9 @@ def in_one_line(value: Any) -> str:
 def with_baseline(data: bytes, document: Document, baseline: Mapping[str, Any]) -> bytes | None:
     """The file's bytes with this baseline in the document. None if that would change anything else."""
     encoding = encoding_of(data)
-    if encoding == "utf-8-sig" and not data.startswith(codecs.BOM_UTF8):
-        encoding = "utf-8"
+    if encoding in ("utf-16", "utf-32"):
+        # Without this they would be written in the byte order of the machine.
+        encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
     source = document.source
     try:
         text = data.decode(encoding)

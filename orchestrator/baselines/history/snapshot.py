@@ -39,13 +39,13 @@ _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 class Today:
     """What of the checkout bears on an earlier tree."""
 
-    # The spec's own folder, which never goes back.
-    test_folder: Path | None = None
+    # The spec's own folder and the tests that it names, which never go back.
+    tests: tuple[Path, ...] = ()
     # What the spec may not see, then as now.
     withheld: tuple[Path, ...] = ()
 
     def covers(self, path: Path) -> bool:
-        return path in self.withheld or bool(self.test_folder and path.is_relative_to(self.test_folder))
+        return path in self.withheld or any(map(path.is_relative_to, self.tests))
 
 
 class Snapshot:
@@ -98,7 +98,7 @@ class Snapshot:
         for entry in entries:
             if entry.mode == SUBMODULE:
                 self._write_submodule(entry, may_read)
-        if (test := self._today.test_folder) and test.is_relative_to(repository.root / part):
+        for test in (each for each in self._today.tests if each.is_relative_to(repository.root / part)):
             self._make_folder(os.path.dirname(test.relative_to(repository.root)))
             self._carry_over(str(test.relative_to(repository.root)))
         for path in repository.ignored(part):

@@ -52,6 +52,6 @@ class Trials:
         return decide(
             runs,
             is_chain=self.case.lane is Lane.CHAIN,
-            has_witness=self.case.current.has_witness,
+            has_witness=not self.case.current.needs_control,
             baseline_confirmed=baseline_confirmed,
         )

@@ -9,7 +9,7 @@ from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.plan.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun, run_again, run_baseline
 from nyx_orch.orchestrator.execute.proof.trials import Trials
-from nyx_orch.orchestrator.judge import proof
+from nyx_orch.orchestrator.judge import named_tests, proof
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies
 from nyx_orch.orchestrator.results import (
     BackendUsed,
@@ -102,6 +102,8 @@ class _Verifier:
         if case.baseline and (if_confirmed.verdict in _SILENT or if_confirmed != decision):
             self.baseline = run_again(trials, self.baseline) if self.baseline else run_baseline(trials)
             then = self._keep(self.baseline.runs, repeat)
+            if not self.baseline.failure and (why := named_tests.failed_unseen(today, then)):
+                self.baseline = replace(self.baseline, failure=why)
             if self.baseline.failure:
                 is_silent = decision.verdict in _SILENT
                 return replace(self.baseline.failure, broke_at=decision.broke_at) if is_silent else decision

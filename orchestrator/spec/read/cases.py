@@ -179,7 +179,8 @@ def _test_files(spec: Field, target: Target) -> TestFiles:
     source = spec.reading.document.source
     is_inside = any(tree in source.folder.parents for tree in (target.workspace, *target.folders.values()))
     files = frozenset({source.folder / Path(source.name).name, *spec.reading.files})
-    return TestFiles(files, source.folder if is_inside else None)
+    suite = target.named_tests.suite if target.named_tests else None
+    return TestFiles(files, source.folder if is_inside else None, suite)
 
 
 def _load_harness(uses: Field, path: Path) -> tuple[Document, SchemaFaults]:
