@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from nyx_orch.orchestrator.steps.attempt import TICK, stop_if_cancelled
+from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 
 # However busy the machine, a timeout stretches to at most this many times its length...
 MOST_STRETCH = 8

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from nyx_orch.backends.views import walk
-from nyx_orch.orchestrator.steps.attempt import stop_if_cancelled
+from nyx_orch.orchestrator.cancel import stop_if_cancelled
 
 
 class BadArchive(Exception):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from nyx_orch.backends.contract import Layout, Logs, Outcome, RunOptions
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.execute.passes.run import plan_passes
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner
@@ -14,7 +15,7 @@ from nyx_orch.orchestrator.execute.resources.pass_context import PassContext, op
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role, Run
 from nyx_orch.orchestrator.spec.model import HttpCall, Runtime, Script, Step
-from nyx_orch.orchestrator.steps.attempt import TICK, StepInputs
+from nyx_orch.orchestrator.steps.attempt import StepInputs
 from nyx_orch.orchestrator.steps.process.run import ProcessStep
 
 _NAMES_OF_INTERPRETERS = {"python": ("python", "python3"), "node": ("node",)}

@@ -18,10 +18,10 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import Backend, Output
 from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
+from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.packages import pip_wrapper
 from nyx_orch.orchestrator.packages.interpreter import Interpreter, NoAnswer, ask
 from nyx_orch.orchestrator.spec.model import Runtime
-from nyx_orch.orchestrator.steps.attempt import TICK, stop_if_cancelled
 
 _PIP_SECONDS = 900
 _PIP_FLAGS = (

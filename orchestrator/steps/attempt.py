@@ -1,24 +1,11 @@
 """What one try of a step is given, and what comes of it."""
 
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nyx_orch.orchestrator.results import Fault, Observation
 from nyx_orch.orchestrator.spec.model import Value
 from nyx_orch.orchestrator.spec.templates.rendering import Names
-
-# How often a wait looks up, to sample the clock and to notice an interruption.
-TICK = 0.05
-
-
-class Cancelled(Exception):
-    """The run is being stopped. Whatever was under way has no result."""
-
-
-def stop_if_cancelled(cancel: threading.Event) -> None:
-    if cancel.is_set():
-        raise Cancelled
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,8 +25,8 @@ from nyx_orch.orchestrator.baselines.history.repository import (
     MissingHistory,
     Repository,
 )
+from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.git import HistoryError, streamed
-from nyx_orch.orchestrator.steps.attempt import stop_if_cancelled
 
 _LFS_POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n"

@@ -14,6 +14,7 @@ from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.orchestrator.baselines.source import Baselines
+from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.cluster.client.backlog import Backlog, Ticket
 from nyx_orch.orchestrator.cluster.client.bundle import Packer
 from nyx_orch.orchestrator.cluster.client.link import Link, Lost
@@ -26,7 +27,6 @@ from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.execute.schedule.lanes import Listener
 from nyx_orch.orchestrator.results import Reason, Result, Verdict
 from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.steps.attempt import TICK
 
 _MOST_TRIES = 3
 _MOST_REFUSALS_SHOWN = 3

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.folders import sweep_dead_folders, temporary_folder
 from nyx_orch.backends.selection import Selector
+from nyx_orch.orchestrator.cancel import Cancelled
 from nyx_orch.orchestrator.cluster import archive
 from nyx_orch.orchestrator.cluster.messages import Answer, Bundle, Piece, Request, Terms
 from nyx_orch.orchestrator.cluster.worker import grants
@@ -28,7 +29,6 @@ from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descri
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
 from nyx_orch.orchestrator.spec.read.cases import read_cases
-from nyx_orch.orchestrator.steps.attempt import Cancelled
 
 
 class Runner:

@@ -10,6 +10,7 @@ from functools import partial
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.execute.passes.assess import assess
 from nyx_orch.orchestrator.execute.passes.obstacles import with_service_endings
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, explain
@@ -20,7 +21,6 @@ from nyx_orch.orchestrator.packages.requirements import InstallFailed
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
 from nyx_orch.orchestrator.spec.model import Target
 from nyx_orch.orchestrator.spec.problems import SpecError
-from nyx_orch.orchestrator.steps.attempt import stop_if_cancelled
 
 # Like `map`, but it may run the passes side by side.
 MapPasses = Callable[[Callable[[PassPlan], Run], Iterable[PassPlan]], Iterable[Run]]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nyx_orch.backends.contract import Lane, Output
+from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.conditions.model import Condition, SinkProbe, SlowerThan, found_in
 from nyx_orch.orchestrator.effects.watch import EffectWatch
 from nyx_orch.orchestrator.execute.passes.step import Rules, StepResult, StepTaker
@@ -16,7 +17,7 @@ from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.read.target import unknown_step
 from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
-from nyx_orch.orchestrator.steps.attempt import TICK, Attempt, StepInputs
+from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.process.run import ProcessStep
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.evaluate import CANNOT_TELL, Answer, describe, evaluate
 from nyx_orch.orchestrator.conditions.model import Condition, reads_effects
@@ -11,7 +12,7 @@ from nyx_orch.orchestrator.effects.watch import EffectWatch
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, StepRecord
 from nyx_orch.orchestrator.spec.model import Extractor, Step
 from nyx_orch.orchestrator.spec.units import show_duration
-from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs, stop_if_cancelled
+from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 
 
 @dataclass(frozen=True)

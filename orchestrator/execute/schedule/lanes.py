@@ -9,6 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
+from nyx_orch.orchestrator.cancel import Cancelled, stop_if_cancelled
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan
 from nyx_orch.orchestrator.execute.plan.job import Job
@@ -17,7 +18,6 @@ from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import Reason, Result, Run, Verdict
-from nyx_orch.orchestrator.steps.attempt import Cancelled, stop_if_cancelled
 
 
 class Listener(Protocol):

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.env_builder.readiness import secured
+from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import FairClock, Stopwatch
 from nyx_orch.orchestrator.execute.plan.job import VariantPlan
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request
 from nyx_orch.orchestrator.spec.model import HttpCall, Message, Pairs, Step
 from nyx_orch.orchestrator.spec.units import show_duration
-from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs, stop_if_cancelled
+from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.http.cookies import OWN_HOST, CookieJar, name_of
 from nyx_orch.orchestrator.steps.http.redirects import MOST_REDIRECTS, redirected
 from nyx_orch.orchestrator.steps.http.wire import NotHttp, Response, exchange

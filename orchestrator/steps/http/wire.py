@@ -15,9 +15,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.results import Observation, Request
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
-from nyx_orch.orchestrator.steps.attempt import TICK
 
 _STATUS_LINE = re.compile(rb"HTTP/\S+ +([1-9]\d\d)(\s|$)")
 _CHUNK_SIZE = re.compile(rb"\s*([0-9A-Fa-f]{1,16})\s*(;|$)")

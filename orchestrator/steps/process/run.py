@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from nyx_orch.backends.contract import Layout, Outcome, Output, RunOptions, Strength
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import MOST_STRETCH
 from nyx_orch.orchestrator.conditions.model import RaisedOneOf, found_in
 from nyx_orch.orchestrator.execute import pytest_run
@@ -16,7 +17,7 @@ from nyx_orch.orchestrator.packages.pinned_packages import wrong_version
 from nyx_orch.orchestrator.packages.requirements import installed_versions
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Argv, Script, Step, to_text
-from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs, stop_if_cancelled
+from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.process.endings import attempt_from
 from nyx_orch.orchestrator.steps.process.watch import ProcessWatch
 

@@ -3,9 +3,9 @@
 import threading
 
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.clock import FairClock, Stopwatch
 from nyx_orch.orchestrator.languages import scripts
-from nyx_orch.orchestrator.steps.attempt import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.steps.process.endings import Watched
 
 # Most runs are over before the clock could matter, and watching costs them a part of their time.
