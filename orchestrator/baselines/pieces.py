@@ -32,6 +32,8 @@ class Candidate:
     pieces: Pieces
     # It puts back whole functions, and so also takes away what later commits did to them.
     is_restored: bool = False
+    # It takes out all the code that the fix brought.
+    is_whole: bool = False
 
     @property
     def restored(self) -> tuple[str, ...]:
@@ -53,7 +55,14 @@ def candidates(undo: Undo) -> Iterator[Candidate]:
     restored = _with_old_definitions(undo)
     singles = (Candidate((piece,)) for piece in keeping_new_names)
     seen = set()
-    for each in (Candidate(code), Candidate(keeping_new_names), restored, *singles, Candidate(hunks)):
+    missed = [each for each in undo.missed if not any(_is_prose(Path(word)) for word in each.split()[:1])]
+    for each in (
+        Candidate(code, is_whole=not missed),
+        Candidate(keeping_new_names),
+        restored,
+        *singles,
+        Candidate(hunks),
+    ):
         key = frozenset(joined(each.pieces).items())
         if key and key not in seen and is_sound(each.pieces):
             seen.add(key)

@@ -41,7 +41,7 @@ def changed_definitions(one: str, other: str) -> list[str]:
         for name, each in _definitions(one).items()
         if name in others
         and isinstance(each.node, (*_FUNCTIONS, ast.Assign, ast.AnnAssign))
-        and ast.dump(_without_docstring(each.node)) != ast.dump(_without_docstring(others[name].node))
+        and ast.dump(without_docstring(each.node)) != ast.dump(without_docstring(others[name].node))
     ]
 
 
@@ -92,7 +92,7 @@ def _with_one_more(text: str, old: dict[str, _Definition], today: str) -> str | 
 
 def _definitions(text: str) -> dict[str, _Definition]:
     """By dotted name, in order. Of two with one name, such as overloads, the later counts."""
-    tree, lines = _parsed(text), split_lines(text.removesuffix("\n") + "\n")
+    tree, lines = parsed(text), split_lines(text.removesuffix("\n") + "\n")
     return {
         name: _Definition(node, _first_line(node), end, lines[_first_line(node) : end])
         for name, node in _named(tree.body if tree else [], "")
@@ -124,7 +124,7 @@ def _first_line(node: ast.stmt) -> int:
     return min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))]) - 1
 
 
-def _without_docstring(node: ast.stmt) -> ast.AST:
+def without_docstring(node: ast.stmt) -> ast.AST:
     if isinstance(node, _FUNCTIONS):
         body = node.body[1:] if ast.get_docstring(node) else node.body
         return ast.Module([*body, *map(ast.Expr, [*node.args.defaults, *node.decorator_list])], [])
@@ -141,10 +141,10 @@ def _names_in(node: ast.AST) -> set[str]:
 
 
 def _attributes(text: str) -> set[str]:
-    return _names_in(tree) if (tree := _parsed(text)) else set()
+    return _names_in(tree) if (tree := parsed(text)) else set()
 
 
-def _parsed(text: str) -> ast.Module | None:
+def parsed(text: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text.removeprefix("\ufeff"))

@@ -58,7 +58,7 @@ class Run:
                     self._prepared(session, loaded, cases) as run,
                     self._reporter(session, cases, selected, _described(selection, paths)) as reporter,
                 ):
-                    exit_code = self._reported(run, reporter, session, loaded)
+                    exit_code = reported(run, reporter, session, self.fail_fast)
             except ReportError as error:
                 raise Refused(str(error)) from None
             if self.keep_env and not session.interrupts.received:
@@ -69,7 +69,7 @@ class Run:
 
     def _prepared(
         self, session: Session, loaded: Loaded, cases: Sequence[Case]
-    ) -> AbstractContextManager[Callable[["_Gate"], None]]:
+    ) -> AbstractContextManager[Callable[["Gate"], None]]:
         """Gives the function that runs the cases."""
         if self.cluster:
             return self.cluster.prepare(session, self.backend_flags, loaded.overrides, cases, self.caps)
@@ -90,16 +90,16 @@ class Run:
             selection=selection,
         )
 
-    def _reported(
-        self, run: Callable[["_Gate"], None], reporter: Reporter, session: Session, loaded: Loaded
-    ) -> int:
-        session.interrupts.stop_unwinding()
-        session.send_notes_to(reporter.note)
-        for warning in session.planner.warnings:
-            reporter.warn(warning)
-        run(gate := _Gate(reporter, session.interrupts, self.fail_fast))
-        session.send_notes_to(tell)
-        return reporter.close(gate.why_stopped)
+
+def reported(run: Callable[["Gate"], None], reporter: Reporter, session: Session, fail_fast: bool) -> int:
+    """Run with the results going to the reporter, and give the exit code."""
+    session.interrupts.stop_unwinding()
+    session.send_notes_to(reporter.note)
+    for warning in session.planner.warnings:
+        reporter.warn(warning)
+    run(gate := Gate(reporter, session.interrupts, fail_fast))
+    session.send_notes_to(tell)
+    return reporter.close(gate.why_stopped)
 
 
 def _described(selection: Selection, paths: Sequence[str]) -> str:
@@ -113,7 +113,7 @@ def _described(selection: Selection, paths: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True)
-class _Gate:
+class Gate:
     """Hands results on, and stops the run for --fail-fast."""
 
     reporter: Reporter

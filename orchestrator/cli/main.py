@@ -9,6 +9,7 @@ from nyx_orch.orchestrator.version import VERSION
 
 # name: summary. The module of that name in `commands` holds a click command called `command`.
 COMMANDS = {
+    "prove": "Show that the tests of a fix commit would notice its loss.",
     "apply": "Run specs and give their verdicts.",
     "validate": "Check specs without running them.",
     "plan": "Show what would run, where, and with which permissions.",

@@ -5,6 +5,7 @@ A path is resolved once, before any spec runs. From then on no link is followed 
 
 import errno
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -75,3 +76,15 @@ def write_whole(folder: int, name: str, chunks: Iterable[bytes], draft: str, mod
 
 def _link_error(link: Path) -> OSError:
     return OSError(errno.ELOOP, f"{link} is a symbolic link, which is not followed")
+
+
+def check_replaceable(path: Path, mark: str) -> None:
+    """Raises `FileExistsError` unless there is no such file, or it starts with our mark."""
+    if os.path.lexists(path) and (path.is_symlink() or not path.read_bytes().startswith(mark.encode())):
+        raise FileExistsError(f"{path} is there already, and nyx-orch did not write it; move it away")
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+    with opened_folder(path.parent) as folder:
+        write_whole(folder, path.name, [data], f".{path.name}.{os.getpid()}", mode)

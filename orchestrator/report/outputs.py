@@ -24,6 +24,8 @@ class Destination:
 class Outputs:
     destinations: tuple[Destination, ...] = ()
     verbose: bool = False
+    # For a result that passed too, the terminal shows its message and what was undone.
+    shows_proofs: bool = False
     # Where records go, if the user said so. Then a record that cannot be kept is an error.
     out: Path | None = None
     keep: int = DEFAULT_KEEP

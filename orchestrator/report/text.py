@@ -68,7 +68,7 @@ def plain(lines: Iterable[Line]) -> str:
     return "\n".join("".join(text for text, _ in line) for line in lines)
 
 
-def explanation(entry: Entry, detail: Detail) -> Iterator[Line]:
+def explanation(entry: Entry, detail: Detail, with_passes: bool = True) -> Iterator[Line]:
     """What happened, the evidence, and what to do next."""
     yield [
         (one_line(entry.label), "bold"),
@@ -78,7 +78,7 @@ def explanation(entry: Entry, detail: Detail) -> Iterator[Line]:
     yield from _paragraph(entry.message, "  ", detail)
     for fact in _facts(entry, detail):
         yield [("  " + one_line(fact), "dim")]
-    yield from _evidence(entry, detail)
+    yield from _evidence(entry, detail) if with_passes else ()
     if entry.undone.text:
         yield [("  what was undone", "bold")]
         yield from _exhibit(Exhibit("patch", entry.undone), max(detail, Detail.STEPS))

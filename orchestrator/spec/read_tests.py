@@ -1,12 +1,22 @@
 """A Harness that names tests which the project has already."""
 
 import os
+from dataclasses import replace
+from pathlib import Path
 
 from nyx_orch.orchestrator.conditions import model as c
 from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
-from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, NamedTests, Script, Step, Value, to_bytes
+from nyx_orch.orchestrator.spec.model import (
+    DEFAULT_PYTHON,
+    NamedTests,
+    Runtime,
+    Script,
+    Step,
+    Value,
+    to_bytes,
+)
 from nyx_orch.orchestrator.spec.read.step import Setting
 from nyx_orch.orchestrator.spec.suite import Suite
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
@@ -38,7 +48,7 @@ def read_tests_spec(spec: Field, setting: Setting) -> Step:
     tests = NamedTests(args=args, suite=Suite.around(workspace, files), may_skip_some="baseline" in spec)
     script = Script(
         lang="python",
-        runtime=harness.get("runtime", read_runtime, DEFAULT_PYTHON),
+        runtime=harness.get("runtime", read_runtime, None) or _own_python(harness, workspace),
         requirements=harness.get("requirements", read_requirements, ()),
         invoke="",
         tests=tests,
@@ -61,6 +71,15 @@ def oracle_of_tests(written: Deferred[c.Condition]) -> Deferred[c.Condition]:
     """A failed assertion always counts. What the spec writes counts too."""
     more = (part for part in c.parts_of(written.sample) if isinstance(part, c.RaisedOneOf | c.SlowerThan))
     return Deferred(c.AnyOf((c.TestFails(), *more)))
+
+
+def _own_python(harness: Field, workspace: Path) -> Runtime:
+    """That of the activated environment, else that of the project's own, as `uv run` would choose."""
+    if not ("VIRTUAL_ENV" in os.environ or "requirements" in harness):
+        for folder in (workspace / ".venv", workspace / "venv"):
+            if any(folder.glob("lib/*/site-packages/pytest")):
+                return read_runtime(replace(harness, value=str(folder / "bin/python")))
+    return DEFAULT_PYTHON
 
 
 def _check_oracle(oracle: Field) -> None:

@@ -14,6 +14,10 @@ def is_test_file(path: PurePath) -> bool:
     return bool(_TEST_FILE.fullmatch(path.name))
 
 
+def is_test_folder(name: str) -> bool:
+    return bool(_TEST_FOLDER.fullmatch(name))
+
+
 @dataclass(frozen=True)
 class Suite:
     workspace: Path
@@ -45,7 +49,7 @@ def _place_of(path: Path, workspace: Path) -> Path:
     folders = [
         each for each in reversed((path, *path.parents)) if workspace in each.parents and each.is_dir()
     ]
-    if named := next((each for each in folders if _TEST_FOLDER.fullmatch(each.name)), None):
+    if named := next((each for each in folders if is_test_folder(each.name)), None):
         return named
     others = (each for each in folders[-1].rglob("*.py") if not is_test_file(each)) if folders else ()
     if folders and all(each.name == "conftest.py" or not each.lstat().st_size for each in others):

@@ -1,7 +1,6 @@
 """`nyx-orch pin`: write a spec's undo down, so that it can be reviewed and needs no history."""
 
 import os
-import stat
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +29,7 @@ from nyx_orch.orchestrator.execute.proof.patch_files import (
 from nyx_orch.orchestrator.execute.proof.pin import NotPinned, pin
 from nyx_orch.orchestrator.execute.proof.verify import verify
 from nyx_orch.orchestrator.permissions import Permissions
-from nyx_orch.orchestrator.report.files import opened_folder, write_whole
+from nyx_orch.orchestrator.report.files import check_replaceable, replace_file
 from nyx_orch.orchestrator.results import Verdict
 from nyx_orch.orchestrator.spec.baseline import UndoCommit
 from nyx_orch.orchestrator.spec.model import Baseline, Case, to_bytes
@@ -115,7 +114,8 @@ def _pin_spec(session: Session, jobs: list[Job], write: bool) -> int:
                 )
         baseline = written_baseline(case, pinned, patches)
         for patch in patches:
-            _write_patch(source.folder / patch.name, to_bytes(patch.text))
+            check_replaceable(source.folder / patch.name, PATCH_MARK)
+            replace_file(source.folder / patch.name, to_bytes(patch.text))
             shown = Path(source.name).with_name(patch.name)
             say(
                 None,
@@ -129,21 +129,9 @@ def _pin_spec(session: Session, jobs: list[Job], write: bool) -> int:
         path = Path(os.path.realpath(source.name))
         if (changed := with_baseline(path.read_bytes(), case.document, baseline)) is None:
             raise NotPinned(f"{source.name} cannot be changed safely, so write this in it yourself:\n{line}")
-        _replace(path, changed)
+        replace_file(path, changed)
         say(None, [f"Check the patch. {source.name} now has:", line], "text")
     except (NotPinned, OSError) as error:
         say(None, f"{name}: {error}".splitlines(), "text")
         return 1 if isinstance(error, NotPinned) and error.still_fires else 3
     return 0
-
-
-def _write_patch(path: Path, data: bytes) -> None:
-    if os.path.lexists(path) and (path.is_symlink() or not path.read_bytes().startswith(PATCH_MARK.encode())):
-        raise NotPinned(f"{path} is there already, and nyx-orch did not write it; move it away")
-    _replace(path, data)
-
-
-def _replace(path: Path, data: bytes) -> None:
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
-    with opened_folder(path.parent) as folder:
-        write_whole(folder, path.name, [data], f".{path.name}.{os.getpid()}", mode)

@@ -47,7 +47,7 @@ def gathered(keyword: str, gather: Command, *options: Decorator) -> Decorator:
     return decorate
 
 
-def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
+def positive(parse: Callable[[str], float]) -> Callable[[str], float]:
     def convert(text: str) -> float:
         if (amount := parse(text)) <= 0:
             raise ValueError("it must be more than zero")
@@ -136,7 +136,7 @@ permission_options = gathered(
     ),
     option(
         "--max-timeout",
-        type=_positive(parse_duration),
+        type=positive(parse_duration),
         default=show_duration(Permissions.max_timeout),
         show_default=True,
         metavar="TIME",
@@ -144,7 +144,7 @@ permission_options = gathered(
     ),
     option(
         "--max-memory",
-        type=_positive(parse_size),
+        type=positive(parse_size),
         default=show_size(Permissions.max_memory),
         show_default=True,
         metavar="SIZE",

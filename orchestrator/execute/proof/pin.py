@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nyx_orch.orchestrator.baselines.edits import Edits
-from nyx_orch.orchestrator.baselines.pieces import joined
+from nyx_orch.orchestrator.baselines.pieces import candidates, joined
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.execute.proof.find_fix import Found, find_fix
 from nyx_orch.orchestrator.execute.proof.search import run_earlier
@@ -42,7 +42,7 @@ def pin(trials: Trials) -> Pinned:
         undo, fixes = _written_undo(trials) if baseline.undo else _found_undo(trials)
         for with_vars in (False, True) if baseline.has_vars else (False,):
             search = UndoSearch(trials, with_vars)
-            if candidate := search.first_that_fires(undo):
+            if candidate := search.first_of(candidates(undo)):
                 smallest = search.shrunk(candidate)
                 return Pinned(joined(smallest.pieces), with_vars, fixes, smallest.restored)
         raise NotPinned(_nothing_fires(undo, fixes))

@@ -28,8 +28,21 @@ class Listener(Protocol):
     def finished(self, index: int, result: Result) -> None: ...
 
 
+# Takes one job to its result.
+Judge = Callable[[Job, MapPasses], Result]
+
+
+def _verified(job: Job, map_passes: MapPasses) -> Result:
+    return verify(Trials.here(job, map_passes), lambda: job.backend_used)
+
+
 def run_jobs(
-    jobs: Sequence[Job], caps: Caps, listener: Listener, cancel: threading.Event, kill_all: Callable[[], None]
+    jobs: Sequence[Job],
+    caps: Caps,
+    listener: Listener,
+    cancel: threading.Event,
+    kill_all: Callable[[], None],
+    judge: Judge = _verified,
 ) -> None:
     """Return when all have finished, or, once `cancel` is set, when all have cleaned up."""
     for turn in caps.split({job.case.lane for job in jobs}):
@@ -41,7 +54,7 @@ def run_jobs(
             for lane, cap in turn.items():
                 queue = [(index, job) for index, job in enumerate(jobs) if job.case.lane is lane][::-1]
                 running += [
-                    workers.submit(_work, queue, passes, listener, cancel)
+                    workers.submit(_work, queue, passes, listener, cancel, judge)
                     for _ in range(min(cap, len(queue)))
                 ]
             while wait(running, timeout=0.1).not_done:
@@ -71,7 +84,9 @@ class _Passes(ThreadPoolExecutor):
         return [*runs, *self.map(within_the_cap, left)]
 
 
-def _work(queue: list[tuple[int, Job]], passes: _Passes, listener: Listener, cancel: threading.Event) -> None:
+def _work(
+    queue: list[tuple[int, Job]], passes: _Passes, listener: Listener, cancel: threading.Event, judge: Judge
+) -> None:
     map_passes = partial(passes.run, queue)
     with suppress(Cancelled):
         while not cancel.is_set():
@@ -80,13 +95,13 @@ def _work(queue: list[tuple[int, Job]], passes: _Passes, listener: Listener, can
             except IndexError:
                 return
             listener.started(index)
-            listener.finished(index, run_job(job, map_passes))
+            listener.finished(index, run_job(job, map_passes, judge))
 
 
-def run_job(job: Job, map_passes: MapPasses = map) -> Result:
+def run_job(job: Job, map_passes: MapPasses = map, judge: Judge = _verified) -> Result:
     """Raises only `Cancelled`."""
     try:
-        return verify(Trials.here(job, map_passes), lambda: job.backend_used)
+        return judge(job, map_passes)
     except Cancelled:
         raise
     except Exception as error:  # A fault of ours in one spec must cost no other its result.

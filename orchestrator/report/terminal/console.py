@@ -99,6 +99,9 @@ class Terminal:
             for each in self._stored:
                 self._results.show([[], *text.explanation(each.load(), text.Detail.STEPS)])
             return
+        for each in self._stored if self._outputs.shows_proofs else ():
+            if each.brief.standing == "passed":
+                self._results.show([[], *text.explanation(each.load(), text.Detail.BRIEF, with_passes=False)])
         wanted = [each for each in self._stored if each.brief.standing in ("failed", "undecided")]
         for each in wanted[:_MOST_EXPLAINED]:
             self._results.show([[], *text.explanation(each.load(), text.Detail.BRIEF)])

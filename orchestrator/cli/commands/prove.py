@@ -1,0 +1,98 @@
+"""`nyx-orch prove`: show that the tests of a fix would notice its loss."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from nyx_orch.backends.birdcage.server_process import start_ahead
+from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.cli.memory import lasting_objects
+from nyx_orch.orchestrator.cli.options.common import (
+    BackendOptions,
+    backend_options,
+    option,
+    permission_options,
+    positive,
+)
+from nyx_orch.orchestrator.cli.options.reports import ReportingCommand, report_options
+from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.report import destinations
+from nyx_orch.orchestrator.report.errors import ReportError
+from nyx_orch.orchestrator.report.outputs import Outputs
+from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
+
+_TIMEOUT = 60.0
+
+
+@click.command(cls=ReportingCommand)
+@click.argument("revisions", nargs=-1, metavar="REV...")
+@click.option("--test", "tests", multiple=True, metavar="ID", help="Use this test, not the commit's own.")
+@click.option("--log", is_flag=True, help="Take every commit whose message or changelog names a CVE or GHSA.")
+@click.option("--since", metavar="REV", help="With --log: only commits after this one.")
+@click.option(
+    "--write",
+    type=click.Path(file_okay=False, readable=False),
+    metavar="DIR",
+    help="Save each proof there, as a spec and its patch.",
+)
+@click.option(
+    "--timeout",
+    type=positive(parse_duration),
+    metavar="TIME",
+    help=f"For one run of the tests.  [default: {show_duration(_TIMEOUT)}]",
+)
+@option("--fail-fast", is_flag=True, help="Stop at the first commit that is not proved.")
+@option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="The most runs of pytest at once.")
+@backend_options
+@permission_options
+@report_options
+def command(
+    *,
+    revisions: tuple[str, ...],
+    tests: tuple[str, ...],
+    log: bool,
+    since: str | None,
+    write: str | None,
+    timeout: float | None,
+    fail_fast: bool,
+    jobs: int | None,
+    backend_flags: BackendOptions,
+    permissions: Permissions,
+    outputs: Outputs,
+) -> None:
+    """Run the tests of each fix commit REV on today's code, and again with the fix undone.
+
+    Exits 0 if for every commit a test passes today and fails without the fix, 1 if a test fails today,
+    2 if nothing ran, and 3 if something could not be proved.
+    """
+    if not (revisions or log):
+        raise click.UsageError("name the commit of a fix, or pass --log")
+    if since and not log:
+        raise click.UsageError("--since goes with --log")
+    if tests and log:
+        raise click.UsageError("--test and --log exclude each other")
+    outputs = replace(outputs, writable=permissions.writable, shows_proofs=True)
+    try:
+        destinations.prepare(outputs, inputs=())
+    except ReportError as error:
+        raise Refused(str(error)) from None
+    if backend_flags.pinned in (None, "auto", "birdcage"):
+        start_ahead()
+    with lasting_objects():
+        from nyx_orch.orchestrator.cli.proving import prove
+        from nyx_orch.orchestrator.existing_tests.drafts import Request
+
+    request = Request(
+        revisions=revisions,
+        from_log=log,
+        since=since,
+        tests=tests,
+        folder=Path(os.path.realpath(write)) if write else None,
+        timeout=show_duration(timeout or min(_TIMEOUT, permissions.max_timeout)),
+    )
+    caps = Caps(jobs or max(2, min(8, os.cpu_count() or 2)), None, None)
+    sys.exit(prove(request, permissions, backend_flags, caps, outputs, fail_fast))

@@ -1,0 +1,1 @@
+"""`prove`: from a fix commit to a proof, with the tests that a project has already."""

@@ -1,0 +1,64 @@
+"""From what the user asked `prove` for to a draft spec for each commit."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nyx_orch.orchestrator.baselines.history.repository import Repository
+from nyx_orch.orchestrator.existing_tests.advisories import advisories_of, fixes_in_log
+from nyx_orch.orchestrator.existing_tests.commit_tests import CommitTests
+from nyx_orch.orchestrator.existing_tests.draft import Draft
+from nyx_orch.orchestrator.results import Fix
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    revisions: Sequence[str]
+    from_log: bool = False
+    since: str | None = None
+    # In place of those that the commit came with. Their paths start from the current folder.
+    tests: Sequence[str] = ()
+    # Where proofs are saved, with links resolved.
+    folder: Path | None = None
+    timeout: str
+
+
+def drafts_for(request: Request, repository: Repository, current_folder: Path) -> list[Draft]:
+    """Raises `HistoryError`."""
+    workspace = _project_at(current_folder, repository.root)
+    fixes = {
+        commit: advisories_of(repository, commit) for commit in map(repository.commit, request.revisions)
+    }
+    fixes |= fixes_in_log(repository, request.since) if request.from_log else {}
+    named = [
+        os.path.relpath(current_folder / path, workspace) + colons + rest
+        for path, colons, rest in (each.partition("::") for each in request.tests)
+    ]
+    drafts = []
+    for commit in repository.describe(list(fixes)):
+        found = CommitTests(repository, commit.commit, workspace)
+        tests = tuple(dict.fromkeys(named or filter(None, found.changed.values())))
+        gone = () if named else (f"{then} is gone" for then, now in found.changed.items() if not now)
+        drafts.append(
+            Draft(
+                fix=Fix(repo=".", commit=commit.commit, subject=commit.subject),
+                advisories=tuple(fixes[commit.commit]),
+                workspace=workspace,
+                folder=request.folder or workspace,
+                tests=tests,
+                controls=tuple(found.controls(tests)) if tests else (),
+                left_out=tuple(gone),
+                location=next(iter(found.code_files), None),
+                timeout=request.timeout,
+            )
+        )
+    return drafts
+
+
+def _project_at(folder: Path, root: Path) -> Path:
+    """A repository may hold several projects."""
+    inside = (each for each in (folder, *folder.parents) if root in each.parents)
+    return next((each for each in inside if any((each / name).exists() for name in _PROJECT_FILES)), root)

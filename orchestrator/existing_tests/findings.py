@@ -1,0 +1,103 @@
+"""What `prove` says of a commit, where that is more than the verdict table's own words."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nyx_orch.orchestrator.baselines.undo import Undo
+from nyx_orch.orchestrator.execute.proof.pin import Pinned
+from nyx_orch.orchestrator.existing_tests.draft import Draft
+from nyx_orch.orchestrator.judge import named_tests
+from nyx_orch.orchestrator.judge.verdict import Decision
+from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestStatus, Verdict
+
+_MOST_NAMED = 5
+_NEAR_MISSES = (TestStatus.RAISED, TestStatus.TIMED_OUT, TestStatus.REWORDED)
+
+
+def proved(result: Result, draft: Draft, pinned: Pinned) -> Result:
+    lines = [result.message]
+    if pinned.restored:
+        lines.append(f"The code has changed since, so the undo puts back the old {_listed(pinned.restored)}.")
+    if not draft.controls:
+        lines.append("No older test could serve as a control, so check that the undo breaks nothing else.")
+    return replace(result, message="\n".join(lines), fixed_by=(draft.fix,))
+
+
+def with_left_out(result: Result, draft: Draft) -> Result:
+    if not (draft.left_out and draft.tests):
+        return result
+    return replace(result, message=f"{result.message}\nLeft out: {_listed(draft.left_out, '; ')}")
+
+
+def instead(result: Result, decision: Decision) -> Result:
+    return replace(result, reason=decision.reason, message=decision.message, advice=decision.advice)
+
+
+def no_test(draft: Draft) -> Decision:
+    message = f"{draft.fix} added or changed no test"
+    if draft.left_out:
+        message = f"no test of {draft.fix} is left: {_listed(draft.left_out, '; ')}"
+    advice = "If another test guards this fix, name it with --test ID. If none does, write one."
+    return Decision(Verdict.INCONCLUSIVE, Reason.NO_TEST, message, advice)
+
+
+def not_guarded(draft: Draft, then: Sequence[Run]) -> Decision:
+    """Only for a whole undo."""
+    results = [each for run in then if run.role is Role.TRIGGER for each in named_tests.results_of(run)]
+    passed = [each.id for each in results if each.status is TestStatus.PASSED]
+    names = list(dict.fromkeys(each.partition("[")[0] for each in passed))
+    subject = "the test does" if len(names) == 1 else "the tests do"
+    message = (
+        f"{subject} not guard this fix: with all of {draft.fix} undone, "
+        f"{_listed(names)} still pass{'es' * (len(names) == 1)}"
+    )
+    if skipped := [each for each in results if each.status is TestStatus.SKIPPED]:
+        message += f"\nThat holds for what runs here: {named_tests.describe(skipped[0])}"
+    advice = (
+        "Write a test that fails without the fix, and name it with --test ID.\n"
+        "If a later change stops the bug too, or it needs another platform, the fix may do nothing here."
+    )
+    return Decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, advice)
+
+
+def nearly(draft: Draft, runs: Sequence[Run]) -> Decision | None:
+    """If the controls work with this undo, and a test ends in a way that is no proof."""
+    if not all(run.clean for run in runs if run.role is Role.CONTROL):
+        return None
+    results = [each for run in runs for each in named_tests.results_of(run) if each.status in _NEAR_MISSES]
+    if not (fault := named_tests.obstacle(results, (), may_skip_some=True)):
+        return None
+    advice = "Only an assertion that fails is a proof, since broken code raises errors too."
+    if any(each.status is not TestStatus.REWORDED for each in results):
+        tests = "".join(f"\n      - {each}" for each in draft.tests[:_MOST_NAMED])
+        advice += (
+            "\nTo add that oracle, save this as a spec with it, and run `nyx-orch pin --write` on that:\n"
+            f"  apiVersion: nyx-orch/v1\n  kind: Harness\n  name: {draft.name}\n"
+            f"  harness:\n    pytest:{tests}\n"
+            f'  baseline: {{undo: {{commit: "{draft.fix.commit}"}}}}'
+        )
+    message = f"with the fix undone {fault.message}"
+    return Decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, advice)
+
+
+def no_undo_fires(draft: Draft, undo: Undo, tries: int, at_first: str) -> Decision:
+    if tries:
+        why = f"no test fails, while the controls pass, with any part of it undone ({tries} tried)"
+        return cannot_undo(draft, [why, f"With the most of it undone: {at_first}", *undo.missed])
+    if undo.edits and not undo.missed:
+        return cannot_undo(draft, ["without it the code does not compile, or uses a name that is gone"])
+    return cannot_undo(draft, undo.missed or ["it changes no code, apart from tests"])
+
+
+def cannot_undo(draft: Draft, reasons: Sequence[str]) -> Decision:
+    message = f"{draft.fix} cannot be undone on today's code: {_listed(reasons, chr(10))}"
+    advice = (
+        "That says nothing against the test. Write a spec with `harness: {pytest: ID}`, "
+        "and take today's guard out with `undo: {file, replace, with}`."
+    )
+    return Decision(Verdict.INCONCLUSIVE, Reason.UNDO_FAILED, message, advice)
+
+
+def _listed(names: Sequence[str], between: str = ", ") -> str:
+    more = len(names) - _MOST_NAMED
+    return between.join(names[:_MOST_NAMED]) + (f"{between}and {more} more" if more > 0 else "")

@@ -1,0 +1,171 @@
+"""Show that a commit's tests would notice the loss of its fix: choose tests and an undo, then verify."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from nyx_orch.orchestrator.baselines.edits import as_patch
+from nyx_orch.orchestrator.baselines.pieces import Candidate, candidates, joined
+from nyx_orch.orchestrator.baselines.undo import Undo
+from nyx_orch.orchestrator.execute.passes.run import MapPasses
+from nyx_orch.orchestrator.execute.plan.job import Job
+from nyx_orch.orchestrator.execute.proof.patch_files import (
+    PatchFile,
+    patch_files,
+    with_patches,
+    written_baseline,
+)
+from nyx_orch.orchestrator.execute.proof.pin import NotPinned, Pinned
+from nyx_orch.orchestrator.execute.proof.smallest_undo import UndoSearch
+from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
+from nyx_orch.orchestrator.existing_tests import findings
+from nyx_orch.orchestrator.existing_tests.draft import Draft
+from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.judge import named_tests
+from nyx_orch.orchestrator.judge.verdict import Decision
+from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestResult, TestStatus, Variant, Verdict
+from nyx_orch.orchestrator.spec.model import Case
+
+_NO_PROOF_YET = (Reason.BASELINE_NOT_CONFIRMED, Reason.UNDO_FAILED)
+_CANNOT_RUN = (TestStatus.MISSING, TestStatus.ERROR)
+_MOST_CHOICES = 4
+
+
+@dataclass(frozen=True)
+class Proved:
+    result: Result
+    # For a proof: its patch and its spec, by file name.
+    files: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Prover:
+    draft: Draft
+    job: Job
+    plan: Callable[[Case], Job]
+    map_passes: MapPasses
+    # The user named the tests, so none may be left out.
+    are_named: bool
+    # A patch that is kept should be small, so that it can be read and goes on fitting.
+    is_kept: bool
+    _patches: list[PatchFile] = field(default_factory=list)
+    _pinned: Pinned | None = None
+
+    def prove(self) -> Proved:
+        began, draft = time.monotonic(), self.draft
+        try:
+            result = self._result() if draft.tests else self._decided(findings.no_test(draft))
+        except (HistoryError, NotPinned, OSError) as error:
+            result = self._decided(findings.cannot_undo(draft, [str(error)]))
+        result = replace(result, subject=self.job.case.subject, duration=time.monotonic() - began)
+        if result.verdict is not Verdict.FIXED or not self._pinned:
+            return Proved(findings.with_left_out(result, self.draft))
+        spec = self.draft.text(written_baseline(self.job.case, self._pinned, self._patches))
+        files = {each.name: each.text for each in self._patches} | {f"{draft.name}.yaml": spec}
+        return Proved(findings.with_left_out(findings.proved(result, draft, self._pinned), self.draft), files)
+
+    def _result(self) -> Result:
+        undo = self.job.baselines.written_undo()
+        first = next(candidates(undo), None)
+        result = self._verified_with_working_tests(first)
+        if result.reason in _NO_PROOF_YET:
+            return self._searched(undo, first, result)
+        return self._smaller(first, result) if first else result
+
+    def _verified_with_working_tests(self, candidate: Candidate | None) -> Result:
+        """Only a run shows which of the tests that were chosen by their source work here."""
+        for _ in range(_MOST_CHOICES):
+            result = self._verified(candidate)
+            today = [run for run in result.runs if (run.variant, run.repeat) == (Variant.CURRENT, 0)]
+            if result.verdict is Verdict.FIXED or (better := self._working(today)) == self.draft:
+                break
+            self.draft = better
+            self.job = self.plan(better.case(self.job.current.run_context.permissions))
+        return result
+
+    def _working(self, today: list[Run]) -> Draft:
+        draft = self.draft
+        results = {run.role: named_tests.results_of(run) for run in today}
+        triggers, controls = results.get(Role.TRIGGER, ()), results.get(Role.CONTROL, ())
+        if not triggers:
+            return draft
+        draft = replace(draft, controls=tuple(_those_that_pass(draft.controls, controls)))
+        broken = {
+            name: own[0]
+            for name in draft.tests
+            if (own := _of(name, triggers)) and all(each.status in _CANNOT_RUN for each in own)
+        }
+        if self.are_named or len(broken) == len(draft.tests):
+            return draft
+        return replace(
+            draft,
+            tests=tuple(name for name in draft.tests if name not in broken),
+            left_out=(*draft.left_out, *map(named_tests.describe, broken.values())),
+        )
+
+    def _searched(self, undo: Undo, first: Candidate | None, result: Result) -> Result:
+        """The likeliest undo did not fire."""
+        then = [run for run in result.runs if run.variant is Variant.BASELINE]
+        trials = self._trials(self.job)
+        if first and first.is_whole and then and trials.decide(then).verdict is Verdict.NOT_CONFIRMED:
+            # A part of it could only fire by breaking something else.
+            return findings.instead(result, findings.not_guarded(self.draft, then))
+        search = UndoSearch(trials)
+        if first and then:
+            search.tried[first.pieces] = then
+        if found := search.first_of(islice(candidates(undo), 1, None)):
+            return self._smaller(found, self._verified(found))
+        for pieces, runs in search.tried.items():
+            if decision := findings.nearly(self.draft, runs):
+                today = tuple(run for run in result.runs if run.variant is Variant.CURRENT)
+                shown = replace(result, runs=(*today, *runs), undone=as_patch(joined(pieces), undo.base))
+                return findings.instead(shown, decision)
+        what = trials.decide(then).message if then else ""
+        return findings.instead(result, findings.no_undo_fires(self.draft, undo, len(search.tried), what))
+
+    def _smaller(self, candidate: Candidate, result: Result) -> Result:
+        if not (self.is_kept and result.verdict is Verdict.FIXED):
+            return result
+        before = self._pinned, self._patches
+        smallest = UndoSearch(self._trials(self.job)).shrunk(candidate)
+        if smallest != candidate and (again := self._verified(smallest)).verdict is Verdict.FIXED:
+            return again
+        self._pinned, self._patches = before
+        return result
+
+    def _verified(self, candidate: Candidate | None) -> Result:
+        """With the very patch that would be saved. With no candidate, only today's code can decide."""
+        job = self.job
+        count = len(self.draft.tests)
+        job.current.run_context.note(f"{self.draft.name}: running {count} test{'s' * (count > 1)}")
+        if not candidate:
+            result = verify(
+                self._trials(self.plan(replace(job.case, baseline=None))), lambda: job.backend_used
+            )
+            is_silent = result.reason is Reason.UNPROVEN
+            return replace(result, reason=Reason.UNDO_FAILED) if is_silent else result
+        self._pinned = Pinned(joined(candidate.pieces), False, (self.draft.fix,), candidate.restored)
+        self._patches = patch_files(job.case, self._pinned)
+        patched = self.plan(with_patches(job.case, self._pinned, self._patches))
+        return verify(self._trials(patched), lambda: job.backend_used)
+
+    def _trials(self, job: Job) -> Trials:
+        return Trials.here(job, self.map_passes)
+
+    def _decided(self, decision: Decision) -> Result:
+        result = result_of(self.job.case.subject, decision, self.job.backend_used)
+        return replace(result, revisions=self.job.baselines.revisions)
+
+
+def _of(name: str, results: Sequence[TestResult]) -> list[TestResult]:
+    return [each for each in results if named_tests.is_named(each.id, name)]
+
+
+def _those_that_pass(names: Sequence[str], results: Sequence[TestResult]) -> Iterator[str]:
+    for name in names:
+        statuses = {each.status for each in _of(name, results)}
+        # One that was not reached, after another hung, gets its turn in the next run.
+        if statuses - {TestStatus.SKIPPED} in ({TestStatus.PASSED}, {TestStatus.NOT_RUN}):
+            yield name
