@@ -45,7 +45,8 @@ def test_a_chain_across_two_services_is_proved_fixed_on_qemu(tmp_path):
     for service in chain["environment"]["services"].values():
         # Emulation on a busy machine can outlast the default.
         service["ready"] = service.get("ready", {}) | {"within": "3m"}
-    spec.write_text(yaml.safe_dump(chain))
+    # Each repeat of the proof would boot every service again.
+    spec.write_text(yaml.safe_dump(chain | {"replay": 0}))
     code, [result] = apply(spec, "--backend", "qemu", cwd=tmp_path, timeout=580)
     assert (code, result["verdict"], result["backend"]["name"]) == (0, "fixed", "qemu"), result["message"]
 
