@@ -49,7 +49,7 @@ class Run:
     ) -> int:
         """The exit code."""
         with open_session(self.permissions, self.backend_flags) as session:
-            session.planner.run_context.held_stacks = {} if self.keep_env else None
+            session.planner.run_context.keeps_stacks = self.keep_env
             loaded = specs.load(paths, self.permissions, variables, against, only)
             selected = specs.select(loaded.cases, selection)
             try:
@@ -64,7 +64,7 @@ class Run:
             if self.keep_env and not session.interrupts.received:
                 from nyx_orch.orchestrator.cli.kept_env import keep_held
 
-                keep_held(session, cases)
+                keep_held(session.jobs)
         return exit_code
 
     def _prepared(

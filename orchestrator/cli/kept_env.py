@@ -9,19 +9,21 @@ from nyx_orch.env_builder.compose import kept
 from nyx_orch.env_builder.compose.containers import Container
 from nyx_orch.env_builder.compose.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed
-from nyx_orch.orchestrator.cli.session import Session, tell
+from nyx_orch.orchestrator.cli.session import tell
+from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack
 from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.spec.model import Case
 
 
-def keep_held(session: Session, cases: Sequence[Case]) -> None:
+def keep_held(jobs: Sequence[Job]) -> None:
     """For `apply --keep-env`. The verdicts stand whether or not this works."""
-    held = session.planner.run_context.held_stacks or {}
+    held = [(job.case, stack) for job in jobs if (stack := kept_stack(job.current))]
     if not held:
         tell("warning: --keep-env has nothing to keep: no compose service was started")
-    for case in cases:
+    for case, stack in held:
         try:
-            if (stack := held.get(id(case.current))) and (description := keep(stack, case)):
+            if description := keep(stack, case):
                 tell(description)
         except (EnvironmentFailed, SandboxError) as error:
             tell(f"warning: {case.subject.label}: {error}")

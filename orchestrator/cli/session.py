@@ -14,10 +14,11 @@ from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.options.common import BackendOptions
 from nyx_orch.orchestrator.cli.specs import refusal
 from nyx_orch.orchestrator.credentials import add_credentials
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.trial import Trial, run_trial
-from nyx_orch.orchestrator.execute.plan.job import Job, RunContext
 from nyx_orch.orchestrator.execute.plan.planner import Planner
 from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.resources.run_context import RunContext
 from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descriptors
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
@@ -49,10 +50,12 @@ def say(document: object, lines: Iterable[str], stdout_format: str) -> None:
 class Session:
     interrupts: Interrupts
     planner: Planner
+    jobs: Sequence[Job] = ()
 
     def plan(self, cases: Sequence[Case]) -> list[Job]:
         try:
-            return self.planner.plan(cases)
+            self.jobs = jobs = self.planner.plan(cases)
+            return jobs
         except InvalidSpecs as invalid:
             raise refusal(invalid) from None
         except (SandboxError, OSError) as error:
@@ -75,13 +78,13 @@ class Session:
 def open_session(permissions: Permissions, backend_flags: BackendOptions) -> Iterator[Session]:
     allow_many_descriptors()
     with Interrupts() as interrupts, ExitStack() as closing:
-        run_context = RunContext(permissions, interrupts.cancel, tell)
+        run_context = RunContext(interrupts.cancel, tell)
         closing.callback(run_context.close)
         selector = closing.enter_context(
             Selector(needs_of(permissions, backend_flags), backend_flags.minimum)
         )
         closing.callback(interrupts.stop_unwinding)
-        yield Session(interrupts, Planner(selector, run_context, backend_flags.pinned))
+        yield Session(interrupts, Planner(selector, run_context, permissions, backend_flags.pinned))
 
 
 def needs_of(permissions: Permissions, backend_flags: BackendOptions) -> Needs:

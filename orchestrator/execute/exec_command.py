@@ -10,8 +10,8 @@ from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.execute.passes.run import plan_passes
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner
 from nyx_orch.orchestrator.execute.passes.step import StepResult
-from nyx_orch.orchestrator.execute.plan.job import VariantPlan
-from nyx_orch.orchestrator.execute.resources.pass_context import PassContext, open_pass_context
+from nyx_orch.orchestrator.execute.resources.pass_context import PassContext, open_pass_context, open_trial
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role, Run
 from nyx_orch.orchestrator.spec.model import HttpCall, Runtime, Script, Step
@@ -36,7 +36,7 @@ class ExecCommand:
     def run(self, on_output: Callable[[Logs], None]) -> Outcome:
         """Start the services and take the steps before this one, as a pass would. Then run the command."""
         plan = plan_passes(self.variant_plan.target, self.role)[0]
-        with open_pass_context(self.variant_plan) as context:
+        with open_trial(self.variant_plan) as trial, open_pass_context(self.variant_plan, trial) as context:
             inputs = _WalkUpTo(context, plan, self.step).arrive()
             with Sandbox(self.variant_plan.backend) as sandbox:
                 sandbox.run(self._options(context, sandbox.layout, inputs))

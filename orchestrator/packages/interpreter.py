@@ -17,7 +17,7 @@ _Part = Annotated[int, msgspec.Meta(ge=0, le=999)]
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
-class NoAnswer(Exception):
+class InstallFailed(Exception):
     pass
 
 
@@ -72,4 +72,4 @@ def ask(backend: Backend, runtime: Runtime) -> Interpreter:
         return msgspec.json.decode(outcome.stdout.data.rstrip().rpartition(b"\n")[2], type=Interpreter)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         said = "\n".join(outcome.stderr.last_lines(5))
-        raise NoAnswer(f"{runtime.program} did not tell its version: {said or error}") from None
+        raise InstallFailed(f"{runtime.program} did not tell its version: {said or error}") from None

@@ -16,12 +16,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from nyx_orch.backends.contract import Backend, Output
+from nyx_orch.backends.contract import Output
 from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.packages import pip_wrapper
-from nyx_orch.orchestrator.packages.interpreter import Interpreter, NoAnswer, ask
-from nyx_orch.orchestrator.spec.model import Runtime
+from nyx_orch.orchestrator.packages.interpreter import InstallFailed, Interpreter
 
 _PIP_SECONDS = 900
 _PIP_FLAGS = (
@@ -35,100 +34,78 @@ _PIP_FLAGS = (
 )
 
 
-class InstallFailed(Exception):
-    pass
+def folder_for(interpreter: Interpreter, requirements: tuple[str, ...]) -> Path:
+    """Their place in the cache. It is there only once they are whole."""
+    key = hashlib.sha256(repr((interpreter, requirements)).lower().encode()).hexdigest()[:32]
+    return cache_root() / "requirements" / key
 
 
-class PackageCache:
-    def __init__(self, may_install: bool, cancel: threading.Event, note: Callable[[str], None]) -> None:
-        self._may_install = may_install
-        self._cancel = cancel
-        self._note = note
-        self._interpreters: dict[tuple[Backend, Runtime], Interpreter] = {}
-        self._failures: dict[str, InstallFailed] = {}
-        self._asking = threading.Lock()
+def install(
+    interpreter: Interpreter,
+    requirements: tuple[str, ...],
+    cancel: threading.Event,
+    note: Callable[[str], None],
+) -> Path:
+    """Install them, unless another process does so first. Raises `InstallFailed`."""
+    import filelock
 
-    def is_cached(self, backend: Backend, runtime: Runtime, requirements: tuple[str, ...]) -> bool:
-        return (cache_root() / "requirements" / _key(self._ask(backend, runtime), requirements)).is_dir()
+    target = cache_folder("requirements").resolve() / folder_for(interpreter, requirements).name
+    lock = filelock.FileLock(f"{target}.lock")
+    while not lock.is_locked:
+        stop_if_cancelled(cancel)
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=TICK)
+    try:
+        if not target.is_dir():
+            note(f"installing {', '.join(requirements)}")
+            _install(interpreter, requirements, target, cancel)
+    finally:
+        lock.release()
+    return target
 
-    def folder(self, backend: Backend, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
-        interpreter = self._ask(backend, runtime)
-        key = _key(interpreter, requirements)
-        if (cached := cache_root() / "requirements" / key).is_dir():
-            return cached.resolve()
-        if not self._may_install:
-            raise InstallFailed("its `requirements` are not in the cache: pass --allow-install")
-        import filelock
 
-        target = cache_folder("requirements").resolve() / key
-        lock = filelock.FileLock(f"{target}.lock")
-        while not lock.is_locked:
-            stop_if_cancelled(self._cancel)
-            with suppress(filelock.Timeout):
-                lock.acquire(timeout=TICK)
+def _install(
+    interpreter: Interpreter, requirements: tuple[str, ...], target: Path, cancel: threading.Event
+) -> None:
+    for left_over in target.parent.glob(f"{target.name}.*.partial"):
+        remove_tree(left_over)
+    # It gets its name only when it is whole. Until then it has one that no other pip ever wrote to.
+    partial = target.with_suffix(f".{os.urandom(8).hex()}.partial")
+    argv = [sys.executable, "-P", pip_wrapper.__file__, json.dumps(interpreter.markers), "install"]
+    argv += [*_PIP_FLAGS, *interpreter.pip_flags(), "--target", str(partial), "--", *requirements]
+    try:
+        _run_pip(argv, requirements, cancel)
+        for script in partial.glob("bin/*"):
+            _run_by_any_python(script)
+        partial.rename(target)
+    finally:
+        remove_tree(partial)
+
+
+def _run_pip(argv: list[str], requirements: tuple[str, ...], cancel: threading.Event) -> None:
+    env = os.environ | {"TMPDIR": str(temporary_folder()), "PIP_REQUIRE_VIRTUALENV": "0"}
+    # The operator's constraints are for their own installs, and would forbid an affected release.
+    env["PIP_CONSTRAINT"] = os.devnull
+    # It would start pip anew, without the wrapper.
+    env.pop("PIP_PYTHON", None)
+    with tempfile.TemporaryFile(dir=temporary_folder()) as log:
+        pip = subprocess.Popen(
+            argv, cwd=temporary_folder(), env=env, stdin=subprocess.PIPE, stdout=log, stderr=log
+        )
         try:
-            if key in self._failures:
-                raise self._failures[key]
-            if not target.is_dir():
-                self._install(interpreter, requirements, target)
-        except InstallFailed as failure:
-            self._failures[key] = failure
-            raise
+            for _ in range(int(_PIP_SECONDS / TICK)):
+                if pip.poll() is not None or cancel.wait(TICK):
+                    break
         finally:
-            lock.release()
-        return target
-
-    def _ask(self, backend: Backend, runtime: Runtime) -> Interpreter:
-        with self._asking:
-            if (backend, runtime) not in self._interpreters:
-                try:
-                    self._interpreters[backend, runtime] = ask(backend, runtime)
-                except NoAnswer as error:
-                    raise InstallFailed(str(error)) from None
-            return self._interpreters[backend, runtime]
-
-    def _install(self, interpreter: Interpreter, requirements: tuple[str, ...], target: Path) -> None:
-        self._note(f"installing {', '.join(requirements)}")
-        for left_over in target.parent.glob(f"{target.name}.*.partial"):
-            remove_tree(left_over)
-        # It gets its name only when it is whole. Until then it has one that no other pip ever wrote to.
-        partial = target.with_suffix(f".{os.urandom(8).hex()}.partial")
-        argv = [sys.executable, "-P", pip_wrapper.__file__, json.dumps(interpreter.markers), "install"]
-        argv += [*_PIP_FLAGS, *interpreter.pip_flags(), "--target", str(partial), "--", *requirements]
-        try:
-            self._run_pip(argv, requirements)
-            for script in partial.glob("bin/*"):
-                _run_by_any_python(script)
-            partial.rename(target)
-        finally:
-            remove_tree(partial)
-
-    def _run_pip(self, argv: list[str], requirements: tuple[str, ...]) -> None:
-        env = os.environ | {"TMPDIR": str(temporary_folder()), "PIP_REQUIRE_VIRTUALENV": "0"}
-        # The operator's constraints are for their own installs, and would forbid an affected release.
-        env["PIP_CONSTRAINT"] = os.devnull
-        # It would start pip anew, without the wrapper.
-        env.pop("PIP_PYTHON", None)
-        with tempfile.TemporaryFile(dir=temporary_folder()) as log:
-            pip = subprocess.Popen(
-                argv, cwd=temporary_folder(), env=env, stdin=subprocess.PIPE, stdout=log, stderr=log
-            )
-            try:
-                for _ in range(int(_PIP_SECONDS / TICK)):
-                    if pip.poll() is not None or self._cancel.wait(TICK):
-                        break
-            finally:
-                pip.kill()
-                pip.communicate()
-            stop_if_cancelled(self._cancel)
-            if pip.returncode:
-                log.seek(0)
-                said = re.sub(r"//[^/@\s]+@", "//", "\n".join(Output(log.read()).last_lines(10)))
-                if needed := re.search(rf"([\w.-]+)(\[\S*\])?=={re.escape(pip_wrapper.NEEDS_A_BUILD)}", said):
-                    said = (
-                        f"{needed[1]} is required from a URL, as source code that would be built on the host"
-                    )
-                raise InstallFailed(f"{', '.join(requirements)} could not be installed from wheels:\n{said}")
+            pip.kill()
+            pip.communicate()
+        stop_if_cancelled(cancel)
+        if pip.returncode:
+            log.seek(0)
+            said = re.sub(r"//[^/@\s]+@", "//", "\n".join(Output(log.read()).last_lines(10)))
+            if needed := re.search(rf"([\w.-]+)(\[\S*\])?=={re.escape(pip_wrapper.NEEDS_A_BUILD)}", said):
+                said = f"{needed[1]} is required from a URL, as source code that would be built on the host"
+            raise InstallFailed(f"{', '.join(requirements)} could not be installed from wheels:\n{said}")
 
 
 def installed_versions(folder: Path) -> dict[str, str]:
@@ -141,7 +118,3 @@ def _run_by_any_python(script: Path) -> None:
     text = b"" if script.is_symlink() or not script.is_file() else script.read_bytes()
     if text.startswith(b"#!") and os.fsencode(sys.executable) in text[:4096]:
         script.write_bytes(b"#!/usr/bin/env python3\n" + text.partition(b"\n")[2])
-
-
-def _key(interpreter: Interpreter, requirements: tuple[str, ...]) -> str:
-    return hashlib.sha256(repr((interpreter, requirements)).lower().encode()).hexdigest()[:32]

@@ -21,7 +21,8 @@ from nyx_orch.orchestrator.cli.kept_env import describe, keep
 from nyx_orch.orchestrator.cli.one_spec import load_one, name_option
 from nyx_orch.orchestrator.cli.options.common import permission_options, var_option
 from nyx_orch.orchestrator.cli.session import tell
-from nyx_orch.orchestrator.execute.plan.stacks import problems_of, request_for
+from nyx_orch.orchestrator.execute.plan.stacks import problems_of
+from nyx_orch.orchestrator.execute.resources.compose_stack import request_for
 from nyx_orch.orchestrator.execute.resources.pass_context import new_canary
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR

@@ -22,9 +22,9 @@ from nyx_orch.orchestrator.cli.session import open_session, tell
 from nyx_orch.orchestrator.execute.exec_command import ExecCommand, NotReached
 from nyx_orch.orchestrator.execute.passes.run import fault_of
 from nyx_orch.orchestrator.execute.passes.trial import open_baseline
-from nyx_orch.orchestrator.execute.plan.withheld import withheld_hint
+from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.git import HistoryError
-from nyx_orch.orchestrator.packages.requirements import InstallFailed
+from nyx_orch.orchestrator.packages.interpreter import InstallFailed
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import visible

@@ -19,7 +19,7 @@ from nyx_orch.orchestrator.cli.options.common import (
     var_option,
 )
 from nyx_orch.orchestrator.cli.session import Session, open_session, say, tell
-from nyx_orch.orchestrator.execute.plan.job import Job
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.proof.patch_files import (
     PATCH_MARK,
     patch_files,

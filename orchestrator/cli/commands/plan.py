@@ -20,8 +20,8 @@ from nyx_orch.orchestrator.cli.options.common import (
 )
 from nyx_orch.orchestrator.cli.options.reports import format_option
 from nyx_orch.orchestrator.cli.session import open_session, say, tell
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import plan_passes
-from nyx_orch.orchestrator.execute.plan.job import Job
 from nyx_orch.orchestrator.execute.plan.preview import Need, Previewer, Reader, largest
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import Permissions
@@ -65,7 +65,9 @@ def command(
             permissions, Overrides({name: typed(text) for name, text in variables.items()}, against)
         )
         planner = session.planner
-        session.planner = previewer = Previewer(planner.selector, planner.run_context, planner.pinned)
+        session.planner = previewer = Previewer(
+            planner.selector, planner.run_context, planner.permissions, planner.pinned
+        )
         try:
             cases = reader.read(paths)
             if not reader.unread:

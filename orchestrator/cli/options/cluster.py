@@ -52,7 +52,7 @@ class Cluster:
         from nyx_orch.orchestrator.cluster.client.link import ClusterError, Endpoint
         from nyx_orch.orchestrator.cluster.messages import Terms
 
-        permissions = session.planner.run_context.permissions
+        permissions = session.planner.permissions
         terms = Terms(
             permissions=permissions,
             overrides=overrides,

@@ -23,8 +23,8 @@ from nyx_orch.orchestrator.cluster import archive
 from nyx_orch.orchestrator.cluster.messages import Answer, Bundle, Piece, Request, Terms
 from nyx_orch.orchestrator.cluster.worker import grants
 from nyx_orch.orchestrator.execute.passes.trial import run_trial
-from nyx_orch.orchestrator.execute.plan.job import RunContext
 from nyx_orch.orchestrator.execute.plan.planner import Planner
+from nyx_orch.orchestrator.execute.resources.run_context import RunContext
 from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descriptors
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
@@ -34,7 +34,7 @@ from nyx_orch.orchestrator.spec.read.cases import read_cases
 class Runner:
     def __init__(self, terms: Terms) -> None:
         self._terms = grants.narrowed(terms)
-        self._run_context = RunContext(self._terms.permissions, threading.Event(), lambda _note: None)
+        self._run_context = RunContext(threading.Event(), lambda _note: None)
         self._selector = Selector(self._terms.needs, self._terms.minimum)
         self._store = temporary_folder() / "trees"
         self._store.mkdir()
@@ -94,7 +94,7 @@ class Runner:
         )
         if not cases:
             return Answer(refusal=_in_a_line(problems))
-        planner = Planner(self._selector, self._run_context.under(permissions), terms.pinned)
+        planner = Planner(self._selector, self._run_context, permissions, terms.pinned)
         try:
             [job] = planner.plan([_without_git(case) for case in cases])
         except InvalidSpecs as invalid:

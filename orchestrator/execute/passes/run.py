@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -14,10 +13,11 @@ from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.execute.passes.assess import assess
 from nyx_orch.orchestrator.execute.passes.obstacles import with_service_endings
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, explain
-from nyx_orch.orchestrator.execute.plan.job import VariantPlan
-from nyx_orch.orchestrator.execute.resources.pass_context import PassContext, open_pass_context
+from nyx_orch.orchestrator.execute.resources.pass_context import open_pass_context, open_trial
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Scope
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.judge.verdict import control_stands
-from nyx_orch.orchestrator.packages.requirements import InstallFailed
+from nyx_orch.orchestrator.packages.interpreter import InstallFailed
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
 from nyx_orch.orchestrator.spec.model import Target
 from nyx_orch.orchestrator.spec.problems import SpecError
@@ -45,29 +45,31 @@ def plan_passes(target: Target, role: Role) -> list[PassPlan]:
 def run_passes(
     variant_plan: VariantPlan, plans: list[PassPlan], attempts: int, map_passes: MapPasses
 ) -> list[Run]:
-    if variant_plan.lane is Lane.CHAIN and variant_plan.target.environment.reuse:
-        # The others may count on what the controls left there, so those always go first.
-        controls = plan_passes(variant_plan.target, Role.CONTROL)
-        runs = _on_one_stage(
-            variant_plan, [*controls, *(plan for plan in plans if plan.role is not Role.CONTROL)]
-        )
-        by_key = {(plan.role, plan.index): plan for plan in plans}
-
-        def afresh(run: Run) -> Run:
-            last = _on_one_stage(variant_plan, [*controls, by_key[run.role, run.index]])[-1]
-            return (
-                last
-                if last.role is run.role
-                else replace(run, clean=False, rejected=False, problem=last.problem)
-            )
-
-        return [_until_it_fires(run, partial(afresh, run), attempts) for run in runs]
+    if variant_plan.environment_lifetime is not Lifetime.PASS:
+        return _run_on_one_environment(variant_plan, plans, attempts)
 
     def run_one(plan: PassPlan) -> Run:
-        again = partial(_on_its_own_stage, variant_plan, plan)
+        def again() -> Run:
+            return _run_series(variant_plan, [plan])[0]
+
         return _until_it_fires(again(), again, attempts)
 
     return list(map_passes(run_one, plans) if variant_plan.lane is Lane.FAST else _in_turn(plans, run_one))
+
+
+def _run_on_one_environment(variant_plan: VariantPlan, plans: list[PassPlan], attempts: int) -> list[Run]:
+    """The others may count on what the controls left there, so those always go first."""
+    controls = plan_passes(variant_plan.target, Role.CONTROL)
+    plans = [*controls, *(plan for plan in plans if plan.role is not Role.CONTROL)]
+
+    def again(plan: PassPlan, run: Run) -> Run:
+        last = _run_series(variant_plan, [*controls, plan])[-1]
+        return (
+            last if last.role is run.role else replace(run, clean=False, rejected=False, problem=last.problem)
+        )
+
+    runs = zip(plans, _run_series(variant_plan, plans), strict=False)
+    return [_until_it_fires(run, partial(again, plan, run), attempts) for plan, run in runs]
 
 
 def _until_it_fires(run: Run, again: Callable[[], Run], attempts: int) -> Run:
@@ -90,20 +92,9 @@ def _trouble(run: Run) -> tuple[bool, ...]:
     )
 
 
-def _on_one_stage(variant_plan: VariantPlan, plans: list[PassPlan]) -> list[Run]:
-    with ExitStack() as closing:
-        opened: list[PassContext] = []
-
-        def on_the_shared_stage(plan: PassPlan) -> Run:
-            context = (
-                opened[0].for_another_pass()
-                if opened
-                else closing.enter_context(open_pass_context(variant_plan))
-            )
-            opened.append(context)
-            return _walked(context, plan, is_last=plan is plans[-1])
-
-        return list(_in_turn(plans, lambda plan: _guarded(variant_plan, plan, on_the_shared_stage)))
+def _run_series(variant_plan: VariantPlan, plans: list[PassPlan]) -> list[Run]:
+    with open_trial(variant_plan) as trial:
+        return list(_in_turn(plans, lambda plan: _run_pass(variant_plan, trial, plan, plan is plans[-1])))
 
 
 def _in_turn(plans: list[PassPlan], run_one: Callable[[PassPlan], Run]) -> Iterator[Run]:
@@ -113,26 +104,15 @@ def _in_turn(plans: list[PassPlan], run_one: Callable[[PassPlan], Run]) -> Itera
             return
 
 
-def _on_its_own_stage(variant_plan: VariantPlan, plan: PassPlan) -> Run:
-    def staged(plan: PassPlan) -> Run:
-        with open_pass_context(variant_plan) as context:
-            return _walked(context, plan, is_last=True)
-
-    return _guarded(variant_plan, plan, staged)
-
-
-def _walked(context: PassContext, plan: PassPlan, is_last: bool) -> Run:
-    runner = PassRunner(context, plan)
-    runner.run()
-    return with_service_endings(assess(runner), context.environment.stop_local() if is_last else {})
-
-
-def _guarded(variant_plan: VariantPlan, plan: PassPlan, run_one: Callable[[PassPlan], Run]) -> Run:
+def _run_pass(variant_plan: VariantPlan, trial: Scope, plan: PassPlan, is_last: bool) -> Run:
     """Whatever keeps a pass from running is that pass's result, and never a silent oracle."""
     stop_if_cancelled(variant_plan.run_context.cancel)
     began = time.monotonic()
     try:
-        run = run_one(plan)
+        with open_pass_context(variant_plan, trial) as context:
+            runner = PassRunner(context, plan)
+            runner.run()
+            run = with_service_endings(assess(runner), context.environment.stop_local() if is_last else {})
     except (SandboxError, OSError, EnvironmentFailed, EnvironmentRefused, InstallFailed, SpecError) as error:
         fault = fault_of(error)
         run = Run(

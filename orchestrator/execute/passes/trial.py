@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import StandIns
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses, plan_passes, run_passes
-from nyx_orch.orchestrator.execute.plan.job import Job, VariantPlan
-from nyx_orch.orchestrator.execute.resources.pass_context import stack_request
+from nyx_orch.orchestrator.execute.resources.compose_stack import stack_request
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Variant
 
 

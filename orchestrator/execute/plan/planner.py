@@ -9,10 +9,14 @@ from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxErr
 from nyx_orch.backends.selection import Choice, Selector, ladder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import Baselines
-from nyx_orch.orchestrator.execute.plan.job import Job, RunContext, VariantPlan
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.plan.stacks import problems_of
-from nyx_orch.orchestrator.execute.resources.pass_context import stack_request
-from nyx_orch.orchestrator.packages.requirements import InstallFailed
+from nyx_orch.orchestrator.execute.resources.compose_stack import stack_request
+from nyx_orch.orchestrator.execute.resources.run_context import RunContext
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
+from nyx_orch.orchestrator.packages.interpreter import InstallFailed
+from nyx_orch.orchestrator.packages.requirements import folder_for
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.model import Case, Runtime, Script, Target
@@ -24,6 +28,7 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem, suggest
 class Planner:
     selector: Selector
     run_context: RunContext
+    permissions: Permissions
     # The operator's --backend, which beats the spec's.
     pinned: str | None = None
 
@@ -50,7 +55,7 @@ class Planner:
         if case.baseline and case.baseline.has_vars:
             with_vars = self._prepare(case, choice, Variant.BASELINE, case.baseline.target)
         try:
-            baselines = Baselines(case, self.run_context.archive, self.run_context.permissions)
+            baselines = Baselines(case, self.run_context.archive, self.permissions)
         except InvalidSpecs as invalid:
             self.problems += invalid.problems
             return None
@@ -94,17 +99,18 @@ class Planner:
             target=target,
             lane=case.lane,
             backend=choice.backend,
+            permissions=self.permissions,
             run_context=self.run_context,
             spec_folder=case.document.source.folder,
         )
-        if not self.run_context.permissions.install:
+        if not self.permissions.install:
             self.check_requirements(case, variant_plan)
         return self.with_stack(case, variant_plan) if target.environment.repos else variant_plan
 
     def _check_writable(self, case: Case, target: Target) -> None:
         """Nothing can be kept from a spec in a folder where it may move things about."""
         for folder in target.sandbox.allow_write:
-            for path in self.run_context.permissions.withheld(folder, case.document.source.folder)[:1]:
+            for path in self.permissions.withheld(folder, case.document.source.folder)[:1]:
                 message = f"{folder} holds {path.relative_to(folder)}, which may hold secrets"
                 hint = f"to permit it, pass --allow-path {folder}"
                 self.problems.append(case.problem(("sandbox", "allow_write"), message, hint))
@@ -114,7 +120,7 @@ class Planner:
         for path, runtime, requirements in requirements_of(case, variant_plan.target):
             # An interpreter that does not start is that spec's result, not a reason to run none.
             with suppress(InstallFailed, SandboxError, OSError):
-                if not self.run_context.packages.is_cached(variant_plan.backend, runtime, requirements):
+                if not folder_for(variant_plan.interpreter(runtime), requirements).is_dir():
                     message = f"{', '.join(requirements)} would have to be downloaded"
                     self.problems.append(case.problem(path, message, "to permit it, pass --allow-install"))
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Self
 
-from nyx_orch.orchestrator.execute.plan.job import Job, VariantPlan
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.plan.planner import Planner, requirements_of
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Case
@@ -148,7 +149,7 @@ class Previewer(Planner):
         for host_access in (False, True):
             self.problems = []
             supposed = replace(granted, install=False, host_access=host_access)
-            self.run_context = self.run_context.under(_Noting.of(supposed, spec, needs, False))
+            self.permissions = _Noting.of(supposed, spec, needs, False)
             job = self.job(case)
             named = {problem: need_named_by(problem, spec) for problem in self.problems}
             found = [replace(need, granted=flags.get(need.flag, False)) for need in named.values() if need]

@@ -8,9 +8,9 @@ from typing import Self
 from nyx_orch.backends.contract import Lane
 from nyx_orch.orchestrator.baselines.history.repository import MissingHistory
 from nyx_orch.orchestrator.baselines.source import Baselines, Code
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.passes.trial import RunTrial, Trial, not_started, run_trial
-from nyx_orch.orchestrator.execute.plan.job import Job
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision, decide
 from nyx_orch.orchestrator.results import Role, Run, Variant

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
-from nyx_orch.orchestrator.execute.plan.withheld import withheld_hint
+from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun, run_again, run_baseline
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.judge import named_tests, proof

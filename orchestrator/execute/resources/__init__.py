@@ -1,1 +1,1 @@
-"""What passes run on."""
+"""What passes run on. Each resource is opened when first needed, and closed with its scope."""

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.env_builder.local import Launch
-from nyx_orch.orchestrator.execute.plan.job import VariantPlan
 from nyx_orch.orchestrator.execute.resources.sandbox_options import interpreter_of, sandbox_options
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.scripts import Command
 from nyx_orch.orchestrator.packages.requirements import installed_versions
 from nyx_orch.orchestrator.spec import limits
@@ -36,7 +37,7 @@ def launch_of(
     packages = packages_of(service, variant_plan)
     command = Command(_argv(service, names, port, packages))
     env = {**target.env.resolve(names), **service.env.resolve(names), **variables, "PORT": str(port)}
-    if target.environment.reuse:
+    if variant_plan.environment_lifetime is not Lifetime.PASS:
         del env["NYX_CANARY"]
     fixtures = target.files.resolve(names)
 
@@ -67,11 +68,7 @@ def launch_of(
 
 
 def packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:
-    if not service.requirements:
-        return None
-    return variant_plan.run_context.packages.folder(
-        variant_plan.backend, service.runtime, service.requirements
-    )
+    return variant_plan.packages(service.runtime, service.requirements) if service.requirements else None
 
 
 def versions_of(service: ServiceSpec, variant_plan: VariantPlan) -> dict[str, str]:

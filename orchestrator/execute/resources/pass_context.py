@@ -2,25 +2,27 @@
 
 import secrets
 import string
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from nyx_orch.env_builder.contract import StackRequest, url_variable
+from nyx_orch.env_builder.contract import url_variable
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.env_builder.local import Launch
 from nyx_orch.orchestrator.clock import FairClock
 from nyx_orch.orchestrator.conditions.model import Condition, SinkProbe, found_in
 from nyx_orch.orchestrator.effects.callback import CallbackListener
-from nyx_orch.orchestrator.execute.plan.job import VariantPlan
-from nyx_orch.orchestrator.execute.plan.stacks import request_for
+from nyx_orch.orchestrator.execute.resources.compose_stack import compose_stack
 from nyx_orch.orchestrator.execute.resources.local_service import launch_of
-from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, Scope
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.spec.model import HttpCall, Target
 from nyx_orch.orchestrator.spec.read.target import unknown_step
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
-from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,20 +56,6 @@ class PassContext:
         """All that a sandbox of this pass may reach."""
         return (*self.environment.ports.values(), *([self.callback.port] if self.callback else []))
 
-    def for_another_pass(self) -> "PassContext":
-        """With `reuse`. A canary that the services were given has to stay, or no trigger could find it."""
-        target = self.variant_plan.target
-        parts: list[Deferred[Any]] = [
-            target.env,
-            target.files,
-            *(repo.env for repo in target.environment.repos),
-        ]
-        given: list[Deferred[Any]] = [
-            *parts,
-            *(part for service in target.environment.services for part in (service.env, service.command)),
-        ]
-        return self if any("canary" in part.uses for part in given) else replace(self, canary=new_canary())
-
     def previewed_conditions(self) -> list[Condition]:
         """Every condition, right in the files and services that it names, before any step has run."""
         target = self.variant_plan.target
@@ -91,33 +79,46 @@ def new_canary() -> str:
 
 
 @contextmanager
-def open_pass_context(variant_plan: VariantPlan) -> Iterator[PassContext]:
+def open_trial(variant_plan: VariantPlan) -> Iterator[Scope]:
+    with closing(Scope(Lifetime.TRIAL, variant_plan.run_context.scope)) as scope:
+        yield scope
+
+
+@contextmanager
+def open_pass_context(variant_plan: VariantPlan, trial: Scope) -> Iterator[PassContext]:
+    with closing(Scope(Lifetime.PASS, trial)) as scope:
+        context = scope.get(_of_the_environment(variant_plan, "services", partial(_start, variant_plan)))
+        # A canary that the services were given has to stay, or no trigger could find it.
+        is_given = variant_plan.environment_lifetime is Lifetime.PASS or _hands_on_the_canary(
+            variant_plan.target
+        )
+        yield context if is_given else replace(context, canary=new_canary())
+
+
+def _of_the_environment(
+    variant_plan: VariantPlan, kind: str, open_it: Callable[[Scope], AbstractContextManager[T]]
+) -> Resource[T]:
+    """The parts of an environment know each other's addresses, so they are shared together or not at all."""
+    return Resource(variant_plan.environment_lifetime, (kind, variant_plan), open_it)
+
+
+@contextmanager
+def _start(variant_plan: VariantPlan, scope: Scope) -> Iterator[PassContext]:
     target = variant_plan.target
     local = target.environment.services
-    with ExitStack() as closing:
-        callback = closing.enter_context(CallbackListener()) if "callback_url" in target.uses else None
-        names = [*variant_plan.compose_services, *(service.name for service in local)]
-        context = PassContext(variant_plan, new_canary(), callback, closing.enter_context(Environment(names)))
-        if variant_plan.compose_services:
-            _start_stack(context, closing)
-        if local:
-            _start_services(context)
-        yield context
+    names = [*variant_plan.compose_services, *(service.name for service in local)]
+    listener = _of_the_environment(variant_plan, "callback", lambda _: CallbackListener())
+    callback = scope.get(listener) if "callback_url" in target.uses else None
+    environment = scope.get(_of_the_environment(variant_plan, "addresses", lambda _: Environment(names)))
+    context = PassContext(variant_plan, new_canary(), callback, environment)
+    if variant_plan.compose_services:
+        _start_stack(context, scope)
+    if local:
+        _start_services(context)
+    yield context
 
 
-def stack_request(variant_plan: VariantPlan, names: Names | None = None) -> StackRequest:
-    """With no names of a pass, the made-up ones stand in."""
-    request = request_for(
-        variant_plan.target, variant_plan.run_context.permissions, variant_plan.spec_folder, names
-    )
-    repos = tuple(replace(repo, path=variant_plan.tree(repo.path)) for repo in request.repos)
-    return replace(request, repos=repos, may_read=variant_plan.may_read)
-
-
-def _start_stack(context: PassContext, closing: ExitStack) -> None:
-    from nyx_orch.env_builder.compose.plan import plan_stack
-    from nyx_orch.env_builder.compose.stack import Stack
-
+def _start_stack(context: PassContext, scope: Scope) -> None:
     variant_plan, ports = context.variant_plan, context.environment.ports
     target = variant_plan.target
     # A way back into each container has a cost, so they get only the addresses that they may be handed.
@@ -125,19 +126,11 @@ def _start_stack(context: PassContext, closing: ExitStack) -> None:
         ports if "services" in target.uses else [service.name for service in target.environment.services]
     )
     reach = [*(ports[name] for name in handed_on), *([context.callback.port] if context.callback else [])]
-    stack = Stack(
-        plan_stack(stack_request(variant_plan, context.names)),
-        variant_plan.run_context.images,
-        variant_plan.run_context.cancel,
-    )
-    held = variant_plan.run_context.held_stacks
-    if held is None or variant_plan.variant is not Variant.CURRENT:
-        closing.callback(stack.down)
-    else:
-        if id(target) in held:
-            held[id(target)].down()
-        held[id(target)] = stack
-    context.environment.adopt(stack.up(reach, target.files.resolve(context.names), _probed_files(context)))
+    stack = compose_stack(variant_plan, context.names)
+    # One that was kept holds what an earlier pass did.
+    scope.discard(stack)
+    services = scope.get(stack).up(reach, target.files.resolve(context.names), _probed_files(context))
+    context.environment.adopt(services)
 
 
 def _start_services(context: PassContext) -> None:
@@ -160,6 +153,16 @@ def _start_services(context: PassContext) -> None:
         variant_plan.run_context.cancel,
         timer=lambda: FairClock(lambda: [service.pid for service in running.values()]).elapsed,
     )
+
+
+def _hands_on_the_canary(target: Target) -> bool:
+    given: list[Deferred[Any]] = [
+        target.env,
+        target.files,
+        *(repo.env for repo in target.environment.repos),
+        *(part for service in target.environment.services for part in (service.env, service.command)),
+    ]
+    return any("canary" in part.uses for part in given)
 
 
 def _awaiting_its_port(launch: Launch, target: Target) -> Launch:

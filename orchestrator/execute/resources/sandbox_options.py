@@ -8,7 +8,7 @@ from pathlib import Path
 from nyx_orch.backends import runtimes
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, DEFAULT_MEMORY, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import ConfigError
-from nyx_orch.orchestrator.execute.plan.job import VariantPlan
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.scripts import Command, python_module
 from nyx_orch.orchestrator.spec.model import Runtime
 
@@ -27,7 +27,7 @@ def sandbox_options(
     packages: Path | None = None,
     runtime_roots: tuple[Path, ...] = (),
 ) -> RunOptions:
-    settings, permissions = variant_plan.target.sandbox, variant_plan.run_context.permissions
+    settings, permissions = variant_plan.target.sandbox, variant_plan.permissions
     tree = variant_plan.tree(workspace)
     for path in (*settings.allow_read, *settings.allow_write, *runtime_roots, tree):
         _check_unmoved(path, permissions.writable)

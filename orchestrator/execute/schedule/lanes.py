@@ -10,9 +10,9 @@ from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.orchestrator.cancel import Cancelled, stop_if_cancelled
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan
-from nyx_orch.orchestrator.execute.plan.job import Job
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.execute.schedule.caps import Caps

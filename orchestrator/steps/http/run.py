@@ -7,7 +7,7 @@ from nyx_orch.env_builder.environment import Environment
 from nyx_orch.env_builder.readiness import secured
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import FairClock, Stopwatch
-from nyx_orch.orchestrator.execute.plan.job import VariantPlan
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request
 from nyx_orch.orchestrator.spec.model import HttpCall, Message, Pairs, Step
 from nyx_orch.orchestrator.spec.units import show_duration

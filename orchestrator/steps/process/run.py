@@ -10,8 +10,8 @@ from nyx_orch.orchestrator.clock import MOST_STRETCH
 from nyx_orch.orchestrator.conditions.model import RaisedOneOf, found_in
 from nyx_orch.orchestrator.execute import pytest_run
 from nyx_orch.orchestrator.execute.named_tests import with_tests
-from nyx_orch.orchestrator.execute.plan.job import VariantPlan
 from nyx_orch.orchestrator.execute.resources.sandbox_options import interpreter_of, sandbox_options
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages import scripts
 from nyx_orch.orchestrator.packages.pinned_packages import wrong_version
 from nyx_orch.orchestrator.packages.requirements import installed_versions
@@ -90,7 +90,7 @@ class ProcessStep:
 
     def options(self, layout: Layout, inputs: StepInputs) -> RunOptions:
         variant_plan, step, action = self.variant_plan, self.step, self.action
-        target, run_context = variant_plan.target, variant_plan.run_context
+        target = variant_plan.target
         packages = None
         captured = (*inputs.probed, *inputs.wanted, *target.sandbox.capture, scripts.notes_path(layout))
         variables, files = _inputs(layout, inputs)
@@ -117,9 +117,7 @@ class ProcessStep:
             )
             captured += tuple(kept)
             if action.requirements:
-                packages = run_context.packages.folder(
-                    variant_plan.backend, action.runtime, action.requirements
-                )
+                packages = variant_plan.packages(action.runtime, action.requirements)
         options = sandbox_options(
             variant_plan,
             layout,
@@ -134,7 +132,7 @@ class ProcessStep:
             options,
             cwd=target.sandbox.cwd,
             # Only a backstop: the watch holds the step to its timeout, by a clock that allows for load.
-            timeout=min(step.timeout * MOST_STRETCH, run_context.permissions.max_timeout),
+            timeout=min(step.timeout * MOST_STRETCH, variant_plan.permissions.max_timeout),
             hide=(*options.hide, *inputs.probed),
             capture_files=tuple(dict.fromkeys(captured)),
             reach_ports=self.reach_ports,

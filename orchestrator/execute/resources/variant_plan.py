@@ -1,0 +1,69 @@
+"""One variant of a case, with all that it runs on."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from nyx_orch.backends.contract import Backend, Lane
+from nyx_orch.orchestrator.baselines.source import StandIns
+from nyx_orch.orchestrator.execute.resources.run_context import RunContext
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource
+from nyx_orch.orchestrator.packages.interpreter import InstallFailed, Interpreter, ask
+from nyx_orch.orchestrator.packages.requirements import folder_for, install
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.results import Variant
+from nyx_orch.orchestrator.spec.model import Runtime, Target
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class VariantPlan:
+    """It equals only itself, so a resource with one in its key is shared with no other case."""
+
+    variant: Variant
+    target: Target
+    lane: Lane
+    backend: Backend
+    permissions: Permissions
+    run_context: RunContext
+    spec_folder: Path
+    compose_services: tuple[str, ...] = ()
+    stand_ins: StandIns = field(default_factory=StandIns)
+
+    @property
+    def environment_lifetime(self) -> Lifetime:
+        return Lifetime.TRIAL if self.target.environment.reuse else Lifetime.PASS
+
+    def tree(self, path: Path) -> Path:
+        """Where the content of this workspace or repo is read from."""
+        return self.stand_ins.folders.get(path, path)
+
+    def edits(self, workspace: Path) -> dict[str, bytes | None]:
+        """What a baseline lays over a view of this workspace. None takes a path away."""
+        inside = (path for path in self.stand_ins.files if workspace in path.parents)
+        return {str(path.relative_to(workspace)): self.stand_ins.files[path] for path in inside}
+
+    def withheld(self, folder: Path) -> tuple[Path, ...]:
+        return self.permissions.withheld(folder, self.spec_folder)
+
+    def may_read(self, path: Path) -> bool:
+        return self.permissions.may_read(path, self.spec_folder) or any(
+            map(path.is_relative_to, self.stand_ins.tops)
+        )
+
+    def interpreter(self, runtime: Runtime) -> Interpreter:
+        """What the runtime says of itself. Raises `InstallFailed`."""
+        key = ("interpreter", self.backend, runtime)
+        return self.run_context.scope.get(
+            Resource(Lifetime.RUN, key, lambda _: nullcontext(ask(self.backend, runtime)))
+        )
+
+    def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
+        """The folder that holds them. Raises `InstallFailed`."""
+        run, interpreter = self.run_context, self.interpreter(runtime)
+        if (folder := folder_for(interpreter, requirements)).is_dir():
+            return folder.resolve()
+        if not self.permissions.install:
+            raise InstallFailed("its `requirements` are not in the cache: pass --allow-install")
+        installed = partial(install, interpreter, requirements, run.cancel, run.note)
+        return run.scope.get(Resource(Lifetime.RUN, ("packages", folder), lambda _: nullcontext(installed())))
