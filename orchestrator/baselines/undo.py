@@ -51,6 +51,8 @@ class Undo:
     def add_edit(self, edit: UndoEdit) -> None:
         if not (file := self.read(edit.path)):
             self.missed.append(f"there is no file {self.name(edit.path)}")
+        elif b"\0" in file.data:
+            self._miss_binary(edit.path)
         elif (count := file.text.count(edit.old)) != 1:
             how = f"stands {count} times" if count else "is not"
             self.missed.append(f"the text to replace {how} in {self.name(edit.path)}")
@@ -154,6 +156,9 @@ class Undo:
             self.missed.append(f"there is {'already a' if file else 'no'} file {self.name(path)}")
             return
         file = file or File(b"", PLAIN)
+        if patch.hunks and b"\0" in file.data:
+            self._miss_binary(path)
+            return
         text, missed = merge.patched(file.text, patch.hunks)
         self._miss(path, missed)
         if new:
@@ -167,6 +172,9 @@ class Undo:
         if hunks:
             lines = ", ".join(str(hunk.line + 1) for hunk in hunks[:5])
             self.missed.append(f"{self.name(path)} no longer has the code that stood at line {lines}")
+
+    def _miss_binary(self, path: Path) -> None:
+        self.missed.append(f"{self.name(path)} is binary or UTF-16, so only a `commit` can undo it")
 
     def _move(self, path: Path, to: Path, file: File | None) -> None:
         if to != path and not self.read(to):

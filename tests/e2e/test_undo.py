@@ -16,6 +16,7 @@ FAILED, BLIND = "inconclusive undo_failed", "inconclusive baseline_not_confirmed
 SECOND_GUARD = SHUT.replace("    return", '    if "private" in name:\n        raise ValueError\n    return')
 IN_ONE_LINE = 'def read(name):\n    return open("reports/" + {}).read()\n'
 CHECK = 'def check(name):\n    if ".." in name:\n        raise ValueError\n    return name\n\n\n'
+IN_UTF16 = "exec(open('app.py', encoding='utf-16').read()); print(read(@PAYLOAD))"
 
 
 def row(wanted, workspace, undo=FIX, **keys):
@@ -41,6 +42,10 @@ TABLE = {
     "crlf-edit": row(
         "fixed undo", "crlf", EDIT | {"replace": f"(name):\n    {GUARD}", "with": "(name):\n    if 0:"}
     ),
+    "utf16-commit": row("fixed undo", "utf16", invoke=IN_UTF16),
+    "utf16-edit": row((FAILED, "app.py is binary or UTF-16"), "utf16", EDIT, invoke=IN_UTF16),
+    "utf16-patch": row((FAILED, "UTF-16"), "utf16", {"patch": "plain.patch"}, invoke=IN_UTF16),
+    "fixture-is-not-removed": row("fixed undo", "new-fixture"),
     "renamed": row("fixed undo", "renamed"),
     "moved": row("fixed undo", "moved"),
     "merge": row("fixed undo", "merge", {"commit": "merged"}),
@@ -113,6 +118,12 @@ def build(folder):
     sparse = fixed_repo(folder / "sparse", {"far/old": "1"}, {"app.py": SHUT, "far/old": "2"})
     sparse.git("sparse-checkout", "set", "near")
     fixed_repo(folder / "fixture", {"reports/march.txt": "old"}, {"app.py": SHUT, "reports/march.txt": "new"})
+
+    fixed_repo(folder / "new-fixture", fix={"app.py": SHUT, "reports/march.txt": "new"})
+    utf16 = Repo(folder / "utf16")
+    for tag, code in (("v1", OPEN), ("fix", SHUT)):
+        save(utf16.path, code.encode("utf-16"), "app.py")
+        utf16.commit(tag=tag)
 
     reworded = SHUT.replace("(name):", "(name, mode='r'):").replace("+ name)", "+ name, mode)")
     script = "diff --git a/leak b/leak\nnew file mode 100755\n--- /dev/null\n+++ b/leak\n@@ -0,0 +1,2 @@\n"
