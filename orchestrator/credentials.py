@@ -47,8 +47,8 @@ def add_credentials(redactor: Redactor, runs: Iterable[Run]) -> None:
     outputs: set[str] = set()
     for run in runs:
         found.update(run.credentials)
-        for log in run.service_logs.values():
-            found |= credentials_printed_in(log.data)
+        for effect in run.effects:
+            found |= credentials_printed_in(effect.content.data)
         for step in run.steps:
             found.update(*map(_observed, (step.observation, *step.observation.other_answers)))
             outputs.update(secret_outputs(step).values())

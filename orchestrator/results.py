@@ -226,10 +226,20 @@ class Evidence:
 
     # A sentence, such as: the output contains "owner: bob".
     says: str
-    # "output" or "stderr" of the last step, "file:<path>" of its view, or "log:<service>"...
+    # "output" or "stderr" of the last step, "file:<path>" of its view, or the source of an effect...
     source: str | None = None
     # ...and the bytes to mark there.
     excerpt: bytes = b""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Something that happened beyond the steps."""
+
+    # Such as "callback" or "log:<service>".
+    source: str
+    title: str
+    content: Output
 
 
 @dataclass(frozen=True)
@@ -279,9 +289,7 @@ class Run:
     problem: str = ""
     rejection_hint: str = ""
     broke_at: str | None = None
-    service_logs: dict[str, Output] = field(default_factory=dict)
-    # Request lines that reached the callback listener.
-    callbacks: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
     # Those that were printed in output that is not kept. Reports still mask them in the rest.
     credentials: tuple[str, ...] = ()
     # What ran, such as {"python": "3.12.1", "jinja2": "3.1.2"}.

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from nyx_orch.backends.contract import Layout, Outcome
+from nyx_orch.orchestrator.conditions import named_tests
+from nyx_orch.orchestrator.conditions.named_tests import TestReport
 from nyx_orch.orchestrator.execute import pytest_run
-from nyx_orch.orchestrator.judge import named_tests
-from nyx_orch.orchestrator.judge.named_tests import TestReport
 from nyx_orch.orchestrator.results import Fault, Reason, TestResult, TestStatus
 from nyx_orch.orchestrator.spec.model import NamedTests
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs

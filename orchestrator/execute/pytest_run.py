@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from nyx_orch.backends.contract import Layout
-from nyx_orch.orchestrator.judge.named_tests import TestReport, more_telling
+from nyx_orch.orchestrator.conditions.named_tests import TestReport, more_telling
 from nyx_orch.orchestrator.languages.scripts import Command, python_module
 from nyx_orch.orchestrator.results import Raised, TestResult, TestStatus
 from nyx_orch.orchestrator.spec.model import Script

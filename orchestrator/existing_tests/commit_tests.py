@@ -9,8 +9,8 @@ from pathlib import Path
 
 from nyx_orch.orchestrator.baselines.edits import File, read_today
 from nyx_orch.orchestrator.baselines.history.repository import Entry, Repository
+from nyx_orch.orchestrator.conditions.named_tests import is_named
 from nyx_orch.orchestrator.existing_tests.sources import TestSource, likeness, tests_in
-from nyx_orch.orchestrator.judge.named_tests import is_named
 from nyx_orch.orchestrator.spec.suite import is_test_file, is_test_folder
 
 MOST_CONTROLS = 20

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nyx_orch.orchestrator.baselines.undo import Undo
+from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.execute.proof.pin import Pinned
 from nyx_orch.orchestrator.existing_tests.draft import Draft
-from nyx_orch.orchestrator.judge import named_tests
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestStatus, Verdict
 

@@ -8,6 +8,7 @@ from itertools import islice
 from nyx_orch.orchestrator.baselines.edits import as_patch
 from nyx_orch.orchestrator.baselines.pieces import Candidate, candidates, joined
 from nyx_orch.orchestrator.baselines.undo import Undo
+from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.plan.job import Job
 from nyx_orch.orchestrator.execute.proof.patch_files import (
@@ -23,7 +24,6 @@ from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.existing_tests import findings
 from nyx_orch.orchestrator.existing_tests.draft import Draft
 from nyx_orch.orchestrator.git import HistoryError
-from nyx_orch.orchestrator.judge import named_tests
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestResult, TestStatus, Variant, Verdict
 from nyx_orch.orchestrator.spec.model import Case

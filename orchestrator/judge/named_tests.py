@@ -1,88 +1,10 @@
-"""What the outcome of a project's own test counts as, whichever runner ran it."""
+"""The rows of the verdict table that only a project's own tests have."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
+from nyx_orch.orchestrator.conditions.named_tests import describe, results_of
 from nyx_orch.orchestrator.judge.verdict import Decision
-from nyx_orch.orchestrator.results import Evidence, Fault, Reason, Run, TestResult, TestStatus, Verdict
-
-_MOST_NAMED = 3
-_CLAUSES = {
-    TestStatus.FAILED: "failed",
-    TestStatus.RAISED: "raised {exception}",
-    TestStatus.REWORDED: "got the exception that it expects, but in other words",
-    TestStatus.TIMED_OUT: "ran out of time",
-    TestStatus.ERROR: "failed outside its own body, as in a fixture",
-    TestStatus.UNFINISHED: "never ended",
-    TestStatus.NOT_RUN: "did not run",
-    TestStatus.MISSING: "was not found",
-    TestStatus.SKIPPED: "was skipped",
-    TestStatus.PASSED: "passed",
-}
-_REASONS = {
-    TestStatus.TIMED_OUT: Reason.TIMED_OUT,
-    TestStatus.MISSING: Reason.NO_TEST,
-    TestStatus.SKIPPED: Reason.NO_TEST,
-}
-
-
-@dataclass(frozen=True)
-class TestReport:
-    """What a runner tells of one run."""
-
-    results: tuple[TestResult, ...] = ()
-    # Why none of them can be trusted.
-    unusable: str = ""
-    has_started: bool = True
-    has_finished: bool = False
-
-
-def more_telling(result: TestResult) -> int:
-    """A key to sort by."""
-    return list(TestStatus).index(result.status)
-
-
-def describe(result: TestResult) -> str:
-    clause = _CLAUSES[result.status].format(exception=result.raised and result.raised.names[0])
-    return f"{result.id} {clause}" + (f": {result.message}" if result.message else "")
-
-
-def counting(results: Sequence[TestResult], exceptions: Collection[str]) -> tuple[TestResult, ...]:
-    """A test that raised one of the oracle's exceptions has failed."""
-    return tuple(
-        replace(each, status=TestStatus.FAILED, message=f"raised {each.raised.names[0]}: {each.message}")
-        if each.status is TestStatus.RAISED and each.raised and set(each.raised.names) & set(exceptions)
-        else each
-        for each in results
-    )
-
-
-def evidence(results: Sequence[TestResult]) -> tuple[Evidence, ...]:
-    says = [describe(each) for each in results if each.status is TestStatus.FAILED]
-    more = [f"and so did {len(says) - _MOST_NAMED} more"] if says[_MOST_NAMED:] else []
-    return tuple(Evidence(says=each) for each in (*says[:_MOST_NAMED], *more))
-
-
-def obstacle(results: Sequence[TestResult], names: Sequence[str], may_skip_some: bool) -> Fault | None:
-    """What keeps these tests from counting as silent. Those that failed fire the oracle instead."""
-    passed = [each.id for each in results if each.status is TestStatus.PASSED]
-    for each in sorted(results, key=more_telling):
-        if each.status is TestStatus.SKIPPED:
-            own = [name for name in names if is_named(each.id, name)]
-            if passed if may_skip_some else all(any(is_named(test, name) for test in passed) for name in own):
-                continue
-        if each.status not in (TestStatus.PASSED, TestStatus.FAILED):
-            return Fault(_REASONS.get(each.status, Reason.TEST_ERROR), describe(each) + _offer(each))
-    return None
-
-
-def is_named(test: str, name: str) -> bool:
-    """A name stands for its rows, and a class, file or folder for the tests in it."""
-    return test == name or test.startswith((f"{name}[", f"{name}::", f"{name}/"))
-
-
-def results_of(run: Run) -> tuple[TestResult, ...]:
-    return tuple(result for step in run.steps for result in step.observation.tests)
+from nyx_orch.orchestrator.results import Reason, Run, TestStatus, Verdict
 
 
 def first_failure(runs: Sequence[Run]) -> str:
@@ -99,11 +21,3 @@ def failed_unseen(today: Sequence[Run], then: Sequence[Run]) -> Decision | None:
         message = f"{failed[0]} fails on the baseline, but on today's code it is skipped or is not there"
         return Decision(Verdict.INCONCLUSIVE, Reason.NO_TEST, message, "Have that test run on today's code.")
     return None
-
-
-def _offer(result: TestResult) -> str:
-    if result.status is TestStatus.RAISED and result.raised:
-        return f". If that is the bug, add `oracle: {{raised: {result.raised.names[0]}}}`"
-    if result.status is TestStatus.TIMED_OUT:
-        return ". If that is the bug, add `oracle: {slower_than: 5s}`"
-    return ""

@@ -102,6 +102,12 @@ class Fault(Struct, frozen=True, kw_only=True):
     message: str
 
 
+class Effect(Struct, frozen=True, kw_only=True):
+    source: str
+    title: str
+    content: Content
+
+
 class Run(Struct, frozen=True, kw_only=True):
     role: Literal["control", "trigger", "witness"]
     variant: Literal["current", "baseline"]
@@ -120,6 +126,7 @@ class Run(Struct, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     service_logs: dict[str, Content] = {}
     callbacks: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
     versions: dict[str, str] = {}
     duration: float = 0.0
 

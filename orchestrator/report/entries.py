@@ -95,6 +95,9 @@ class _Copier:
 
     def run(self, run: results.Run) -> document.Run:
         text = self.redactor.text
+        # Two effects have fields of their own.
+        logs = {e.source.removeprefix("log:"): e.content for e in run.effects if e.source.startswith("log:")}
+        others = (e for e in run.effects if e.source.partition(":")[0] not in ("log", "callback"))
         return document.Run(
             role=run.role.value,
             variant=run.variant.value,
@@ -111,10 +114,17 @@ class _Copier:
             evidence=tuple(self.evidence(each, run) for each in run.evidence),
             faults=tuple(document.Fault(reason=f.reason.value, message=text(f.message)) for f in run.faults),
             steps=tuple(map(self.step, run.steps)),
-            service_logs=self.contents(run.service_logs),
-            callbacks=tuple(map(text, run.callbacks)),
+            service_logs=self.contents(logs),
+            callbacks=tuple(self.content(e.content).text for e in run.effects if e.source == "callback"),
+            effects=tuple(map(self.effect, others)),
             versions=self.texts(run.versions),
             duration=_seconds(run.duration),
+        )
+
+    def effect(self, effect: results.Effect) -> document.Effect:
+        text = self.redactor.text
+        return document.Effect(
+            source=text(effect.source), title=text(effect.title), content=self.content(effect.content)
         )
 
     def step(self, step: results.StepRecord) -> document.Step:
@@ -202,9 +212,10 @@ class _Copier:
 
 
 def _source_of(evidence: results.Evidence, run: results.Run) -> Output:
+    effects = [each.content for each in run.effects if each.source == evidence.source]
+    if effects or not run.steps:
+        return next((content for content in effects if evidence.excerpt in content.data), Output())
     kind, _, name = (evidence.source or "").partition(":")
-    if kind == "log" or not run.steps:
-        return run.service_logs.get(name, Output())
     last = run.steps[-1].observation
     if kind == "file":
         return last.files.get(name, Output())

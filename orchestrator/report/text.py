@@ -126,7 +126,7 @@ def _pass(each: Pass, entry: Entry, detail: Detail) -> Iterator[Line]:
                 yield from _exhibit(exhibit, detail)
     for line in run.callbacks[: _ROOM[detail][0]]:
         yield _field("callback", line, detail)
-    for exhibit in wording.log_exhibits(run):
+    for exhibit in wording.effect_exhibits(run):
         if detail > Detail.BRIEF or exhibit.marks or each.tone == "trouble":
             yield from _exhibit(exhibit, detail)
     if detail > Detail.BRIEF and run.versions:

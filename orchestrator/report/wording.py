@@ -165,7 +165,9 @@ def step_exhibits(run: Run, step: Step) -> Iterator[Exhibit]:
             yield Exhibit(title, content, _marks(run, source) if step is run.steps[-1] else ())
 
 
-def log_exhibits(run: Run) -> Iterator[Exhibit]:
+def effect_exhibits(run: Run) -> Iterator[Exhibit]:
+    for effect in run.effects:
+        yield Exhibit(effect.title, effect.content, _marks(run, effect.source))
     for service, content in run.service_logs.items():
         if content.text or content.unreadable:
             yield Exhibit(f"log of {service}", content, _marks(run, f"log:{service}"))

@@ -7,9 +7,9 @@ from typing import Literal
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.env_builder.contract import Ready, Repo
-from nyx_orch.orchestrator.conditions.model import Condition
 from nyx_orch.orchestrator.results import Subject
 from nyx_orch.orchestrator.spec.baseline import UndoEntry
+from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.suite import Suite

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from nyx_orch.orchestrator.conditions import model as c
 from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
@@ -65,12 +64,6 @@ def read_tests_spec(spec: Field, setting: Setting) -> Step:
         env=env or Deferred({}),
         files=spec.get("files", lambda files: files.deferred(read_fixtures, setting.names), Deferred({})),
     )
-
-
-def oracle_of_tests(written: Deferred[c.Condition]) -> Deferred[c.Condition]:
-    """A failed assertion always counts. What the spec writes counts too."""
-    more = (part for part in c.parts_of(written.sample) if isinstance(part, c.RaisedOneOf | c.SlowerThan))
-    return Deferred(c.AnyOf((c.TestFails(), *more)))
 
 
 def _own_python(harness: Field, workspace: Path) -> Runtime:

@@ -10,6 +10,7 @@ from nyx_orch.orchestrator.report.outputs import FORMATS, Destination, Outputs
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.results import (
     BackendUsed,
+    Effect,
     Evidence,
     Fault,
     Finding,
@@ -133,10 +134,14 @@ def chain(name="cross-tenant", token="tok-5d41402abc4b"):
     sent = [("Authorization", f"Bearer {token}")]
     own = http_step("export", "/invoices/ann-1", 200, b"owner: ann", payload=b"ann-1", sent=sent)
     other = http_step("export", "/invoices/bob-1", 403, b"not yours", payload=b"bob-1", sent=sent)
-    logs = {"billing": Output(f"accepted {token}\n".encode())}
+    effects = (
+        Effect("log:billing", "log of billing", Output(f"accepted {token}\n".encode())),
+        Effect("file:billing:audit", "file audit of billing", Output(f"saw {token}".encode())),
+        Effect("callback", "callback", Output(b"GET /ping HTTP/1.1")),
+    )
     last = step(None, b"\x89PNG\xff", id="render")
     runs = (
-        Run(role=Role.CONTROL, steps=(login, own, last), clean=True, service_logs=logs),
+        Run(role=Role.CONTROL, steps=(login, own, last), clean=True, effects=effects),
         Run(
             role=Role.TRIGGER, steps=(login, replace(other, rejected=True)), rejected=True, broke_at="export"
         ),

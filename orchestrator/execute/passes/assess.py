@@ -4,18 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nyx_orch.backends.contract import Lane, Output
-from nyx_orch.env_builder.contract import Service
-from nyx_orch.orchestrator.conditions.evaluate import Answer, Effects, describe, evaluate
-from nyx_orch.orchestrator.conditions.model import (
-    Condition,
-    LogContains,
-    Not,
-    SinkProbe,
-    found_in,
-    reads_effects,
-)
+from nyx_orch.orchestrator.effects.log import since
 from nyx_orch.orchestrator.execute.passes import obstacles
-from nyx_orch.orchestrator.execute.passes.denials import since
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.passes.lost_inputs import lost_inputs
 from nyx_orch.orchestrator.execute.passes.runner import PassRunner
@@ -23,6 +13,7 @@ from nyx_orch.orchestrator.execute.passes.step import StepResult, rejection_hint
 from nyx_orch.orchestrator.execute.passes.stray_evidence import logged_errors, sightings
 from nyx_orch.orchestrator.execute.resources.local_service import versions_of
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run
+from nyx_orch.orchestrator.spec.condition import Answer, Condition, Effects, needs_of
 
 
 def assess(runner: PassRunner) -> Run:
@@ -32,7 +23,7 @@ def assess(runner: PassRunner) -> Run:
     oracle = runner.final(target.oracle)
     shows = runner.final(target.control_shows) if is_control and target.control_shows else None
     effects, impatience = _settled(runner, oracle, shows, seen)
-    answer = evaluate(oracle, seen, effects)
+    answer = oracle.evaluate(seen, effects)
 
     deaths = tuple(obstacles.deaths(runner))
     step_faults = (_at_step(runner, taken, fault) for taken in runner.taken for fault in taken.attempt.faults)
@@ -46,8 +37,7 @@ def assess(runner: PassRunner) -> Run:
         evidence=answer.evidence,
         clean=True,
         faults=(*step_faults, *doubts, *impatience, *lost_inputs(runner), *deaths),
-        service_logs={name: _whole_log(service) for name, service in context.environment.services.items()},
-        callbacks=effects.callbacks[:20] if effects else (),
+        effects=runner.watch.records(effects),
         versions=dict(_versions(runner)),
     )
     run = obstacles.with_sandbox_errors(runner, _where_it_stopped(runner, run))
@@ -72,15 +62,14 @@ def _settled(
 
     There is a fault if the services were never given the whole of `settle`.
     """
-    waits = runner.effects_count and (reads_effects(oracle) or (shows is not None and reads_effects(shows)))
-    # Effects only add up, so without `not` an oracle that has fired stays so.
-    is_final = not (waits and found_in([oracle], Not))
+    waits = runner.effects_count and needs_of([oracle, shows]).effects
+    is_final = not (waits and oracle.needs.may_lapse)
 
     def effects() -> Effects | None:
         return runner.watch.since_mark() if runner.effects_count else None
 
     def has_fired() -> bool:
-        return is_final and bool(evaluate(oracle, seen, effects()).holds)
+        return is_final and bool(oracle.evaluate(seen, effects()).holds)
 
     seconds = max(runner.target.settle if waits else 0, obstacles.time_to_die(runner))
     cancel = runner.context.variant_plan.run_context.cancel
@@ -100,8 +89,8 @@ def _doubts(
     last = runner.taken[-1]
     # A refusal need not be in the form that the oracle reads, and nor need a control's answer.
     if answer.doubts and (last.record.rejected or runner.plan.role is Role.CONTROL):
-        elsewhere: list[Condition] = [*found_in([oracle], SinkProbe), *found_in([oracle], LogContains)]
-        kept = [doubt for leaf in elsewhere for doubt in evaluate(leaf, seen, effects).doubts]
+        elsewhere = (leaf for leaf in oracle.leaves() if leaf.needs.files or leaf.needs.effects)
+        kept = [doubt for leaf in elsewhere for doubt in leaf.evaluate(seen, effects).doubts]
         yield from (d for d in answer.doubts if d.reason is not Reason.EVIDENCE_UNREADABLE or d in kept)
     else:
         yield from answer.doubts
@@ -141,8 +130,8 @@ def _where_it_stopped(runner: PassRunner, run: Run) -> Run:
 def _control_failure(
     run: Run, shows: Condition | None, seen: Observation | None, effects: Effects | None
 ) -> str:
-    if shows and not evaluate(shows, seen, effects).holds:
-        return f"`control_shows` did not hold: expected that {describe(shows)}"
+    if shows and not shows.evaluate(seen, effects).holds:
+        return f"`control_shows` did not hold: expected that {shows.describe()}"
     return next((fault.message for fault in run.faults if fault.reason is Reason.SERVICE_DIED), "")
 
 
@@ -159,14 +148,6 @@ def _new_logs(runner: PassRunner) -> dict[str, tuple[Output, ...]]:
     return {
         name: tuple(map(since, before, services[name].log())) for name, before in runner.logged_before.items()
     }
-
-
-def _whole_log(service: Service) -> Output:
-    streams = service.log()
-    # Reports mask what is left of a secret before an ellipsis.
-    data = b"".join(stream.data + b"...\n" * stream.truncated for stream in streams)
-    errors = tuple(name for stream in streams for name in stream.errors_after_cut)
-    return Output(data, any(stream.truncated for stream in streams), errors_after_cut=errors)
 
 
 def _at_step(runner: PassRunner, taken: StepResult, fault: Fault) -> Fault:

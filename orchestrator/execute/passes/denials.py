@@ -26,11 +26,6 @@ def sandbox_error_in(
     return next(found, None) or next(after_cut, None)
 
 
-def since(before: Output, now: Output) -> Output:
-    """What a stream has gained. Errors after a cut have no place, so they may all be new."""
-    return Output(now.data[len(before.data) :], now.truncated, now.unreadable, now.errors_after_cut)
-
-
 def _pattern(name: str, strictly: bool) -> bytes:
     number, wordings = os_errors.ERRORS[name]
     names = b"ENOTSUP|EOPNOTSUPP" if name == "ENOTSUP" else name.encode()

@@ -122,8 +122,7 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
     return replace(
         run,
         steps=tuple(map(step, run.steps)),
-        service_logs={name: change(log) for name, log in run.service_logs.items()},
-        callbacks=tuple(map(text, run.callbacks)),
+        effects=tuple(replace(each, content=change(each.content)) for each in run.effects),
         evidence=tuple(replace(each, says=text(each.says, _LONG_MESSAGE)) for each in run.evidence),
         faults=tuple(replace(each, message=text(each.message, _LONG_MESSAGE)) for each in run.faults),
         problem=text(run.problem, _LONG_MESSAGE),

@@ -6,7 +6,8 @@ from dataclasses import replace
 from nyx_orch.backends.contract import Outcome, Output
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
 from nyx_orch.env_builder.readiness import last_lines
-from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in, since
+from nyx_orch.orchestrator.effects.log import since
+from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
 from nyx_orch.orchestrator.execute.passes.runner import PassRunner
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
 from nyx_orch.orchestrator.spec.model import to_bytes

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.orchestrator.cancel import TICK
-from nyx_orch.orchestrator.conditions.model import Condition, SinkProbe, SlowerThan, found_in
+from nyx_orch.orchestrator.effects.base import Scene
 from nyx_orch.orchestrator.effects.watch import EffectWatch
 from nyx_orch.orchestrator.execute.passes.step import Rules, StepResult, StepTaker
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.results import Observation, Role, StepRecord
+from nyx_orch.orchestrator.spec.condition import Condition, needs_of
 from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.read.target import unknown_step
@@ -39,7 +40,8 @@ class PassRunner:
         self.target = context.variant_plan.target
         self.taken: list[StepResult] = []
         self.watch = EffectWatch(
-            context.previewed_conditions(), context.environment.services, context.callback
+            needs_of(context.previewed_conditions()).effects,
+            Scene(context.environment.services, context.callback),
         )
         # Whether the step from which effects count has been reached.
         self.effects_count = False
@@ -120,16 +122,15 @@ class PassRunner:
             {"NYX_CHAIN_ID": self._chain_id, "NYX_CHAIN_STEP": str(len(self.taken))} if is_chain else {}
         )
         previous = self.taken[-1].record.observation.output.data if self.taken else b""
+        needs = needs_of(conditions)
         inputs = StepInputs(
             names=names,
             payload=payload,
             variables=self._variables | position,
             previous_output=previous if is_chain else None,
-            probed=tuple(
-                dict.fromkeys(probe.path for probe in found_in(conditions, SinkProbe) if not probe.service)
-            ),
+            probed=needs.files,
             wanted=tuple(output.expression for output in rules.outputs.values() if output.source == "file"),
-            stop_after=max((slow.seconds for slow in found_in(conditions, SlowerThan)), default=None),
+            stop_after=needs.stop_after,
             is_control=self.plan.role is Role.CONTROL,
         )
         return inputs, rules, oracle

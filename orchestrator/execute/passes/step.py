@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.conditions import matching
-from nyx_orch.orchestrator.conditions.evaluate import CANNOT_TELL, Answer, describe, evaluate
-from nyx_orch.orchestrator.conditions.model import Condition, reads_effects
 from nyx_orch.orchestrator.effects.watch import EffectWatch
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, StepRecord
+from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, Answer, Condition
 from nyx_orch.orchestrator.spec.model import Extractor, Step
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
@@ -86,7 +85,7 @@ class StepTaker:
                 or left <= 0
                 or any(fault.reason is Reason.SETUP_FAILED for fault in attempt.faults)
             ):
-                within, awaited = show_duration(self.step.until.within), describe(self.rules.until)
+                within, awaited = show_duration(self.step.until.within), self.rules.until.describe()
                 return (
                     attempt,
                     f"{attempt.seen.ending}, after waiting {within} until {awaited}",
@@ -99,7 +98,7 @@ class StepTaker:
         if check := self.rules.check:
             answer = self._settled(check, seen, faults, waits=True)
             why = answer.doubts[0].message if answer.doubts else ""
-            problem = f"for `check` {why}" if why else f"`check` expects that {describe(check)}"
+            problem = f"for `check` {why}" if why else f"`check` expects that {check.describe()}"
             return "" if answer.holds else f"{seen.ending}, but {problem}"
         is_answered = seen.http_status is not None and seen.http_status < 400 and not attempt.was_stopped
         return "" if seen.exit_code == 0 or is_answered else seen.ending
@@ -107,7 +106,7 @@ class StepTaker:
     def _settled(self, condition: Condition, seen: Observation, faults: list[Fault], waits: bool) -> Answer:
         """An effect may lag behind the step that caused it, so it is given until `settle`."""
         answer = self._own_answer(condition, seen)
-        if waits and reads_effects(condition) and not answer.holds:
+        if waits and condition.needs.effects and not answer.holds:
             self.watch.deadline(self.settle).wait(
                 self.cancel, lambda: self._own_answer(condition, seen).holds
             )
@@ -121,7 +120,7 @@ class StepTaker:
         return self._answer(condition, replace(seen, other_answers=others))
 
     def _answer(self, condition: Condition, seen: Observation) -> Answer:
-        return evaluate(condition, seen, self.watch.since_mark() if reads_effects(condition) else None)
+        return condition.evaluate(seen, self.watch.since_mark() if condition.needs.effects else None)
 
 
 def rejection_hint(seen: Observation) -> str:

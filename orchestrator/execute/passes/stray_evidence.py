@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from urllib.parse import unquote, unquote_plus
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.conditions import model as c
 from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
 from nyx_orch.orchestrator.results import LoggedError, Sighting, StepRecord
+from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 
 Logs = Mapping[str, Sequence[Output]]
@@ -30,10 +30,10 @@ _TRACEBACK = re.compile(
 )
 
 
-def sightings(oracle: c.Condition, steps: Sequence[StepRecord], logs: Logs) -> Iterator[Sighting]:
+def sightings(oracle: Condition, steps: Sequence[StepRecord], logs: Logs) -> Iterator[Sighting]:
     seen = steps[-1].observation
     answers = [*seen.other_answers, seen]
-    for number, marker in enumerate(_markers(oracle)):
+    for number, marker in enumerate(oracle.needs.markers):
         if len(marker.text) < _LEAST_MARKER:
             continue
         if any(_form_in(to_text(step.payload), marker.text) for step in steps if step.payload):
@@ -44,8 +44,8 @@ def sightings(oracle: c.Condition, steps: Sequence[StepRecord], logs: Logs) -> I
             "stderr": to_text(seen.stderr.data),
             "a header": "\n".join(value for answer in answers for _, value in answer.http_headers),
         }
-        own = "stderr" if isinstance(marker, c.StderrContains) else "the output"
-        if isinstance(marker, c.LogContains):
+        own = "stderr" if marker.stream == "stderr" else "the output"
+        if marker.stream == "log":
             own = f"the log of {marker.service}"
             places[own] = "\n".join(to_text(stream.data) for stream in logs.get(marker.service, ()))
         if marker.text not in places[own]:
@@ -61,15 +61,6 @@ def logged_errors(steps: Sequence[StepRecord], logs: Logs) -> Iterator[LoggedErr
             yield LoggedError(name, where)
         if _TRACEBACK.search(stream.data):
             yield LoggedError("a traceback", where)
-
-
-def _markers(condition: c.Condition) -> Iterator[c.OutputContains | c.StderrContains | c.LogContains]:
-    """Not those under `not`, where it is their absence that fires."""
-    if isinstance(condition, c.AllOf | c.AnyOf):
-        for part in condition.parts:
-            yield from _markers(part)
-    elif isinstance(condition, c.OutputContains | c.StderrContains | c.LogContains):
-        yield condition
 
 
 def _without_source(text: str) -> str:

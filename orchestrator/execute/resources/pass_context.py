@@ -12,12 +12,13 @@ from nyx_orch.env_builder.contract import url_variable
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.env_builder.local import Launch
 from nyx_orch.orchestrator.clock import FairClock
-from nyx_orch.orchestrator.conditions.model import Condition, SinkProbe, found_in
-from nyx_orch.orchestrator.effects.callback import CallbackListener
+from nyx_orch.orchestrator.effects.listener import CallbackListener
+from nyx_orch.orchestrator.effects.service_file import paths_by_service
 from nyx_orch.orchestrator.execute.resources.compose_stack import compose_stack
 from nyx_orch.orchestrator.execute.resources.local_service import launch_of
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, Scope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
+from nyx_orch.orchestrator.spec.condition import Condition, needs_of
 from nyx_orch.orchestrator.spec.model import HttpCall, Target
 from nyx_orch.orchestrator.spec.read.target import unknown_step
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
@@ -63,7 +64,9 @@ class PassContext:
         payload = next((step.payloads[0].sample.text for step in target.steps if step.payloads), "")
         names = self.names | {"steps": steps, "payload": payload}
         return [
-            each.resolve(names, steps_unknown=True) if _probes_a_service(each.sample) else each.sample
+            each.resolve(names, steps_unknown=True)
+            if any(watched.path for watched in each.sample.needs.effects)
+            else each.sample
             for each in target.conditions
         ]
 
@@ -171,13 +174,5 @@ def _awaiting_its_port(launch: Launch, target: Target) -> Launch:
     return replace(launch, ready=replace(launch.ready, port="required" if is_asked else "optional"))
 
 
-def _probes_a_service(condition: Condition) -> bool:
-    return any(probe.service for probe in found_in([condition], SinkProbe))
-
-
 def _probed_files(context: PassContext) -> Mapping[str, list[str]]:
-    probed: dict[str, list[str]] = {}
-    for probe in found_in(context.previewed_conditions(), SinkProbe):
-        if probe.service:
-            probed.setdefault(probe.service, []).append(probe.path)
-    return probed
+    return paths_by_service(needs_of(context.previewed_conditions()).effects)

@@ -89,7 +89,7 @@ def _column(each: Pass, entry: Entry) -> str:
         )
     if run.callbacks:
         parts.append(_figure("callback", escaped("\n".join(run.callbacks[:_MOST_CALLBACKS]))))
-    for log in wording.log_exhibits(run):
+    for log in wording.effect_exhibits(run):
         opened = " open" if log.marks or each.tone == "trouble" else ""
         parts.append(
             f'<details class="step"{opened}><summary>{escaped(log.title)}</summary>'

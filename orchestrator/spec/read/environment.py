@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nyx_orch.env_builder.contract import Ready, Repo, url_variable
-from nyx_orch.orchestrator.conditions.read import read_regex
+from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.languages.read import read_code, read_requirements, read_runtime
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_variables, read_word

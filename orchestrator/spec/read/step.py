@@ -7,15 +7,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
-from nyx_orch.orchestrator.conditions.model import Condition
-from nyx_orch.orchestrator.conditions.read import (
-    Site,
-    check_applies,
-    read_condition,
-    read_json_path,
-    read_regex,
-)
+from nyx_orch.orchestrator.conditions.base import COMMAND, HTTP, SCRIPT, Shows, Site, Trait
+from nyx_orch.orchestrator.conditions.json_value import read_json_path
+from nyx_orch.orchestrator.conditions.read import read_condition
+from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.languages.read import ReadScript, read_harness, read_run_script
+from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_value, read_variables, read_word
 from nyx_orch.orchestrator.spec.model import Argv, Extractor, HttpCall, Script, Step, Until, Value
@@ -132,14 +129,14 @@ def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field
         step = _read_own_action(field, kind, own)
     names = names_with_payload(own.names, step.payloads)
     condition = own.condition(step, names)
-    action = _kind_of(step.action)
+    shows = _kind_of(step.action)
     return replace(
         step,
         id=field["id"].as_typed(),
         check=field.get("check", condition, None),
         until=field.get("until", lambda until: _read_until(until, condition), None),
         outputs=_deferred_mapping(
-            field, "outputs", lambda f: f.mapped(lambda o: _read_output(o, action)), names
+            field, "outputs", lambda f: f.mapped(lambda o: _read_output(o, shows)), names
         ),
         reads_output_of=setting.take_outputs_read(),
     )
@@ -291,17 +288,17 @@ def _read_until(field: Field, condition: Callable[[Field], Deferred[Condition]])
     return Until(condition(field), within, field.get("every", Field.duration, 0.1))
 
 
-def _read_output(field: Field, action: str) -> Extractor:
+def _read_output(field: Field, shows: Shows) -> Extractor:
     source = field.one_of("json", "regex", "header", "file") or ""
     if source in ("header", "file"):
-        check_applies(field[source], "http_header" if source == "header" else "exit_code", action)
+        shows.require(field[source], Trait.HTTP if source == "header" else Trait.PROCESS)
     read = {"json": read_json_path, "regex": read_regex, "header": Field.marker, "file": Field.view_path}[
         source
     ]
     return Extractor(cast("Any", source), read(field[source]), field.get("secret", Field.flag, False))
 
 
-def _kind_of(action: Script | Argv | HttpCall) -> str:
+def _kind_of(action: Script | Argv | HttpCall) -> Shows:
     if isinstance(action, Script):
-        return action.lang
-    return "http" if isinstance(action, HttpCall) else "argv"
+        return SCRIPT if action.lang in ("python", "node") else COMMAND
+    return HTTP if isinstance(action, HttpCall) else COMMAND

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nyx_orch.orchestrator.conditions.model import AllOf
+from nyx_orch.orchestrator.conditions.logic import AllOf
+from nyx_orch.orchestrator.conditions.named_tests import tests_oracle
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
@@ -15,7 +16,7 @@ from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Target
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
 from nyx_orch.orchestrator.spec.read.step import Setting, read_harness_spec, read_step
-from nyx_orch.orchestrator.spec.read_tests import names_tests, oracle_of_tests, read_tests_spec
+from nyx_orch.orchestrator.spec.read_tests import names_tests, read_tests_spec
 from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
@@ -59,7 +60,7 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
     condition = setting.condition(steps[-1] if steps else None, names)
     oracle = spec.get("oracle", condition, target.oracle)
     if names_tests(spec):
-        oracle = oracle_of_tests(oracle)
+        oracle = Deferred(tests_oracle(oracle.sample))
     control_shows = spec.get("control_shows", condition, None)
     spec.reading.watchers.pop()
     if last := steps and steps[-1]:

@@ -7,7 +7,6 @@ from nyx_orch.backends.contract import Layout, Outcome, Output, RunOptions, Stre
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import MOST_STRETCH
-from nyx_orch.orchestrator.conditions.model import RaisedOneOf, found_in
 from nyx_orch.orchestrator.execute import pytest_run
 from nyx_orch.orchestrator.execute.named_tests import with_tests
 from nyx_orch.orchestrator.execute.resources.sandbox_options import interpreter_of, sandbox_options
@@ -16,6 +15,7 @@ from nyx_orch.orchestrator.languages import scripts
 from nyx_orch.orchestrator.packages.pinned_packages import wrong_version
 from nyx_orch.orchestrator.packages.requirements import installed_versions
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
+from nyx_orch.orchestrator.spec.condition import needs_of
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Argv, Script, Step, to_text
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.process.endings import attempt_from
@@ -72,8 +72,7 @@ class ProcessStep:
     @property
     def _exceptions(self) -> list[str]:
         """Those that the spec's conditions ask about."""
-        asked = found_in((each.sample for each in self.variant_plan.target.conditions), RaisedOneOf)
-        return [name for condition in asked for name in condition.names]
+        return list(needs_of(each.sample for each in self.variant_plan.target.conditions).exceptions)
 
     def _with_versions(self, attempt: Attempt, options: RunOptions) -> Attempt:
         action, versions = self.action, dict(attempt.versions)

@@ -8,8 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from nyx_orch.orchestrator.conditions import model as c
-from nyx_orch.orchestrator.conditions.evaluate import evaluate
+from nyx_orch.orchestrator.conditions.json_value import JsonEquals
+from nyx_orch.orchestrator.conditions.logic import AllOf
+from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
+from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches
 from nyx_orch.orchestrator.results import Request
 from nyx_orch.orchestrator.steps.http.wire import Response, exchange
 
@@ -45,7 +47,7 @@ def received(answer, most=MOST, method="GET"):
 
 
 def holds(condition, answer, **options):
-    return evaluate(condition, received(answer, **options), None).holds
+    return condition.evaluate(received(answer, **options), None).holds
 
 
 def chunked(data, chance):
@@ -80,17 +82,17 @@ def some_answer(seed):
 
 def searches(marker):
     return [
-        c.OutputContains(marker),
-        c.OutputMatches(f'^"key": "{marker}"$'),
-        c.JsonEquals("key", marker),
-        c.HttpHeader("x-key", "found"),
+        OutputContains(marker),
+        OutputMatches(f'^"key": "{marker}"$'),
+        JsonEquals("key", marker),
+        HttpHeader("x-key", "found"),
     ]
 
 
 def test_a_whole_answer_is_read_whole():
     for seed in range(300):
         marker, answer = some_answer(seed)
-        assert holds(c.AllOf(tuple(searches(marker))), answer), answer
+        assert holds(AllOf(tuple(searches(marker))), answer), answer
         assert [holds(each, answer) for each in searches("absent")[:3]] == [False] * 3, answer
 
 
@@ -99,7 +101,7 @@ def test_no_cut_gives_a_no():
         marker, answer = some_answer(seed)
         for size in range(1, len(answer)):
             for seen in (received(answer[:size]), received(answer, most=size)):
-                assert False not in [evaluate(each, seen, None).holds for each in searches(marker)], (
+                assert False not in [each.evaluate(seen, None).holds for each in searches(marker)], (
                     seed,
                     size,
                 )
@@ -120,7 +122,7 @@ def test_no_wrong_length_or_encoding_gives_a_no():
     for charset in (b"made-up", b"punycode", b"hex"):
         answers.append(b"Content-Type: text/plain; charset=%s\r\n\r\n" % charset + packed)
     for answer in answers:
-        for search in (c.OutputContains("secret"), c.OutputMatches("secret"), c.JsonEquals("key", "secret")):
+        for search in (OutputContains("secret"), OutputMatches("secret"), JsonEquals("key", "secret")):
             assert holds(search, OK + answer) is not False, (search, answer)
 
 
@@ -133,13 +135,13 @@ def test_no_wrong_length_or_encoding_gives_a_no():
     ],
 )
 def test_every_header_is_evidence(answer):
-    assert holds(c.AllOf((c.HttpHeader("link", "clé"), c.HttpStatus((200,)))), answer)
+    assert holds(AllOf((HttpHeader("link", "clé"), HttpStatus((200,)))), answer)
 
 
 @pytest.mark.parametrize(("method", "status"), [("HEAD", 200), ("GET", 204), ("GET", 304)])
 def test_an_answer_that_has_no_body_may_still_leak_one(method, status):
     head = b"HTTP/1.1 %d X\r\nContent-Length: 6\r\n\r\n" % status
-    found = [holds(c.OutputContains("secret"), head + body, method=method) for body in (b"", b"secret")]
+    found = [holds(OutputContains("secret"), head + body, method=method) for body in (b"", b"secret")]
     assert found == [False, True]
 
 
@@ -149,5 +151,5 @@ def test_what_is_kept_is_bounded():
 
 
 def test_an_unknown_encoding_is_named():
-    (doubt,) = evaluate(c.OutputContains("a"), received(OK + b"Content-Encoding: br\r\n\r\n?"), None).doubts
+    (doubt,) = OutputContains("a").evaluate(received(OK + b"Content-Encoding: br\r\n\r\n?"), None).doubts
     assert (doubt.reason, "Content-Encoding `br`" in doubt.message) == ("evidence_unreadable", True)

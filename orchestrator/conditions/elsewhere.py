@@ -1,0 +1,55 @@
+"""What a step causes elsewhere: `log_contains` and `callback`."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.conditions import matching
+from nyx_orch.orchestrator.conditions.base import EffectCondition, Site
+from nyx_orch.orchestrator.conditions.logic import Not
+from nyx_orch.orchestrator.results import Evidence
+from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Marker, Needs, Watched
+from nyx_orch.orchestrator.spec.fields.field import Field
+
+
+@dataclass(frozen=True)
+class LogContains(EffectCondition):
+    service: str
+    text: str
+
+    @classmethod
+    def read(cls, field: Field, site: Site) -> Self:
+        return cls(site.read_service(field["service"]), field["text"].marker())
+
+    def describe(self) -> str:
+        return f'"{self.service}" logged "{self.text}"'
+
+    @property
+    def watched(self) -> Watched:
+        return Watched("log", self.service)
+
+    def of_effect(self, happened: tuple[Output, ...]) -> Answer:
+        return self.found(matching.find_in_streams(self.text, *happened), self.watched.source)
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, markers=(Marker(self.text, "log", self.service),))
+
+
+@dataclass(frozen=True)
+class Callback(EffectCondition):
+    watched = Watched("callback")
+
+    @classmethod
+    def read(cls, field: Field, site: Site) -> Condition:
+        if field.scope.is_trial:
+            site.callbacks.append(field)
+        return cls() if field.value else Not(cls())
+
+    def describe(self) -> str:
+        return "the callback was requested"
+
+    def of_effect(self, happened: tuple[Output, ...]) -> Answer:
+        if not happened:
+            return NO
+        return Answer(True, (Evidence(says=f"{self.describe()}: {happened[0].data.decode()}"),))

@@ -1,0 +1,85 @@
+"""Conditions that are made of others: several keys side by side, `any` and `not`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from nyx_orch.orchestrator.conditions.base import combined, either, in_doubt
+from nyx_orch.orchestrator.results import Evidence, Observation, Reason
+from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, NO, Answer, Condition, Effects, Needs, needs_of
+
+
+@dataclass(frozen=True)
+class _Group(Condition):
+    parts: tuple[Condition, ...]
+
+    @property
+    def needs(self) -> Needs:
+        return needs_of(self.parts)
+
+    def leaves(self) -> Iterator[Condition]:
+        return (leaf for part in self.parts for leaf in part.leaves())
+
+
+class AllOf(_Group):
+    def describe(self) -> str:
+        return " and ".join(part.describe() for part in self.parts)
+
+    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+        return combined([part.evaluate(seen, effects) for part in self.parts], decisive=False)
+
+
+class AnyOf(_Group):
+    def describe(self) -> str:
+        return f"({either(part.describe() for part in self.parts)})"
+
+    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+        return combined([part.evaluate(seen, effects) for part in self.parts], decisive=True)
+
+
+@dataclass(frozen=True)
+class Not(Condition):
+    part: Condition
+
+    def describe(self) -> str:
+        return f"not ({self.part.describe()})"
+
+    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+        inner = self.part.evaluate(seen, effects)
+        if inner.holds is None:
+            return inner
+        if not inner.holds:
+            return Answer(True, (Evidence(says=f"it is not so that {self.part.describe()}"),))
+        # A protective header that only a redirect has must not pass for the page's own.
+        if (
+            seen
+            and seen.other_answers
+            and not self.part.evaluate(replace(seen, other_answers=()), effects).holds
+        ):
+            why = "it is so for a redirect or another answer on the way, and not for the last one"
+            return in_doubt(self.part, Reason.EVIDENCE_UNREADABLE, why)
+        return NO
+
+    @property
+    def needs(self) -> Needs:
+        # Here it is a marker's absence that fires.
+        return replace(self.part.needs, markers=(), may_lapse=True)
+
+    def leaves(self) -> Iterator[Condition]:
+        return self.part.leaves()
+
+
+@dataclass(frozen=True)
+class Unknown(Condition):
+    """It was made from an output that has not come, so whether it holds cannot be told."""
+
+    part: Condition
+
+    def describe(self) -> str:
+        return self.part.describe()
+
+    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+        return CANNOT_TELL
+
+    @property
+    def needs(self) -> Needs:
+        return replace(self.part.needs, markers=())

@@ -1,0 +1,45 @@
+"""The head of an HTTP response: `http_status` and `http_header`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from nyx_orch.orchestrator.conditions import matching
+from nyx_orch.orchestrator.conditions.base import Site, StepCondition, Trait, either
+from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.spec.condition import Answer
+from nyx_orch.orchestrator.spec.fields.field import Field
+
+
+@dataclass(frozen=True)
+class HttpStatus(StepCondition):
+    codes: tuple[int, ...]
+    requires = Trait.HTTP
+
+    @classmethod
+    def read(cls, field: Field, site: Site) -> Self:
+        return cls(field.each(lambda code: code.integer(100, 599)))
+
+    def describe(self) -> str:
+        return f"it answered HTTP {either(self.codes)}"
+
+    def of_step(self, seen: Observation) -> Answer:
+        return self.yes_if(seen.http_status in self.codes)
+
+
+@dataclass(frozen=True)
+class HttpHeader(StepCondition):
+    name: str
+    contains: str = ""
+    requires = Trait.HTTP
+
+    @classmethod
+    def read(cls, field: Field, site: Site) -> Self:
+        return cls(field["name"].marker(), field["contains"].marker() if "contains" in field else "")
+
+    def describe(self) -> str:
+        return f'the response has the header "{self.name}"' + (
+            f' with "{self.contains}"' if self.contains else ""
+        )
+
+    def of_step(self, seen: Observation) -> Answer:
+        return self.yes_if(matching.has_header(seen, self.name, self.contains))

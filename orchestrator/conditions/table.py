@@ -1,0 +1,20 @@
+"""Every condition, by its key in a spec."""
+
+from nyx_orch.orchestrator.conditions import elsewhere, ending, json_value, response, sink_probe, text
+from nyx_orch.orchestrator.conditions.base import Key
+
+CONDITIONS: dict[str, type[Key]] = {
+    "output_contains": text.OutputContains,
+    "output_matches": text.OutputMatches,
+    "stderr_contains": text.StderrContains,
+    "json": json_value.JsonEquals,
+    "sink_probe": sink_probe.SinkProbe,
+    "raised": ending.RaisedOneOf,
+    "exit_code": ending.ExitCode,
+    "signal": ending.Signal,
+    "slower_than": ending.SlowerThan,
+    "http_status": response.HttpStatus,
+    "http_header": response.HttpHeader,
+    "log_contains": elsewhere.LogContains,
+    "callback": elsewhere.Callback,
+}

@@ -1,0 +1,90 @@
+"""Text in what a step wrote: `output_contains`, `output_matches` and `stderr_contains`."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+from nyx_orch.orchestrator.conditions import matching
+from nyx_orch.orchestrator.conditions.base import Site, StepCondition, Trait
+from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.spec.condition import NO, Answer, Marker, Needs
+from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.model import to_bytes
+from nyx_orch.orchestrator.spec.templates.bounded import OverLimit, call_bounded
+
+
+@dataclass(frozen=True)
+class OutputContains(StepCondition):
+    text: str
+
+    @classmethod
+    def read(cls, field: Field, site: Site) -> Self:
+        return cls(field.marker())
+
+    def describe(self) -> str:
+        return f'the output contains "{self.text}"'
+
+    def of_step(self, seen: Observation) -> Answer:
+        return self.found(matching.find_text(seen, self.text), "output")
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(markers=(Marker(self.text, "output"),))
+
+
+@dataclass(frozen=True)
+class StderrContains(StepCondition):
+    text: str
+    requires = Trait.PROCESS
+
+    @classmethod
+    def read(cls, field: Field, site: Site) -> Self:
+        return cls(field.marker())
+
+    def describe(self) -> str:
+        return f'stderr contains "{self.text}"'
+
+    def of_step(self, seen: Observation) -> Answer:
+        return self.found(matching.find_in_streams(self.text, seen.stderr), "stderr")
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(markers=(Marker(self.text, "stderr"),))
+
+
+@dataclass(frozen=True)
+class OutputMatches(StepCondition):
+    pattern: str
+
+    @classmethod
+    def read(cls, field: Field, site: Site) -> Self:
+        return cls(read_regex(field))
+
+    def describe(self) -> str:
+        return f'the output matches "{self.pattern}"'
+
+    def of_step(self, seen: Observation) -> Answer:
+        match = matching.find_regex(seen, self.pattern)
+        return self.found(to_bytes(match.whole), "output") if match else NO
+
+
+def read_regex(field: Field) -> str:
+    pattern = field.marker()
+    try:
+        wrong = _regex_fault(pattern)
+    except OverLimit as limit:
+        raise field.over_limit(
+            f"compiling this regex passes {limit}", "use smaller counts in `{n}`"
+        ) from None
+    field.spend(len(pattern))
+    if wrong:
+        raise field.error(
+            f"not a valid regular expression: {wrong}", r"put `\` before a literal ( ) [ ] + * ?"
+        )
+    return pattern
+
+
+@lru_cache(maxsize=1024)
+def _regex_fault(pattern: str) -> str | None:
+    fault: str | None = call_bounded("compile_regex", pattern)
+    return fault

@@ -1,0 +1,95 @@
+"""A condition, as the rest of nyx-orch sees it. The conditions themselves are in `conditions/`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.results import Evidence, Fault, Observation
+
+
+@dataclass(frozen=True)
+class Watched:
+    """An effect to look for."""
+
+    # A key of the table of effects.
+    kind: str
+    service: str = ""
+    path: str = ""
+
+    @property
+    def source(self) -> str:
+        """As evidence and records name it, such as `log:web`."""
+        return ":".join(filter(None, (self.kind, self.service, self.path)))
+
+
+# What has happened beyond the step, in the time that counts.
+Effects = Mapping[Watched, tuple[Output, ...]]
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A text that shows the bug, and where it is looked for: "output", "stderr" or a service's "log"."""
+
+    text: str
+    stream: str
+    service: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """How conditions steer a run."""
+
+    # Files of the step's view: taken out before it runs, and read afterwards.
+    files: tuple[str, ...] = ()
+    # The step is stopped after this many seconds.
+    stop_after: float | None = None
+    exceptions: tuple[str, ...] = ()
+    effects: tuple[Watched, ...] = ()
+    # If one turns up in another place or form, silence does not pass.
+    markers: tuple[Marker, ...] = ()
+    # An effect that comes late could turn a yes into a no, so `settle` is waited out.
+    may_lapse: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    # None if it cannot be told. That stays so under `not`, so that missing evidence decides nothing.
+    holds: bool | None
+    evidence: tuple[Evidence, ...] = ()
+    # What kept any part of it from a clear answer.
+    doubts: tuple[Fault, ...] = ()
+
+
+NO = Answer(False)
+CANNOT_TELL = Answer(None)
+
+
+class Condition(ABC):
+    @abstractmethod
+    def describe(self) -> str:
+        """As a clause, for messages."""
+
+    @abstractmethod
+    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+        """`seen` is None for a step that never ran, and `effects` if the time that counts never began."""
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
+
+    def leaves(self) -> Iterator["Condition"]:
+        """The single conditions that it is made of."""
+        yield self
+
+
+def needs_of(conditions: Iterable[Condition | None]) -> Needs:
+    needs = [condition.needs for condition in conditions if condition]
+    return Needs(
+        files=tuple(dict.fromkeys(path for each in needs for path in each.files)),
+        stop_after=max((each.stop_after for each in needs if each.stop_after), default=None),
+        exceptions=tuple(name for each in needs for name in each.exceptions),
+        effects=tuple(dict.fromkeys(watched for each in needs for watched in each.effects)),
+        markers=tuple(marker for each in needs for marker in each.markers),
+        may_lapse=any(each.may_lapse for each in needs),
+    )

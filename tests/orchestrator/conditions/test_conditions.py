@@ -1,0 +1,154 @@
+from dataclasses import replace
+
+import pytest
+
+from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.conditions.elsewhere import Callback, LogContains
+from nyx_orch.orchestrator.conditions.ending import ExitCode, RaisedOneOf, Signal, SlowerThan
+from nyx_orch.orchestrator.conditions.json_value import JsonEquals
+from nyx_orch.orchestrator.conditions.logic import AllOf, AnyOf, Not
+from nyx_orch.orchestrator.conditions.matching import extract
+from nyx_orch.orchestrator.conditions.response import HttpHeader
+from nyx_orch.orchestrator.conditions.sink_probe import ServiceFileProbe, SinkProbe
+from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches, StderrContains
+from nyx_orch.orchestrator.results import Observation, Raised
+from nyx_orch.orchestrator.spec.condition import Watched
+from nyx_orch.orchestrator.spec.model import Extractor
+
+SEEN = Observation(
+    output=Output(b'{"a": [true, 1, null, "5"],\n"b": "x"}'),
+    stderr=Output(b"oops"),
+    exit_code=1,
+    raised=Raised(names=("KeyError", "LookupError")),
+    http_headers=(("Set-Cookie", "a=1"), ("set-cookie", "b=2")),
+    elapsed=2,
+    files={"empty": Output(), "full": Output(b"abc")},
+)
+EFFECTS = {
+    Watched("callback"): (Output(b"GET /"),),
+    Watched("log", "web"): (Output(b"one"), Output(b"two")),
+    Watched("file", "web", "f"): (Output(),),
+    Watched("file", "web", "empty"): (),
+}
+
+
+@pytest.mark.parametrize(
+    ("holding", "failing"),
+    [
+        (OutputContains('"b"'), OutputContains("oops")),
+        (OutputMatches(r'^"b": "\w"}$'), OutputMatches(r"^b")),
+        (StderrContains("oops"), StderrContains("true")),
+        (SinkProbe("empty"), SinkProbe("missing")),
+        (SinkProbe("full", "b"), SinkProbe("empty", "b")),
+        (ServiceFileProbe("web", "f"), ServiceFileProbe("web", "empty")),
+        (RaisedOneOf(("A", "LookupError")), RaisedOneOf(("Key",))),
+        (ExitCode((0, 1)), Signal((1,))),
+        (SlowerThan(2), SlowerThan(2.1)),
+        (HttpHeader("SET-COOKIE", "b=2"), HttpHeader("Cookie")),
+        (JsonEquals("a[0]", True), JsonEquals("a[1]", True)),
+        (JsonEquals("a[:2]", [True, 1]), JsonEquals("a[:2]", [1, 1])),
+        (JsonEquals("a[2]", None), JsonEquals("missing", None)),
+        (JsonEquals("a[1]", "1", as_text=True), JsonEquals("a[3]", 5)),
+        (LogContains("web", "two"), LogContains("web", "onetwo")),
+        (Callback(), Not(Callback())),
+    ],
+)
+def test_each_condition_and_its_combinations(holding, failing):
+    def holds(condition):
+        return condition.evaluate(SEEN, EFFECTS).holds
+
+    assert (holds(holding), holds(failing)) == (True, False)
+    assert (holds(AnyOf((failing, holding))), holds(AllOf((failing, holding)))) == (True, False)
+    assert holds(AllOf((holding, Not(failing)))) is True
+    assert holding.evaluate(SEEN, EFFECTS).evidence[0].says
+
+
+@pytest.mark.parametrize("condition", [OutputContains("z"), OutputMatches("z"), JsonEquals("z", 1)])
+def test_cut_output_gives_no_answer_either_way(condition):
+    cut = replace(SEEN, output=replace(SEEN.output, truncated=True))
+    for asked in (condition, Not(condition)):
+        answer = asked.evaluate(cut, None)
+        assert (answer.holds, answer.doubts[0].reason) == (None, "output_truncated")
+    assert OutputContains("true").evaluate(cut, None).holds
+
+
+@pytest.mark.parametrize("seen", [None, Observation(ending="killed")])
+@pytest.mark.parametrize("condition", [ExitCode((0,)), OutputContains("x"), Callback()])
+def test_not_makes_no_finding_of_a_step_that_never_ended(seen, condition):
+    assert Not(condition).evaluate(seen, None).holds is None
+
+
+@pytest.mark.parametrize("charset", ["iso-8859-1", "utf-16"])
+def test_a_response_is_read_in_its_own_character_set(charset):
+    headers = (("Content-Type", f"text/html; charset={charset}"),)
+    seen = Observation(output=Output("café".encode(charset)), http_status=200, http_headers=headers)
+    assert AllOf((OutputContains("é"), OutputMatches("fé"))).evaluate(seen, None).holds
+
+
+@pytest.mark.parametrize(
+    ("condition", "output"),
+    [(OutputMatches(r"^(a|aa)+\1$"), b"a" * 200 + b"!"), (JsonEquals("a", 1), b"[" * 10**6)],
+)
+def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
+    answer = condition.evaluate(Observation(output=Output(output), exit_code=0), None)
+    assert (answer.holds, answer.doubts[0].reason) == (None, "limit_reached")
+
+
+@pytest.mark.parametrize(
+    ("condition", "output", "wanted"),
+    [
+        (JsonEquals("a", 1), b'Notice\n{"a": 1}', None),
+        (JsonEquals("a", 1), b'{"a": 1, "b": ' + b"9" * 5000 + b"}", None),
+        (JsonEquals("a", "é"), '{"a": "é"}'.encode("latin-1"), None),
+        (JsonEquals("a", 1), b'{"a": 1, "b": "\xe9"}', True),
+        (JsonEquals("a", 1), b" \n", False),
+        (JsonEquals("contains(a, 'x')", True), b"{}", False),
+        (JsonEquals("length([?contains(a, 'x')])", 1), b'[{}, {"a": "x"}]', None),
+        (JsonEquals("a", {"b": "19.90"}, as_text=True), b'{"a": {"b": 19.90}}', True),
+        (JsonEquals("a", "1", as_text=True), b'{"a": true}', False),
+        (OutputContains("é"), "é".encode("latin-1"), None),
+        (OutputMatches(r"\xe9"), "é".encode("latin-1"), None),
+        (OutputContains("e"), b"\xff\0\xfe", False),
+        (OutputMatches("^a$"), b"\xef\xbb\xbfa\r\n", True),
+        (OutputMatches(r"^a\r$"), b"a\r\n", True),
+        (OutputMatches(r"^[$]\$[]$]$\r\nb$"), b"$$$\r\nb\r\n", True),
+        (OutputMatches("^a$"), b"a\rb\r\n", False),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_only_what_was_read_can_say_no(condition, output, wanted):
+    assert condition.evaluate(Observation(output=Output(output), exit_code=0), None).holds is wanted
+
+
+def test_a_file_that_could_not_be_looked_for_is_neither_there_nor_missing():
+    seen = Observation(exit_code=0, files={"f": Output(unreadable="its folder is locked")})
+    assert SinkProbe("f").evaluate(seen, None).holds is None
+
+
+def test_a_time_in_doubt_decides_nothing():
+    seen = Observation(exit_code=0, elapsed=1, elapsed_at_most=3)
+    assert [SlowerThan(limit).evaluate(seen, None).holds for limit in (1, 2, 4)] == [True, None, False]
+
+
+def test_an_output_leaves_out_the_carriage_return_at_its_end():
+    seen = Observation(output=Output(b"token: abc\r\n"))
+    assert extract(Extractor("regex", "^token: (.*)$"), seen) == "abc"
+
+
+@pytest.mark.parametrize("actual", ["latin-1", "utf-8"])
+def test_json_is_found_even_if_its_character_set_is_declared_wrongly(actual):
+    headers = (("Content-Type", "application/json; charset=iso-8859-1"),)
+    seen = Observation(output=Output('{"a": "é"}'.encode(actual)), http_status=200, http_headers=headers)
+    assert JsonEquals("a", "é").evaluate(seen, None).holds
+
+
+def test_an_output_is_text_in_the_declared_character_set():
+    headers = (("Content-Type", "text/html; charset=gbk"),)
+    seen = Observation(output=Output("name=管理;".encode("gbk")), http_headers=headers)
+    assert extract(Extractor("regex", "name=(.*);"), seen) == "管理"
+
+
+def test_stderr_and_files_are_read_as_output_is():
+    seen = Observation(exit_code=0, stderr=Output(b"caf\xe9"), files={"f": Output("key".encode("utf-16"))})
+    assert StderrContains("café").evaluate(seen, None).holds is None
+    assert SinkProbe("f", "key").evaluate(seen, None).holds
