@@ -87,10 +87,10 @@ class Repo:
     # Start only these, and what they depend on. Empty means all.
     services: tuple[str, ...] = ()
     # Values for the `${VARIABLES}` of its compose files.
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
     # These two are keyed by the service's name in its own compose file.
-    ports: Mapping[str, int] = field(default_factory=dict)
-    ready: Mapping[str, Ready] = field(default_factory=dict)
+    ports: Mapping[str, int] = field(default_factory=dict, hash=False)
+    ready: Mapping[str, Ready] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)

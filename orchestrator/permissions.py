@@ -30,7 +30,7 @@ class Permissions:
     host_access: bool = False
     open_network: bool = False
     # The operator's variables that every sandbox gets.
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
     max_timeout: float = 3600.0
     max_memory: int = 16 * 1024 * MIB
 

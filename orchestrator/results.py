@@ -100,7 +100,7 @@ class Subject:
     # The spec file as the user named it, and the line on which the spec starts.
     path: str
     line: int = 1
-    matrix: dict[str, Any] = field(default_factory=dict)
+    matrix: dict[str, Any] = field(default_factory=dict, hash=False)
     description: str = ""
     tags: tuple[str, ...] = ()
     finding: Finding = Finding()

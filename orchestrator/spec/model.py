@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.env_builder.contract import Ready, Repo
@@ -18,6 +18,8 @@ from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 Variables = Deferred[dict[str, str]]
 Fixtures = Deferred[dict[str, bytes]]
 Pairs = tuple[tuple[str, str], ...]
+
+NO_ENTRIES: Deferred[dict[str, Any]] = Deferred({})
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Script:
 class Argv:
     words: Deferred[tuple[str, ...]]
     # By position: words that are just `$NYX_...`. No shell stands between to fill them in.
-    variables: Mapping[int, str]
+    variables: Mapping[int, str] = field(hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,9 +136,9 @@ class Step:
     rejected_when: Deferred[Condition] | None = None
     check: Deferred[Condition] | None = None
     until: Until | None = None
-    outputs: Deferred[dict[str, Extractor]] = field(default_factory=lambda: Deferred({}))
-    env: Variables = field(default_factory=lambda: Deferred({}))
-    files: Fixtures = field(default_factory=lambda: Deferred({}))
+    outputs: Deferred[dict[str, Extractor]] = NO_ENTRIES
+    env: Variables = NO_ENTRIES
+    files: Fixtures = NO_ENTRIES
     # Earlier steps whose whole output it reads.
     reads_output_of: frozenset[str] = frozenset()
 
@@ -210,12 +212,12 @@ class Target:
     oracle: Deferred[Condition]
     control_shows: Deferred[Condition] | None
     settle: float
-    environment: EnvironmentSpec = field(default_factory=EnvironmentSpec)
+    environment: EnvironmentSpec = EnvironmentSpec()
     # For every sandbox of a chain. A Harness has them in its step, where they see the payload.
-    env: Variables = field(default_factory=lambda: Deferred({}))
-    files: Fixtures = field(default_factory=lambda: Deferred({}))
+    env: Variables = NO_ENTRIES
+    files: Fixtures = NO_ENTRIES
     # Compose services that it names, and where. Only the compose files can say if they exist.
-    named_services: Mapping[str, KeyPath] = field(default_factory=dict)
+    named_services: Mapping[str, KeyPath] = field(default_factory=dict, hash=False)
     # Which of `canary`, `callback_url`, `services`, `payload` and `steps` it uses anywhere.
     uses: frozenset[str] = frozenset()
 
@@ -257,7 +259,7 @@ class Baseline:
     # With `baseline.vars`, if it has any.
     target: Target
     # One revision for the code under test, or one for each of several repos.
-    git: str | Mapping[str, str] | None = None
+    git: str | Mapping[str, str] | None = field(default=None, hash=False)
     undo: tuple[UndoEntry, ...] = ()
     has_vars: bool = False
     # It comes from --against: the operator says that the change since then is the fix.

@@ -1,17 +1,18 @@
 """One value of a spec, with its place: the tool that every reader in this package works with."""
 
+import json
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from nyx_orch.orchestrator.permissions import PathUse, read_refusal
+from nyx_orch.orchestrator.permissions import PathUse, Permissions, read_refusal
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.reading import Reading, Scope
-from nyx_orch.orchestrator.spec.parse.document import KeyPath
+from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.problems import LimitExceeded, Problem, SpecError, shortened, suggest
 from nyx_orch.orchestrator.spec.templates.bounded import OverLimit
 from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred, Large, is_made_up
@@ -24,6 +25,7 @@ from nyx_orch.orchestrator.spec.templates.rendering import (
     is_template,
     lookups_in,
     render,
+    values_read,
 )
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
 
@@ -102,30 +104,28 @@ class Field:
         return present[0] if present else None
 
     def deferred(self, read: Callable[["Field"], T], names: Names, *, pinned: bool = False) -> Deferred[T]:
-        """Read it now with the made-up `names` of a pass, and later with the real ones."""
-        reading, known = self.reading, {**self.reading.names, **names}
-        trial, before = Scope(known), reading.tally.size
-        kept: T | Large[T] = (sample := read(Field(reading, self.path, self.value, trial)))
+        """Read it now with the made-up `names` of a pass, and later with the real ones.
+
+        The case keeps `read`, so that must be a module's function, or a `partial` of one with plain data.
+        """
+        reading = self.reading
+        trial, before = Scope({**reading.names, **names}), reading.tally.size
+        kept: T | Large[T] = (sample := read(replace(self, scope=trial)))
         uses = PASS_NAMES.intersection(lookup[0] for lookup in trial.lookups)
-
-        def read_again(real: Names, steps_unknown: bool) -> T:
-            scope = Scope({**reading.names, **real}, is_trial=False, steps_unknown=steps_unknown)
-            return read(Field(reading, self.path, self.value, scope))
-
+        reading.used.update(uses)
         if (size := reading.tally.size - before) > limits.KEPT_PART_BYTES:
             # The payload may be large too.
-            kept = Large(sample, partial(read_again, known | {"payload": UNKNOWN_YET}, True))
+            made_up = values_read(trial.lookups, {**names, "payload": UNKNOWN_YET})
+            kept = Large(Template.of(self, read, trial.lookups), made_up, [sample])
             reading.tally.large.append((kept, size))
+        deferred = Deferred(kept, uses, Template.of(self, read, trial.lookups) if uses else None)
         if pinned:
-            # Made-up names can hide a difference, so what is read again is also held by its variables.
-            asked = {lookup[1:2] for lookup in trial.lookups if uses and lookup[0] == "vars"}
-            self.pin((kept, {name: value for name, value in known["vars"].items() if {(name,), ()} & asked}))
-        reading.used.update(uses)
-        return Deferred(kept, uses, read_again if uses else None)
+            self.pin(deferred)
+        return deferred
 
     def pin(self, part: object) -> None:
         """Note this as a part of the test, which `baseline.vars` may not alter."""
-        self.reading.pinned[self.reading.document.source.name, self.path] = part
+        self.reading.pinned.append((self.path, self.reading.document, part))
 
     def without(self, *names: str) -> "Field":
         """The same field, for a part that must be known before these names are."""
@@ -233,7 +233,7 @@ class Field:
         return str(path)
 
     def located(self, use: PathUse) -> Path:
-        """The host path that it names, from the spec's folder. Nothing is resolved or permitted yet."""
+        """The host path that it names, from its file's folder. Nothing is resolved or permitted yet."""
         if "\0" in (text := self.fixed_text()):
             raise self.error("a path cannot hold a NUL", "remove it")
         try:
@@ -241,7 +241,7 @@ class Field:
         except UnicodeEncodeError as error:
             message = f"this path cannot be written in {error.encoding}, the encoding of the locale"
             raise self.error(message, "set LC_ALL=C.UTF-8") from None
-        return self.reading.permissions.locate(self.reading.document.source.folder, text, use)
+        return self.reading.permissions.locate(self.reading.document.folder_of(self.path), text, use)
 
     def host_path(self, use: PathUse = "grant") -> Path:
         located = self.located(use)
@@ -295,3 +295,32 @@ class Field:
 
     def report(self, message: str, hint: str) -> None:
         self.reading.problems.append(self.problem(message, hint))
+
+
+@dataclass(frozen=True)
+class Template(Generic[T]):
+    """A field as plain data: all that it takes to read it again, with the names of a pass."""
+
+    # Of `tree` and `values`. Where it was written is not compared, so that specs can share what is equal.
+    digest: str
+    tree: Any = field(compare=False)
+    # The `vars`, `matrix` and `env` that it reads.
+    values: Names = field(compare=False, repr=False)
+    read: Callable[[Field], T] = field(compare=False)
+    path: KeyPath = field(compare=False)
+    document: Document = field(compare=False, repr=False)
+    # A file that it names is held to these each time that it is read.
+    permissions: Permissions = field(compare=False, repr=False)
+    spec_folder: Path = field(compare=False)
+
+    @classmethod
+    def of(cls, part: Field, read: Callable[[Field], T], lookups: set[Lookup]) -> "Template[T]":
+        at = part.reading
+        values = values_read(lookups, at.names)
+        digest = sha256(json.dumps([part.value, values]).encode()).hexdigest()
+        return cls(digest, part.value, values, read, part.path, at.document, at.permissions, at.spec_folder)
+
+    def render(self, names: Names, steps_unknown: bool) -> T:
+        reading = Reading(self.document, self.permissions, self.spec_folder, self.values)
+        scope = Scope({**self.values, **names}, is_trial=False, steps_unknown=steps_unknown)
+        return self.read(Field(reading, self.path, self.tree, scope))

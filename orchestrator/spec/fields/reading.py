@@ -45,7 +45,7 @@ class Tally:
     def release_large_values(self) -> None:
         while self.large:
             value, size = self.large.pop()
-            value.release()
+            value.held.clear()
             self.size -= size
 
     def has(self, owner: str, name: str) -> bool:
@@ -58,19 +58,19 @@ class Reading:
     """What the fields of one variant of one document share."""
 
     document: Document
-    faults: SchemaFaults
     permissions: Permissions
     # Decides what may be read, also by the files that this spec uses.
     spec_folder: Path
-    problems: list[Problem]
-    budget: Budget
     # `vars`, `matrix` and `env`.
     names: Names
-    tally: Tally
+    faults: SchemaFaults = field(default_factory=SchemaFaults)
+    problems: list[Problem] = field(default_factory=list)
+    budget: Budget = field(default_factory=Budget)
+    tally: Tally = field(default_factory=Tally)
     # Each is told what a template reads, before that is rendered.
     watchers: list[Callable[[Lookup], None]] = field(default_factory=list)
-    # The parts of the test by their place: a baseline may not alter them.
-    pinned: dict[tuple[str, KeyPath], object] = field(default_factory=dict)
+    # The parts of the test, each with its place: a baseline may not alter them.
+    pinned: list[tuple[KeyPath, Document, object]] = field(default_factory=list)
     # The names of a pass that any template has used.
     used: set[str] = field(default_factory=set)
     # The files that the spec names.

@@ -1,8 +1,9 @@
 """One spec as plain data, which can say where any of its parts stands in the file."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -17,20 +18,22 @@ KeyPath = tuple[str | int, ...]
 _TAGGED = re.compile(r"(&\S+ +)?!")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Document:
+    """Readers ask it about a part by that part's path, and never assume which file the part is from."""
+
     source: Source
-    data: Any
+    data: Any = field(compare=False)
     number: int
     line: int
 
+    def folder_of(self, path: KeyPath) -> Path:
+        """What a relative path that is written here starts from."""
+        return self.source.folder
+
     def place(self, path: KeyPath, of_key: bool = False) -> Place:
         """Where the value at this path starts, or its key. A block is shown by its key."""
-        key, node = None, self._tree
-        for part in path:
-            if node is None or (found := _child(node, part)) is None:
-                break
-            key, node = found
+        key, node = self._nodes(path)[-1]
         if node is None:
             return self.source.place(self.line - 1, 0)
         shown = key if key and (of_key or key.start_mark.line != node.start_mark.line) else node
@@ -38,26 +41,32 @@ class Document:
 
     def is_unquoted(self, path: KeyPath) -> bool:
         """Whether the scalar at this path has no quotes and is no block. The first call parses again."""
-        node = self._tree
-        for part in path:
-            if node is None or (found := _child(node, part)) is None:
-                return False
-            node = found[1]
-        if not isinstance(node, yaml.ScalarNode) or node.style:
+        *above, (_, node) = self._nodes(path)
+        if len(above) < len(path) or not isinstance(node, yaml.ScalarNode) or node.style:
             return False
         # A tag such as `!!str` means text, as quotes do.
         start = self.source.place(node.start_mark.line, node.start_mark.column)
         return not _TAGGED.match(start.source_line, start.column - 1)
 
-    @cached_property
-    def _tree(self) -> Any:
-        # Places are seldom needed, so most specs never pay for them. By now the nesting is known
-        # to be within bounds.
-        own = self.source.from_line(self.line) if self.number else self.source
-        try:
-            return next(yaml.compose_all(yaml_text(own), Loader))
-        except yaml.YAMLError:
-            return None
+    def _nodes(self, path: KeyPath) -> list[tuple[Any, Any]]:
+        """Each key and value from the top down, as far as the path leads."""
+        nodes = [(None, _tree_of(self))]
+        for part in path:
+            if (found := _child(nodes[-1][1], part)) is None:
+                break
+            nodes.append(found)
+        return nodes
+
+
+@lru_cache(maxsize=64)
+def _tree_of(document: Document) -> Any:
+    # Places are seldom needed, so most specs never pay for them. By now the nesting is known
+    # to be within bounds.
+    own = document.source.from_line(document.line) if document.number else document.source
+    try:
+        return next(yaml.compose_all(yaml_text(own), Loader))
+    except yaml.YAMLError:
+        return None
 
 
 def documents_of(source: Source, problems: list[Problem]) -> list[Document]:

@@ -84,7 +84,7 @@ def _explain(document: Document, error: "ValidationError", path: KeyPath) -> Ite
             place = document.place((*path, key), of_key=True)
             yield Problem(place, f"unknown key `{shortened(key)}`", _mend_for_key(key, schema, path))
     elif error.validator == "required":
-        if error.schema_path[-2] == "else":
+        if list(error.schema_path)[-2:] == ["else", "required"]:
             # The keys are described beside the `if`.
             schema = _owner_of_else(error) | schema
         mends = [suggest(key, schema["properties"]) for key in _unknown_keys(schema, value)]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
@@ -25,11 +26,11 @@ def read_undo(field: Field, target: Target, test: TestFiles) -> tuple[UndoEntry,
 
 def check_same_test(changed: Field, baseline: Field) -> None:
     """`changed` is `baseline.vars`, and `baseline` the spec as they make it."""
-    now, then = changed.reading.pinned, baseline.reading.pinned
-    if altered := [place for place in {**now, **then} if now.get(place) != then.get(place)]:
-        what = ".".join(map(str, altered[0][1]))
-        message = f"these would alter `{what}`, so the baseline would be put to another test"
-        raise changed.error(message, "a baseline may change only the target, through `env` for instance")
+    for now, then in zip_longest(changed.reading.pinned, baseline.reading.pinned):
+        if now != then:
+            what = ".".join(map(str, (now or then)[0]))
+            message = f"these would alter `{what}`, so the baseline would be put to another test"
+            raise changed.error(message, "a baseline may change only the target, through `env` for instance")
 
 
 def _read_entry(entry: Field, target: Target, test: TestFiles) -> UndoEntry:

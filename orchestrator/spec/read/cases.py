@@ -11,7 +11,7 @@ from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Verdict
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
-from nyx_orch.orchestrator.spec.fields.reading import Budget, Reading, Tally
+from nyx_orch.orchestrator.spec.fields.reading import Reading, Tally
 from nyx_orch.orchestrator.spec.fields.values import mentions_our_names
 from nyx_orch.orchestrator.spec.model import Baseline, Case, Target, TestFiles
 from nyx_orch.orchestrator.spec.parse.document import Document, documents_of
@@ -49,7 +49,7 @@ def read_cases(
     if isinstance(document.data, dict) and document.data.get("kind") in ("Harness", "Chain"):
         names = {"vars": {}, "matrix": {}, "env": dict(permissions.env)}
         tally = tally or Tally()
-        reading = Reading(document, faults, permissions, document.source.folder, own, Budget(), names, tally)
+        reading = Reading(document, permissions, document.source.folder, names, faults, own, tally=tally)
         reader = _CaseReader(reading, overrides)
         try:
             cases = reader.cases() if only is None else [reader.case(only)]
@@ -106,7 +106,7 @@ class _CaseReader:
 
     def variant(self, matrix: Mapping[str, Any], baseline_vars: Field | None) -> Field:
         names = {**self.reading.names, "matrix": matrix}
-        reading = replace(self.reading, names=names, pinned={}, used=set(), files=set())
+        reading = replace(self.reading, names=names, pinned=[], used=set(), files=set())
         given = dict(self.overrides.vars)
         if baseline_vars:
             given |= baseline_vars.mapped(_read_variable)

@@ -3,6 +3,7 @@
 import graphlib
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from nyx_orch.env_builder.contract import Ready, Repo, url_variable
@@ -77,7 +78,7 @@ def _read_service(field: Field, workspace: Path, names: Names, declared: Service
         workspace=field.get("workspace", Field.host_folder, workspace),
         env=field.get("env", lambda env: env.deferred(read_variables, names), Deferred({})),
         ready=field.get(
-            "ready", lambda ready: ready.deferred(lambda f: _read_ready(f, tls), names), Deferred(Ready())
+            "ready", lambda ready: ready.deferred(partial(_read_ready, tls=tls), names), Deferred(Ready())
         ),
         runtime=field.get("runtime", _read_service_runtime, DEFAULT_PYTHON),
         requirements=field.get("requirements", read_requirements, ()),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
@@ -67,7 +68,7 @@ class Setting:
 
     def condition(self, step: Step | None, names: Names) -> Callable[[Field], Deferred[Condition]]:
         site = self.site(step)
-        return lambda whole: whole.deferred(lambda f: read_condition(f, site), names, pinned=True)
+        return lambda whole: whole.deferred(partial(read_condition, site=site), names, pinned=True)
 
 
 def names_with_payload(names: Names, payloads: Values) -> Names:
@@ -136,7 +137,7 @@ def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field
         check=field.get("check", condition, None),
         until=field.get("until", lambda until: _read_until(until, condition), None),
         outputs=_deferred_mapping(
-            field, "outputs", lambda f: f.mapped(lambda o: _read_output(o, shows)), names
+            field, "outputs", partial(Field.mapped, read=partial(_read_output, shows=shows)), names
         ),
         reads_output_of=setting.take_outputs_read(),
     )
@@ -155,7 +156,7 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
     if kind == "http":
         action = read_http(field["http"], names, setting.services.read)
         _check_http_step(field, action, setting)
-        field.pin(replace(action, message=Deferred(action.message.kept)))
+        field.pin(action)
     elif kind == "run" and isinstance(field.value["run"], list):
         action = _read_argv(field["run"], names)
     else:
@@ -179,7 +180,7 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
 def _read_argv(field: Field, names: Names) -> Argv:
     lone = (_LONE_VARIABLE.fullmatch(word) for word in field.each(Field.as_typed))
     variables = {position: found[1] for position, found in enumerate(lone) if found}
-    words = field.deferred(lambda words: words.each(read_word), names)
+    words = field.deferred(partial(Field.each, read=read_word), names)
     # The other arguments may choose the target, as `env` may.
     for position, before in enumerate(("", *words.sample[:-1])):
         if _CODE_FOLLOWS.fullmatch(before) or "payload" in field[position].deferred(read_word, names).uses:

@@ -1,12 +1,13 @@
 """A part of a spec that cannot be rendered until its pass has begun."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from nyx_orch.orchestrator.spec.templates.rendering import Lookup, Names
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 # Stands in for what a step will give, while a spec is checked. No real output matches it.
 UNKNOWN_YET = "8160472935018273645"
@@ -28,30 +29,39 @@ def _holds_stand_in(value: object) -> bool:
     return any(map(_holds_stand_in, value.values())) if isinstance(value, Mapping) else value == UNKNOWN_YET
 
 
+class Renderable(Protocol[T_co]):
+    def render(self, names: Names, steps_unknown: bool) -> T_co: ...
+
+
+@dataclass(frozen=True, eq=False)
 class Large(Generic[T]):
     """A value that is held only while its spec is read, and then made anew for each use."""
 
-    def __init__(self, value: T, make: Callable[[], T]) -> None:
-        self._held = [value]
-        self._make = make
+    template: Renderable[T]
+    made_up: Names
+    held: list[T] = field(repr=False)
 
     def get(self) -> T:
-        return self._held[0] if self._held else self._make()
-
-    def release(self) -> None:
-        self._held.clear()
+        return self.held[0] if self.held else self.template.render(self.made_up, steps_unknown=True)
 
     def __eq__(self, other: object) -> bool:
-        return self.get() == (other.get() if isinstance(other, Large) else other)
+        return isinstance(other, Large) and self.get() == other.get()
+
+    def __hash__(self) -> int:
+        return 0  # Not worth making the value for.
 
 
 @dataclass(frozen=True)
 class Deferred(Generic[T]):
-    """A part that may use the names of a pass, and is then read again when those are known."""
+    """A part that may use the names of a pass, and is then read again when those are known.
+
+    Two that are equal give the same in every pass, in whichever files they were written.
+    """
 
     kept: T | Large[T]
     uses: frozenset[str] = frozenset()
-    read: Callable[[Names, bool], T] | None = field(default=None, compare=False)
+    # Made-up names can hide a difference, so this is compared too. None if it uses no name of a pass.
+    template: Renderable[T] | None = None
 
     @property
     def sample(self) -> T:
@@ -60,4 +70,9 @@ class Deferred(Generic[T]):
 
     def resolve(self, names: Names, steps_unknown: bool = False) -> T:
         """Raises `SpecError` if it does not work with the real values."""
-        return self.read(names, steps_unknown) if self.read else self.sample
+        return self.template.render(names, steps_unknown) if self.template else self.sample
+
+    def __hash__(self) -> int:
+        return hash(
+            (frozenset(self.kept.items()) if isinstance(self.kept, dict) else self.kept, self.template)
+        )

@@ -6,7 +6,7 @@ template, and it saves the start of Jinja. Anything else goes to Jinja in the bo
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -55,6 +55,17 @@ def lookups_in(template: str) -> frozenset[Lookup]:
 
 def names_in(template: str) -> frozenset[str]:
     return frozenset(lookup[0] for lookup in lookups_in(template))
+
+
+def values_read(lookups: Iterable[Lookup], names: Names) -> Names:
+    """Of each mapping in `names`, only the entries that the lookups read. A computed key could be any."""
+    heads = {lookup[:2] for lookup in lookups}
+    return {
+        owner: {key: each for key, each in value.items() if (owner,) in heads or (owner, key) in heads}
+        if isinstance(value, Mapping)
+        else value
+        for owner, value in names.items()
+    }
 
 
 def as_text(value: Any) -> str:
