@@ -73,7 +73,27 @@ def _explaining_validator() -> Any:
     """Its errors carry the part of the schema that failed, which good messages are made from."""
     import jsonschema
 
-    return jsonschema.Draft202012Validator(json.loads(schema_text("spec")))
+    schema = json.loads(schema_text("spec"))
+    schema["$defs"] = {
+        name: _with_shared_keys(each, schema["$defs"]) for name, each in schema["$defs"].items()
+    }
+    return jsonschema.Draft202012Validator(schema)
+
+
+def _with_shared_keys(own: Any, definitions: Any) -> Any:
+    """As one mapping, so that an error knows every key that may stand there.
+
+    The schema shares keys by `allOf` and patterns, since editors ignore `unevaluatedProperties`.
+    """
+    if "allOf" not in own:
+        return own
+    shared = definitions[own.pop("allOf")[0]["$ref"].removeprefix("#/$defs/")]
+    free = {pattern: rule for pattern, rule in shared["patternProperties"].items() if rule is True}
+    return (
+        shared
+        | own
+        | {"properties": shared["properties"] | own.get("properties", {}), "patternProperties": free}
+    )
 
 
 def _explain(document: Document, error: "ValidationError", path: KeyPath) -> Iterator[Problem]:
