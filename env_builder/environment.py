@@ -17,7 +17,7 @@ from nyx_orch.backends.errors import SandboxError, SpawnError
 from nyx_orch.backends.relay import Relay
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.env_builder.contract import EnvironmentFailed, Service
-from nyx_orch.env_builder.local import Launch, LocalService
+from nyx_orch.env_builder.local import LocalService, ServiceLaunch
 from nyx_orch.env_builder.readiness import Timer, await_ready, wall_timer
 
 
@@ -39,7 +39,7 @@ class Environment:
 
     def start(
         self,
-        launches: Sequence[Launch],
+        launches: Sequence[ServiceLaunch],
         backend: Backend,
         cancel: threading.Event,
         timer: Timer = wall_timer,
@@ -72,7 +72,7 @@ class Environment:
                 service.stop()
         self._closing.close()
 
-    def _launch(self, launch: Launch, backend: Backend) -> LocalService:
+    def _launch(self, launch: ServiceLaunch, backend: Backend) -> LocalService:
         port = self.ports[launch.name]
         sandbox = Sandbox(backend)
         options = launch.options(sandbox.layout)

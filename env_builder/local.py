@@ -11,7 +11,7 @@ from nyx_orch.env_builder.contract import Ready
 
 
 @dataclass(frozen=True)
-class Launch:
+class ServiceLaunch:
     name: str
     options: Callable[[Layout], RunOptions]
     ready: Ready

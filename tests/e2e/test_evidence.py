@@ -139,6 +139,14 @@ def test_a_denial_counts_though_the_code_swallows_it(tmp_path):
     assert "was denied: connect to" in result["message"]
 
 
+def test_a_late_death_is_no_fix(tmp_path):
+    specs = {name: web("die", expect=None) for name in ("fresh", "reused")}
+    for spec in specs.values():
+        spec["steps"][0]["witness"] = "HIT"
+    specs["reused"]["environment"]["reuse"] = True
+    check(tmp_path, {name: ("inconclusive service_died", spec) for name, spec in specs.items()})
+
+
 def test_services_are_waited_for(tmp_path):
     worker = {"worker": {"command": "echo up; exec sleep 99", "ready": {"log": "up", "within": "1s"}}}
     table = {

@@ -20,7 +20,7 @@ from nyx_orch.orchestrator.cli.options.common import (
 )
 from nyx_orch.orchestrator.cli.options.reports import format_option
 from nyx_orch.orchestrator.cli.session import open_session, say, tell
-from nyx_orch.orchestrator.execute.proof.search import Answer, Search
+from nyx_orch.orchestrator.execute.proof.search import Search, SearchResult
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.permissions import Permissions
@@ -135,7 +135,7 @@ def _moving(baselines: Baselines, repo: str | None) -> Pin:
         raise HistoryError(error.message, "pass --repo NAME") from None
 
 
-def _document(search: Search, answer: Answer) -> dict[str, Any]:
+def _document(search: Search, answer: SearchResult) -> dict[str, Any]:
     suspects = answer.change.suspects if answer.change else ()
     described = search.pin.repository.describe(suspects)
     return {

@@ -32,9 +32,7 @@ def time_to_die(runner: PassRunner) -> float:
         return 0.0
     if runner.taken[-1].attempt.broken:
         return max(target.settle, _DYING_SECONDS_WITHOUT_ANSWER)
-    # With `reuse`, the next pass would notice it.
-    is_followed = target.environment.reuse and plan.index + 1 < runner.triggers
-    return max(target.settle if plan.role is Role.TRIGGER and not is_followed else 0, _DYING_SECONDS)
+    return max(target.settle if plan.role is Role.TRIGGER and plan.awaits_death else 0, _DYING_SECONDS)
 
 
 def with_sandbox_errors(runner: PassRunner, run: Run) -> Run:

@@ -31,6 +31,8 @@ class PassPlan:
     index: int
     # The payload or control of each step that has one.
     values: Mapping[str, Deferred[Value]]
+    # Whether a silent trigger gives the services the whole of `settle` to die of it.
+    awaits_death: bool = True
 
 
 class PassRunner:

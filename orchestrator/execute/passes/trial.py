@@ -19,6 +19,8 @@ class Trial:
     roles: tuple[Role, ...] = (Role.CONTROL, Role.TRIGGER)
     # One pass of those roles, by its index. None for all.
     only: int | None = None
+    # These passes have been run before, and what they do to a service has been waited for.
+    is_repeat: bool = False
     with_vars: bool = False
     stand_ins: StandIns = field(default_factory=StandIns)
 
@@ -32,7 +34,9 @@ def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
     except EnvironmentFailed as failure:
         return not_started(trial, str(failure))
     plans = [plan for role in trial.roles for plan in plan_passes(variant_plan.target, role)]
-    wanted = [plan for plan in plans if trial.only in (None, plan.index)]
+    wanted = [
+        replace(plan, awaits_death=not trial.is_repeat) for plan in plans if trial.only in (None, plan.index)
+    ]
     return run_passes(variant_plan, wanted, job.case.attempts, map_passes)
 
 

@@ -16,7 +16,7 @@ _STOPPED_OTHERWISE = (Reason.TRIGGER_FAILED, Reason.STEP_FAILED)
 
 
 @dataclass(frozen=True)
-class Answer:
+class SearchResult:
     # `no_change`: an end has the wrong verdict. `undecided`: an end cannot be judged.
     outcome: Literal["found", "range", "no_change", "undecided"]
     message: str
@@ -24,7 +24,7 @@ class Answer:
 
 
 class _NoAnswer(Exception):
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: SearchResult) -> None:
         self.answer = answer
 
 
@@ -57,7 +57,7 @@ class Search:
     judged: dict[str, Decision] = field(default_factory=dict)
     _by_content: dict[Hashable, Decision] = field(default_factory=dict)
 
-    def run(self, old: str | None, new: str) -> Answer:
+    def run(self, old: str | None, new: str) -> SearchResult:
         """Only `introduced` can do without an old end."""
         try:
             # The end with the bug goes first: it is what shows that the spec works.
@@ -70,10 +70,10 @@ class Search:
         except _NoAnswer as stop:
             return stop.answer
         except MissingHistory as error:
-            return Answer("undecided", str(error))
+            return SearchResult("undecided", str(error))
         return answer
 
-    def first_fix(self, old: str, new: str) -> Answer:
+    def first_fix(self, old: str, new: str) -> SearchResult:
         """The first commit after `old`, which has fired, at which the spec stops firing.
 
         `no_change` if it fires up to `new`. Raises `MissingHistory`.
@@ -86,7 +86,7 @@ class Search:
                 change = Bisection(self.pin.repository, self._lenient_side).forward_from(start, new) or change
             if change is None:
                 self._expect(new, Side.BEFORE, "the newest commit")
-                return Answer("no_change", f"the spec still fires at {new[:12]}")
+                return SearchResult("no_change", f"the spec still fires at {new[:12]}")
         except _NoAnswer as stop:
             return replace(stop.answer, outcome="undecided")
         return self._answer(change)
@@ -133,7 +133,7 @@ class Search:
         """A release often lies on a branch of its own. Then the search starts where that began."""
         self.pin.repository.check_whole(old, new)
         if (start := self.pin.repository.common_ancestor(old, new)) is None:
-            raise _NoAnswer(Answer("undecided", f"{old[:12]} and {new[:12]} share no history"))
+            raise _NoAnswer(SearchResult("undecided", f"{old[:12]} and {new[:12]} share no history"))
         if self.side(start) is Side.AFTER:
             self._expect(start, Side.BEFORE, "the last commit that both ends share")
         return start
@@ -146,21 +146,23 @@ class Search:
             decision, is_stable = agree([self.judged[each], *repeats])
             if is_stable is False:
                 self.record(each, decision)
-                raise _NoAnswer(Answer("undecided", f"at {each[:12]} {decision.message}; add `attempts`"))
+                raise _NoAnswer(
+                    SearchResult("undecided", f"at {each[:12]} {decision.message}; add `attempts`")
+                )
 
     def _expect(self, commit: str, side: Side, called: str) -> None:
         if (found := self.side(commit)) is side:
             return
         decision, end = self.judged[commit], f"{called}, {commit[:12]}"
         if found is Side.UNKNOWN:
-            raise _NoAnswer(Answer("undecided", f"{end}, cannot be judged: {decision.message}"))
+            raise _NoAnswer(SearchResult("undecided", f"{end}, cannot be judged: {decision.message}"))
         fires = "fires" if decision.verdict is Verdict.CONFIRMED else "does not fire"
         hint = "choose other ends with `nyx-orch bisect --from REV --to REV`"
         if self.pin.repository.head == (commit, True):
             hint = "uncommitted changes are not searched, so commit them or choose other ends"
-        raise _NoAnswer(Answer("no_change", f"the spec {fires} at {end}; {hint}"))
+        raise _NoAnswer(SearchResult("no_change", f"the spec {fires} at {end}; {hint}"))
 
-    def _answer(self, change: Change) -> Answer:
+    def _answer(self, change: Change) -> SearchResult:
         did, first = "brought the bug" if self.introduced else "fixed the bug", change.first[:12]
         repository = self.pin.repository
         if change.is_open:
@@ -169,8 +171,8 @@ class Search:
                 f"{first} is the earliest commit at which {shown}, but no earlier one tried could be judged"
             )
             why = f"; {repository.how_to_deepen()}" if repository.is_shallow else ""
-            return Answer("range", message + why, change)
+            return SearchResult("range", message + why, change)
         if len(change.suspects) > 1:
             message = f"one of {len(change.suspects)} commits {did}; those that could tell cannot be judged"
-            return Answer("range", message, change)
-        return Answer("found", f"{first} {did}", change)
+            return SearchResult("range", message, change)
+        return SearchResult("found", f"{first} {did}", change)

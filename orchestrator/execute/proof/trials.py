@@ -30,12 +30,14 @@ class Trials:
         on_this_machine = partial(run_trial, job, map_passes=map_passes)
         return cls(job.case, job.baselines, on_this_machine, job.current.run_context.note)
 
-    def run(self, code: Code | None, role: Role | None = None, only: int | None = None) -> list[Run]:
+    def run(
+        self, code: Code | None, role: Role | None = None, only: int | None = None, is_repeat: bool = False
+    ) -> list[Run]:
         """The controls and triggers, or the passes of one role. No `code` means today's.
 
         Raises `MissingHistory`.
         """
-        trial = Trial(roles=(role,) if role else Trial.roles, only=only)
+        trial = Trial(roles=(role,) if role else Trial.roles, only=only, is_repeat=is_repeat)
         if code is None:
             return self.run_trial(trial)
         trial = replace(trial, variant=Variant.BASELINE, with_vars=code.with_vars)

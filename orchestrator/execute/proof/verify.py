@@ -129,7 +129,7 @@ class _Verifier:
         index = proof.steady_trigger(self.runs) if baseline else None
         if baseline and index is None:
             return proof.wavers("no one trigger fired on the baseline in every repeat")
-        today = self._keep(self.trials.run(None, Role.TRIGGER, index), repeat)
+        today = self._keep(self.trials.run(None, Role.TRIGGER, index, is_repeat=True), repeat)
         controls = [
             r for r in self.runs if (r.role, r.variant, r.repeat) == (Role.CONTROL, Variant.CURRENT, 0)
         ]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
-from nyx_orch.env_builder.local import Launch
+from nyx_orch.env_builder.local import ServiceLaunch
 from nyx_orch.orchestrator.execute.resources.sandbox_options import interpreter_of, sandbox_options
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
@@ -31,7 +31,7 @@ def launch_of(
     variables: Mapping[str, str],
     ports: tuple[int, ...],
     probed: tuple[str, ...],
-) -> Launch:
+) -> ServiceLaunch:
     target = variant_plan.target
     port = names["services"][service.name]["port"]
     packages = packages_of(service, variant_plan)
@@ -64,7 +64,7 @@ def launch_of(
     ready = service.ready.resolve(names)
     if variant_plan.backend.strength is Strength.VM:
         ready = replace(ready, within=ready.within * _VM_PATIENCE)
-    return Launch(service.name, options, ready, service.depends_on)
+    return ServiceLaunch(service.name, options, ready, service.depends_on)
 
 
 def packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:

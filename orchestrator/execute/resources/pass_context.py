@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from nyx_orch.env_builder.contract import url_variable
 from nyx_orch.env_builder.environment import Environment
-from nyx_orch.env_builder.local import Launch
+from nyx_orch.env_builder.local import ServiceLaunch
 from nyx_orch.orchestrator.clock import FairClock
 from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.effects.service_file import paths_by_service
@@ -168,7 +168,7 @@ def _hands_on_the_canary(target: Target) -> bool:
     return any("canary" in part.uses for part in given)
 
 
-def _awaiting_its_port(launch: Launch, target: Target) -> Launch:
+def _awaiting_its_port(launch: ServiceLaunch, target: Target) -> ServiceLaunch:
     calls = (step.action for step in target.steps if isinstance(step.action, HttpCall))
     is_asked = any(call.service == launch.name and not call.port for call in calls)
     return replace(launch, ready=replace(launch.ready, port="required" if is_asked else "optional"))

@@ -68,6 +68,6 @@ class Scope:
         """Close all, the latest first, even if one of them fails."""
         with ExitStack() as closing:
             for closer in self._closers.values():
-                closing.push(closer)
+                closing.callback(closer.close)
             self._closers.clear()
             self._instances.clear()
