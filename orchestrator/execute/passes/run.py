@@ -14,7 +14,7 @@ from nyx_orch.orchestrator.execute.passes.assess import assess
 from nyx_orch.orchestrator.execute.passes.obstacles import with_service_endings
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, explain
 from nyx_orch.orchestrator.execute.resources.pass_context import open_pass_context, open_trial
-from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Scope
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.judge.verdict import control_stands
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed
@@ -104,7 +104,7 @@ def _in_turn(plans: list[PassPlan], run_one: Callable[[PassPlan], Run]) -> Itera
             return
 
 
-def _run_pass(variant_plan: VariantPlan, trial: Scope, plan: PassPlan, is_last: bool) -> Run:
+def _run_pass(variant_plan: VariantPlan, trial: ResourceScope, plan: PassPlan, is_last: bool) -> Run:
     """Whatever keeps a pass from running is that pass's result, and never a silent oracle."""
     stop_if_cancelled(variant_plan.run_context.cancel)
     began = time.monotonic()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nyx_orch.env_builder.contract import StackRequest
-from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, Scope
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR, secrets_among
@@ -24,7 +24,7 @@ def compose_stack(variant_plan: VariantPlan, names: Names | None = None) -> Reso
     run = variant_plan.run_context
 
     @contextmanager
-    def open_stack(_: Scope) -> Iterator["Stack"]:
+    def open_stack(_: ResourceScope) -> Iterator["Stack"]:
         from nyx_orch.env_builder.compose.plan import plan_stack
         from nyx_orch.env_builder.compose.stack import Stack
 

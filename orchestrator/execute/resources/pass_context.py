@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.effects.service_file import paths_by_service
 from nyx_orch.orchestrator.execute.resources.compose_stack import compose_stack
 from nyx_orch.orchestrator.execute.resources.local_service import launch_of
-from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, Scope
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.spec.condition import Condition, needs_of
 from nyx_orch.orchestrator.spec.model import HttpCall, Target
@@ -82,14 +82,14 @@ def new_canary() -> str:
 
 
 @contextmanager
-def open_trial(variant_plan: VariantPlan) -> Iterator[Scope]:
-    with closing(Scope(Lifetime.TRIAL, variant_plan.run_context.scope)) as scope:
+def open_trial(variant_plan: VariantPlan) -> Iterator[ResourceScope]:
+    with closing(ResourceScope(Lifetime.TRIAL, variant_plan.run_context.scope)) as scope:
         yield scope
 
 
 @contextmanager
-def open_pass_context(variant_plan: VariantPlan, trial: Scope) -> Iterator[PassContext]:
-    with closing(Scope(Lifetime.PASS, trial)) as scope:
+def open_pass_context(variant_plan: VariantPlan, trial: ResourceScope) -> Iterator[PassContext]:
+    with closing(ResourceScope(Lifetime.PASS, trial)) as scope:
         context = scope.get(_of_the_environment(variant_plan, "services", partial(_start, variant_plan)))
         # A canary that the services were given has to stay, or no trigger could find it.
         is_given = variant_plan.environment_lifetime is Lifetime.PASS or _hands_on_the_canary(
@@ -99,14 +99,14 @@ def open_pass_context(variant_plan: VariantPlan, trial: Scope) -> Iterator[PassC
 
 
 def _of_the_environment(
-    variant_plan: VariantPlan, kind: str, open_it: Callable[[Scope], AbstractContextManager[T]]
+    variant_plan: VariantPlan, kind: str, open_it: Callable[[ResourceScope], AbstractContextManager[T]]
 ) -> Resource[T]:
     """The parts of an environment know each other's addresses, so they are shared together or not at all."""
     return Resource(variant_plan.environment_lifetime, (kind, variant_plan), open_it)
 
 
 @contextmanager
-def _start(variant_plan: VariantPlan, scope: Scope) -> Iterator[PassContext]:
+def _start(variant_plan: VariantPlan, scope: ResourceScope) -> Iterator[PassContext]:
     target = variant_plan.target
     local = target.environment.services
     names = [*variant_plan.compose_services, *(service.name for service in local)]
@@ -121,7 +121,7 @@ def _start(variant_plan: VariantPlan, scope: Scope) -> Iterator[PassContext]:
     yield context
 
 
-def _start_stack(context: PassContext, scope: Scope) -> None:
+def _start_stack(context: PassContext, scope: ResourceScope) -> None:
     variant_plan, ports = context.variant_plan, context.environment.ports
     target = variant_plan.target
     # A way back into each container has a cost, so they get only the addresses that they may be handed.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from nyx_orch.orchestrator.baselines.history.archive import Archive
-from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, Scope
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 
 if TYPE_CHECKING:
     from nyx_orch.env_builder.compose.images import Images
@@ -19,7 +19,7 @@ class RunContext:
     on_note: Callable[[str], None]
     # For --keep-env: the last compose stack on today's code outlives its pass.
     keeps_stacks: bool = False
-    scope: Scope = field(default_factory=lambda: Scope(Lifetime.RUN))
+    scope: ResourceScope = field(default_factory=lambda: ResourceScope(Lifetime.RUN))
 
     def note(self, text: str) -> None:
         """Tell the user of progress."""

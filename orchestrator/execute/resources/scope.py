@@ -24,14 +24,14 @@ class Resource(Generic[T]):
     # Within one scope, equal keys share one instance. It starts with the name of the kind.
     key: tuple[object, ...]
     # It gets what it needs from the scope, so that is opened before it and closed after it.
-    open: Callable[["Scope"], AbstractContextManager[T]]
+    open: Callable[["ResourceScope"], AbstractContextManager[T]]
 
 
-class Scope:
+class ResourceScope:
     """The open resources of one run, trial or pass. Safe to share between threads."""
 
-    def __init__(self, lifetime: Lifetime, outer: "Scope | None" = None) -> None:
-        self._scopes: dict[Lifetime, Scope] = {**(outer._scopes if outer else {}), lifetime: self}
+    def __init__(self, lifetime: Lifetime, outer: "ResourceScope | None" = None) -> None:
+        self._scopes: dict[Lifetime, ResourceScope] = {**(outer._scopes if outer else {}), lifetime: self}
         self._lock = threading.Lock()
         self._instances: dict[Hashable, Future[Any]] = {}
         # In the order in which they finished opening.

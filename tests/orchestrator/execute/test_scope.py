@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, Scope
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 
 
 def logged(log, name, lifetime=Lifetime.RUN, needs=(), opening=lambda: None, closes=True):
@@ -28,9 +28,9 @@ def test_each_lives_as_long_as_its_scope_and_outlives_what_needs_it():
     log = []
     listener = logged(log, "listener", Lifetime.PASS)
     services = logged(log, "services", Lifetime.PASS, needs=[logged(log, "images"), listener])
-    with closing(Scope(Lifetime.RUN)) as run:
+    with closing(ResourceScope(Lifetime.RUN)) as run:
         for _ in range(2):
-            with closing(Scope(Lifetime.PASS, run)) as scope:
+            with closing(ResourceScope(Lifetime.PASS, run)) as scope:
                 assert scope.get(services) is scope.get(services)
     assert log == ["+images", *["+listener", "+services", "-services", "-listener"] * 2, "-images"]
 
@@ -38,11 +38,11 @@ def test_each_lives_as_long_as_its_scope_and_outlives_what_needs_it():
 def test_a_resource_cannot_need_one_that_ends_before_it():
     build = logged([], "build", needs=[logged([], "listener", Lifetime.PASS)])
     with pytest.raises(KeyError):
-        Scope(Lifetime.PASS, Scope(Lifetime.RUN)).get(build)
+        ResourceScope(Lifetime.PASS, ResourceScope(Lifetime.RUN)).get(build)
 
 
 def test_a_slow_opening_is_shared_and_holds_up_no_other():
-    log, scope, gate = [], Scope(Lifetime.RUN), threading.Event()
+    log, scope, gate = [], ResourceScope(Lifetime.RUN), threading.Event()
     with ThreadPoolExecutor(4) as pool:
         asked = [pool.submit(scope.get, logged(log, "slow", opening=gate.wait)) for _ in range(4)]
         scope.get(logged(log, "other", opening=gate.set))
@@ -50,7 +50,7 @@ def test_a_slow_opening_is_shared_and_holds_up_no_other():
 
 
 def test_a_failure_to_open_is_remembered_until_it_is_discarded():
-    log, scope = [], Scope(Lifetime.RUN)
+    log, scope = [], ResourceScope(Lifetime.RUN)
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             scope.get(logged(log, "build", opening=lambda: 1 / 0))
@@ -62,7 +62,7 @@ def test_a_failure_to_open_is_remembered_until_it_is_discarded():
 
 
 def test_one_that_fails_to_close_leaves_no_other_open():
-    log, scope = [], Scope(Lifetime.RUN)
+    log, scope = [], ResourceScope(Lifetime.RUN)
     scope.get(logged(log, "stack", needs=[logged(log, "images")], closes=False))
     with pytest.raises(OSError, match="busy"):
         scope.close()
