@@ -1,7 +1,7 @@
 """An undo as pieces that can be taken or left, and the sets of them that are worth trying."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -30,14 +30,15 @@ Pieces = tuple[Piece, ...]
 @dataclass(frozen=True)
 class Candidate:
     pieces: Pieces
-    # It puts back whole functions, and so also takes away what later commits did to them.
-    is_restored: bool = False
+    # Where it puts back whole functions, and so also takes away what later commits did to them:
+    # the same functions as they were just after the fix.
+    with_fix: Pieces | None = None
     # It takes out all the code that the fix brought.
     is_whole: bool = False
 
     @property
     def restored(self) -> tuple[str, ...]:
-        edits = joined(self.pieces) if self.is_restored else {}
+        edits = joined(self.pieces) if self.with_fix is not None else {}
         pairs = ((read_today(path), file) for path, file in edits.items())
         return tuple(
             name
@@ -49,24 +50,32 @@ class Candidate:
 
 def candidates(undo: Undo) -> Iterator[Candidate]:
     """The most faithful first. None is given twice, and none that plainly breaks the code."""
-    hunks = tuple(split(undo.edits))
-    code = tuple(piece for piece in hunks if not _is_prose(piece.path))
-    keeping_new_names = tuple(piece for piece in code if not _only_removes_names(piece))
-    restored = _with_old_definitions(undo)
-    singles = (Candidate((piece,)) for piece in keeping_new_names)
     seen = set()
-    missed = [each for each in undo.missed if not any(_is_prose(Path(word)) for word in each.split()[:1])]
-    for each in (
-        Candidate(code, is_whole=not missed),
-        Candidate(keeping_new_names),
-        restored,
-        *singles,
-        Candidate(hunks),
-    ):
+    for each in _all_candidates(undo):
         key = frozenset(joined(each.pieces).items())
         if key and key not in seen and is_sound(each.pieces):
             seen.add(key)
             yield each
+
+
+def _all_candidates(undo: Undo) -> Iterator[Candidate]:
+    hunks = tuple(split(undo.edits))
+    code = tuple(piece for piece in hunks if not (_is_prose(piece.path) or _is_in_docstring(piece)))
+    is_whole = all(_is_prose(Path(sentence.split()[0])) for sentence in undo.missed)
+    yield Candidate(code, is_whole=is_whole)
+    keeping_new_names = tuple(piece for piece in code if not _only_removes_names(piece))
+    yield Candidate(keeping_new_names)
+    changes = list(_python_changes(undo))
+    yield Candidate(
+        _edited(changes, lambda c, today: python_code.without_new_guards(c.before, c.after, today))
+    )
+    yield _with_old_definitions(changes)
+    yield from (Candidate((piece,)) for piece in keeping_new_names)
+    for change in changes:
+        yield from (_with_old_definitions([replace(change, names=(name,))]) for name in change.names)
+    # In some projects such files are the product.
+    if not code:
+        yield Candidate(hunks)
 
 
 def split(edits: Edits) -> Iterator[Piece]:
@@ -101,15 +110,49 @@ def is_sound(pieces: Sequence[Piece]) -> bool:
     return True
 
 
-def _with_old_definitions(undo: Undo) -> Candidate:
-    edits: dict[Path, File] = {}
-    # The oldest commit is the last, and its bodies are the ones without any of the fix.
+@dataclass(frozen=True)
+class _Change:
+    """What a fix did to one Python file."""
+
+    path: Path
+    before: str
+    after: str
+    # Of the functions and constants that it changed.
+    names: tuple[str, ...]
+
+
+def _python_changes(undo: Undo) -> Iterator[_Change]:
     for fixed in undo.fixed_files:
-        today = edits.get(fixed.path) or read_today(fixed.path)
-        if fixed.path.suffix == ".py" and fixed.before and fixed.after and today:
-            text = python_code.with_old_definitions(fixed.before.text, fixed.after.text, today.text)
-            edits[fixed.path] = today.with_text(text)
-    return Candidate(tuple(split(edits)), is_restored=True)
+        if fixed.path.suffix == ".py" and fixed.before and fixed.after:
+            before, after = fixed.before.text, fixed.after.text
+            yield _Change(fixed.path, before, after, tuple(python_code.changed_definitions(before, after)))
+
+
+def _with_old_definitions(changes: list[_Change]) -> Candidate:
+    # The oldest commit is the last, and its bodies are the ones without any of the fix.
+    old = _edited(changes, lambda c, today: python_code.with_old_definitions(c.before, c.names, today))
+    fixed = _edited(changes[::-1], lambda c, today: python_code.with_old_definitions(c.after, c.names, today))
+    return Candidate(old, with_fix=fixed)
+
+
+def _edited(changes: list[_Change], edit: Callable[[_Change, str], str]) -> Pieces:
+    edits: dict[Path, File] = {}
+    for change in changes:
+        if today := edits.get(change.path) or read_today(change.path):
+            edits[change.path] = today.with_text(edit(change, today.text))
+    return tuple(split(edits))
+
+
+def _is_in_docstring(piece: Piece) -> bool:
+    """Whether it changes only a docstring of Python code."""
+    today, hunk = read_today(piece.path), piece.hunk
+    if not (today and hunk and piece.path.suffix == ".py"):
+        return False
+    lines = (*hunk.old, *hunk.new)
+    inside = python_code.docstring_lines(today.text)
+    if set(range(hunk.line, hunk.line + len(hunk.old))) <= inside and inside & {hunk.line - 1, hunk.line}:
+        return not any(quotes in line for line in lines for quotes in ('"""', "'''"))
+    return False
 
 
 def _is_prose(path: Path) -> bool:

@@ -2,10 +2,12 @@
 
 import ast
 import builtins
+import re
 import symtable
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from nyx_orch.orchestrator.baselines.merge import reindented
 from nyx_orch.orchestrator.spec.parse.unified_diff import split_lines
@@ -14,6 +16,9 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _ALWAYS_KNOWN = {*dir(builtins), "__file__", "__path__", "__class__", "__annotations__", "WindowsError"}
 # What the compiler raises for text that is no Python, or is nested too deeply.
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_CHECK = re.compile(r"check|valid|verify|ensure|assert|reject|require|guard")
+# Shorter text may well stand in another check too.
+_LEAST_MESSAGE = 12
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,13 @@ def changed_definitions(one: str, other: str) -> list[str]:
     ]
 
 
-def with_old_definitions(before: str, after: str, today: str) -> str:
-    """`today`, with the old form of each function and constant that a fix changed.
+def with_old_definitions(before: str, names: Collection[str], today: str) -> str:
+    """`today`, with the old form of these functions and constants.
 
     What the fix added stays, since later code may use it. What it removed comes back where it is needed.
     """
     old, now = _definitions(before), _definitions(today)
-    changed = [name for name in changed_definitions(before, after) if name in now]
+    changed = [name for name in names if name in now]
     lines = split_lines(today)
     for name in sorted(set(changed), key=lambda name: -now[name].start):
         lines[now[name].start : now[name].end] = _old_form(old[name], now[name])
@@ -63,11 +68,60 @@ def with_old_definitions(before: str, after: str, today: str) -> str:
     return text
 
 
+def without_new_guards(before: str, after: str, today: str) -> str:
+    """`today`, without the checks that a fix added. Each is known by its condition, or by its message."""
+    old = {sign for guard in _guards(before) for sign in _signs(guard)}
+    new = {sign for guard in _guards(after) for sign in _signs(guard)} - old
+    lines, done = split_lines(today), len(today)
+    blocks = (block for node in _nodes(today) for block in vars(node).values() if isinstance(block, list))
+    alone = {block[0] for block in blocks if len(block) == 1 and isinstance(block[0], ast.stmt)}
+    for guard in sorted(_guards(today), key=lambda guard: -guard.lineno):
+        margin = lines[guard.lineno - 1][: guard.col_offset]
+        is_own_line = not margin.strip() and not lines[guard.lineno - 1].lstrip().startswith("elif")
+        if new & _signs(guard) and is_own_line and (guard.end_lineno or 0) < done:
+            lines[guard.lineno - 1 : guard.end_lineno] = [f"{margin}pass\n"] if guard in alone else []
+            done = guard.lineno
+    return "".join(lines)
+
+
+@lru_cache(maxsize=32)
+def docstring_lines(text: str) -> set[int]:
+    """From 0. Not the lines that hold their quotes."""
+    return {
+        line
+        for node in _nodes(text)
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        for line in range(node.lineno, (node.end_lineno or 0) - 1)
+    }
+
+
+def _guards(text: str) -> Iterator[ast.If | ast.Expr]:
+    """Each `if` that refuses, and each call that is made only for what it may raise."""
+    for node in _nodes(text):
+        match node:
+            case ast.If(_, [*_, ast.Raise() | ast.Return() | ast.Continue()], []):
+                yield node
+            case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(_, name))) if _CHECK.search(name):
+                yield node
+
+
+def _signs(guard: ast.If | ast.Expr) -> set[str]:
+    if isinstance(guard, ast.Expr):
+        return {ast.dump(guard)}
+    said = ast.walk(guard.body[-1]) if isinstance(guard.body[-1], ast.Raise) else ()
+    texts = (each.value for each in said if isinstance(each, ast.Constant) and isinstance(each.value, str))
+    return {ast.dump(guard), ast.dump(guard.test), *(each for each in texts if len(each) >= _LEAST_MESSAGE)}
+
+
+def _nodes(text: str) -> Iterator[ast.AST]:
+    return ast.walk(tree) if (tree := parsed(text)) else iter(())
+
+
 def _old_form(was: _Definition, now: _Definition) -> list[str]:
     """The old body under the signature that today's callers use. If that does not fit, the whole of it."""
     old, new = was.node, now.node
     if isinstance(old, _FUNCTIONS) and isinstance(new, _FUNCTIONS) and _parameters(old) <= _parameters(new):
-        old_body, new_body = _first_line(old.body[0]) - was.start, _first_line(new.body[0]) - now.start
+        old_body, new_body = _first_line(_code(old)[0]) - was.start, _first_line(_code(new)[0]) - now.start
         if old.body[0].lineno > old.lineno and new.body[0].lineno > new.lineno:
             body = reindented(was.lines[old_body:], was.lines[old_body:][:1], now.lines[new_body:][:1])
             return [*now.lines[:new_body], *split_lines(body)]
@@ -126,9 +180,12 @@ def _first_line(node: ast.stmt) -> int:
 
 def without_docstring(node: ast.stmt) -> ast.AST:
     if isinstance(node, _FUNCTIONS):
-        body = node.body[1:] if ast.get_docstring(node) else node.body
-        return ast.Module([*body, *map(ast.Expr, [*node.args.defaults, *node.decorator_list])], [])
+        return ast.Module([*_code(node), *map(ast.Expr, [*node.args.defaults, *node.decorator_list])], [])
     return node
+
+
+def _code(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
+    return function.body[1:] if ast.get_docstring(function) and function.body[1:] else function.body
 
 
 def _parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
@@ -144,6 +201,7 @@ def _attributes(text: str) -> set[str]:
     return _names_in(tree) if (tree := parsed(text)) else set()
 
 
+@lru_cache(maxsize=32)
 def parsed(text: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -152,6 +210,7 @@ def parsed(text: str) -> ast.Module | None:
         return None
 
 
+@lru_cache(maxsize=32)
 def _undefined_names(text: str) -> set[str] | None:
     """The globals that it reads and nowhere sets. None if it does not compile."""
     try:

@@ -33,6 +33,11 @@ def instead(result: Result, decision: Decision) -> Result:
     return replace(result, reason=decision.reason, message=decision.message, advice=decision.advice)
 
 
+def guards_later_work(result: Result) -> Result:
+    """The tests fail with the old functions put back, and just so with those of the fix itself."""
+    return replace(result, verdict=Verdict.INCONCLUSIVE, reason=Reason.UNDO_FAILED, ok=False, proofs=())
+
+
 def no_test(draft: Draft) -> Decision:
     message = f"{draft.fix} added or changed no test"
     if draft.left_out:
@@ -82,7 +87,7 @@ def nearly(draft: Draft, runs: Sequence[Run]) -> Decision | None:
 
 def no_undo_fires(draft: Draft, undo: Undo, tries: int, at_first: str) -> Decision:
     if tries:
-        why = f"no test fails, while the controls pass, with any part of it undone ({tries} tried)"
+        why = f"no undo makes a test fail for want of this fix, while the controls pass ({tries} tried)"
         return cannot_undo(draft, [why, f"With the most of it undone: {at_first}", *undo.missed])
     if undo.edits and not undo.missed:
         return cannot_undo(draft, ["without it the code does not compile, or uses a name that is gone"])

@@ -7,6 +7,7 @@ from itertools import islice
 
 from nyx_orch.orchestrator.baselines.edits import as_patch
 from nyx_orch.orchestrator.baselines.pieces import Candidate, candidates, joined
+from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
@@ -115,8 +116,10 @@ class Prover:
         search = UndoSearch(trials)
         if first and then:
             search.tried[first.pieces] = then
-        if found := search.first_of(islice(candidates(undo), 1, None)):
-            return self._smaller(found, self._verified(found))
+        others = islice(candidates(undo), 1, None)
+        while found := search.first_of(others):
+            if (again := self._verified(found)).reason not in _NO_PROOF_YET:
+                return self._smaller(found, again)
         for pieces, runs in search.tried.items():
             if decision := findings.nearly(self.draft, runs):
                 today = tuple(run for run in result.runs if run.variant is Variant.CURRENT)
@@ -149,7 +152,12 @@ class Prover:
         self._pinned = Pinned(joined(candidate.pieces), False, (self.draft.fix,), candidate.restored)
         self._patches = patch_files(job.case, self._pinned)
         patched = self.plan(with_patches(job.case, self._pinned, self._patches))
-        return verify(self._trials(patched), lambda: job.backend_used)
+        result = verify(self._trials(patched), lambda: job.backend_used)
+        if result.verdict is Verdict.FIXED and candidate.with_fix:
+            with_fix = self._trials(job).run(Code(edits=joined(candidate.with_fix)), Role.TRIGGER)
+            if _failed(result.runs) <= _failed(with_fix):
+                return findings.guards_later_work(result)
+        return result
 
     def _trials(self, job: Job) -> Trials:
         return Trials.here(job, self.map_passes)
@@ -157,6 +165,12 @@ class Prover:
     def _decided(self, decision: Decision) -> Result:
         result = result_of(self.job.case.subject, decision, self.job.backend_used)
         return replace(result, revisions=self.job.baselines.revisions)
+
+
+def _failed(runs: Sequence[Run]) -> set[str]:
+    return {
+        each.id for run in runs for each in named_tests.results_of(run) if each.status is TestStatus.FAILED
+    }
 
 
 def _of(name: str, results: Sequence[TestResult]) -> list[TestResult]:

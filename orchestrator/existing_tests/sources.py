@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from nyx_orch.orchestrator.baselines.python_code import parsed, without_docstring
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(r"[^\W_]+")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class TestSource:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(_WORD.findall(ast.unparse(self.node)))
+        return frozenset(_WORD.findall("\n".join([self.node.name, *map(ast.unparse, self.node.body)])))
 
 
 _TABLES = (ast.Assign, ast.AnnAssign, *_FUNCTIONS)
