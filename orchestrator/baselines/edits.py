@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from difflib import unified_diff
 from pathlib import Path
 
 from nyx_orch.orchestrator.baselines.history.repository import EXECUTABLE, LINK, PLAIN
@@ -83,6 +82,8 @@ def _diff(name: str, today: File | None, undone: File | None) -> Iterator[str]:
     if any(b"\0" in file.data for file in (today, undone) if file):
         yield f"Binary files {old} and {new} differ\n"
         return
+    from difflib import unified_diff
+
     before, after = (split_lines(file.text if file else "") for file in (today, undone))
     for line in unified_diff(before, after, old, new):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nyx_orch.backends import inner
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
@@ -23,13 +24,15 @@ from nyx_orch.orchestrator.baselines.trees import (
     trees_under_test,
     wanted_revisions,
 )
-from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import Permissions, work_tree
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.baseline import UndoCommit, UndoEdit, UndoPatch
 from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.baselines.undo import Undo
 
 # Ignored, yet not made from the project's own source.
 _NO_BUILD_OUTPUT = {
@@ -137,7 +140,7 @@ class Baselines:
             raise HistoryError("the undo changes nothing", "; ".join(undo.missed))
         return Code(self.old, undo.edits, self.case.baseline.has_vars)
 
-    def written_undo(self) -> Undo:
+    def written_undo(self) -> "Undo":
         assert self.case.baseline
         undo = self.undo_of(self.undone_commits)
         for each in self.case.baseline.undo:
@@ -148,8 +151,10 @@ class Baselines:
                     undo.add_edit(each)
         return undo
 
-    def undo_of(self, commits: Sequence[Pin], uncommitted: Sequence[Pin] = ()) -> Undo:
+    def undo_of(self, commits: Sequence[Pin], uncommitted: Sequence[Pin] = ()) -> "Undo":
         """Today's code without these commits, and without the uncommitted work in those trees."""
+        from nyx_orch.orchestrator.baselines.undo import Undo
+
         undo = Undo(lambda _: False, self.may_read, self._target.workspace)
         for pin in uncommitted:
             undo.may_change = partial(self._is_code, pin)

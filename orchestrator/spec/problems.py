@@ -1,6 +1,5 @@
 """What is wrong with a spec: where, why, and how to mend it."""
 
-import difflib
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -61,6 +60,8 @@ class InvalidSpecs(Exception):
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A hint for a word that is not one of those known."""
+    import difflib
+
     by_lower = {name.lower(): name for name in known}
     # Full-width letters, as some keyboards type them, become plain ones.
     plain = unicodedata.normalize("NFKC", word[:100]).lower()

@@ -1,7 +1,6 @@
 """What a pass left where the oracle does not look: its marker in another place or form, and errors."""
 
 import base64
-import html
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from urllib.parse import unquote, unquote_plus
@@ -95,9 +94,15 @@ def _from_json(text: str) -> str:
     return _JSON_ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def _from_html(text: str) -> str:
+    import html
+
+    return html.unescape(text)
+
+
 _ESCAPES: tuple[tuple[str, str, Callable[[str], str]], ...] = (
     ("in JSON escapes", "\\", _from_json),
-    ("in HTML escapes", "&", html.unescape),
+    ("in HTML escapes", "&", _from_html),
     ("in URL escapes", "%", unquote),
     ("in URL escapes", "+", unquote_plus),
 )

@@ -4,10 +4,10 @@ import datetime
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
-from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun, run_again, run_baseline
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.judge import named_tests, proof
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies
@@ -23,6 +23,9 @@ from nyx_orch.orchestrator.results import (
     Variant,
     Verdict,
 )
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun
 
 _SILENT = (Verdict.FIXED, Verdict.NOT_CONFIRMED)
 
@@ -59,7 +62,7 @@ def verify(trials: Trials, backend: Callable[[], BackendUsed]) -> Result:
 class _Verifier:
     trials: Trials
     runs: list[Run] = field(default_factory=list)
-    baseline: BaselineRun | None = None
+    baseline: "BaselineRun | None" = None
     witness_fired: bool = False
     is_stable: bool | None = None
 
@@ -84,7 +87,7 @@ class _Verifier:
         return decision if self.proofs or case.accepts_silence else proof.unproven(decision)
 
     def only_the_baseline(self) -> Decision:
-        self.baseline = run_baseline(self.trials)
+        self.baseline = self._run_baseline()
         self.runs = self.baseline.runs
         return self.baseline.failure or proof.fired_alone(self.baseline.claim, self.trials.decide(self.runs))
 
@@ -100,7 +103,7 @@ class _Verifier:
         decision = trials.decide(today)
         if_confirmed = trials.decide(today, baseline_confirmed=True)
         if case.baseline and (if_confirmed.verdict in _SILENT or if_confirmed != decision):
-            self.baseline = run_again(trials, self.baseline) if self.baseline else run_baseline(trials)
+            self.baseline = self._run_baseline()
             then = self._keep(self.baseline.runs, repeat)
             if not self.baseline.failure and (why := named_tests.failed_unseen(today, then)):
                 self.baseline = replace(self.baseline, failure=why)
@@ -115,6 +118,11 @@ class _Verifier:
         if case.current.has_witness and self._has_to_be_proved(decision):
             return self._witness(repeat) or proof.witnessed(decision)
         return decision
+
+    def _run_baseline(self) -> "BaselineRun":
+        from nyx_orch.orchestrator.execute.proof.baseline import run_again, run_baseline
+
+        return run_again(self.trials, self.baseline) if self.baseline else run_baseline(self.trials)
 
     def _witness(self, repeat: int) -> Decision | None:
         failure = proof.witness_silent(self._keep(self.trials.run(None, Role.WITNESS), repeat))
