@@ -10,8 +10,8 @@ from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.options.common import BackendOptions
 from nyx_orch.orchestrator.cli.session import Session, open_session
 from nyx_orch.orchestrator.cli.specs import refusal
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
-from nyx_orch.orchestrator.execute.plan.job import Job
 from nyx_orch.orchestrator.execute.proof.patch_files import PATCH_MARK
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.execute.schedule.lanes import run_jobs

@@ -10,8 +10,8 @@ from nyx_orch.orchestrator.baselines.pieces import Candidate, candidates, joined
 from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.conditions import named_tests
+from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
-from nyx_orch.orchestrator.execute.plan.job import Job
 from nyx_orch.orchestrator.execute.proof.patch_files import (
     PatchFile,
     patch_files,
