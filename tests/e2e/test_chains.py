@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import subprocess
+from functools import cache
 
 import pytest
 import yaml
@@ -277,13 +278,22 @@ EFFECTS = {
 }
 
 
-@pytest.mark.parametrize("table", [STEPS, REQUESTS, EFFECTS], ids=["steps", "requests", "effects"])
-def test_verdicts(tmp_path, table):
+TABLES = {"steps": STEPS, "requests": REQUESTS, "effects": EFFECTS}
+
+
+@pytest.fixture(scope="module")
+def results_of(tmp_path_factory):
     proxy = {"http_proxy": "http://127.0.0.1:1", "HTTP_PROXY": "http://127.0.0.1:1"}
-    results = run_table(tmp_path, table, "--backend", "birdcage", "--chain-jobs", "4", files=FILES, env=proxy)
-    wrong = {name: (outcome(r), r["message"]) for name, r in results.items() if outcome(r) != table[name][0]}
-    assert wrong == {}
-    assert len(results) == len(table)
+    flags = ("--backend", "birdcage", "--chain-jobs", "4")
+    return cache(
+        lambda kind: run_table(tmp_path_factory.mktemp(kind), TABLES[kind], *flags, files=FILES, env=proxy)
+    )
+
+
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in TABLES for name in TABLES[kind]])
+def test_verdict(results_of, kind, name):
+    result = results_of(kind)[name]
+    assert outcome(result) == TABLES[kind][name][0], result["message"]
 
 
 def test_services_run_on_the_process_backend_too(tmp_path):

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import sys
+from functools import cache
 
 import pytest
 
@@ -311,18 +312,21 @@ def need(*programs):
             lacking(f"{program} is not installed")
 
 
-@pytest.mark.parametrize(
-    ("table", "program"),
-    [(PYTHON, "python3"), (SHELL, "bash"), (NODE, "node")],
-    ids=["python", "shell", "node"],
-)
-def test_verdicts(tmp_path, table, program):
+TABLES = {"python3": PYTHON, "bash": SHELL, "node": NODE}
+
+
+@pytest.fixture(scope="module")
+def results_of(tmp_path_factory):
+    (canary := tmp_path_factory.mktemp("outside") / "canary").write_text("not for the sandbox")
+    flags = ("--env", f"OUTSIDE={canary}")
+    return cache(lambda kind: run_table(tmp_path_factory.mktemp(kind), TABLES[kind], *flags, files=FILES))
+
+
+@pytest.mark.parametrize(("program", "name"), [(kind, name) for kind in TABLES for name in TABLES[kind]])
+def test_verdict(results_of, program, name):
     need(program)
-    (tmp_path / "canary").write_text("not for the sandbox")
-    results = run_table(tmp_path / "project", table, "--env", f"OUTSIDE={tmp_path / 'canary'}", files=FILES)
-    wrong = {name: (outcome(r), r["message"]) for name, r in results.items() if outcome(r) != table[name][0]}
-    assert wrong == {}
-    assert len(results) == len(table)
+    result = results_of(program)[name]
+    assert outcome(result) == TABLES[program][name][0], result["message"]
 
 
 def test_a_grant_to_write_hides_no_bug_that_sets_a_setuid_bit(tmp_path):
