@@ -7,8 +7,8 @@ from nyx_orch.orchestrator.conditions.elsewhere import Callback, LogContains
 from nyx_orch.orchestrator.conditions.ending import ExitCode, RaisedOneOf, Signal, SlowerThan
 from nyx_orch.orchestrator.conditions.json_value import JsonEquals
 from nyx_orch.orchestrator.conditions.logic import AllOf, AnyOf, Not
-from nyx_orch.orchestrator.conditions.matching import extract
-from nyx_orch.orchestrator.conditions.response import HttpHeader
+from nyx_orch.orchestrator.conditions.matching import CannotTell, extract
+from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
 from nyx_orch.orchestrator.conditions.sink_probe import ServiceFileProbe, SinkProbe
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches, StderrContains
 from nyx_orch.orchestrator.results import Observation, Raised
@@ -152,3 +152,82 @@ def test_stderr_and_files_are_read_as_output_is():
     seen = Observation(exit_code=0, stderr=Output(b"caf\xe9"), files={"f": Output("key".encode("utf-16"))})
     assert StderrContains("café").evaluate(seen, None).holds is None
     assert SinkProbe("f", "key").evaluate(seen, None).holds
+
+
+def answer(status, body=b"", headers=(), others=(), **lost):
+    return Observation(
+        http_status=status, output=Output(body, **lost), http_headers=headers, other_answers=others
+    )
+
+
+CSP = (("CSP", "none"),)
+CHUNKED = (("Transfer-Encoding", "chunked"),)
+
+
+@pytest.mark.parametrize(
+    ("condition", "seen", "wanted"),
+    [
+        (OutputContains("key"), answer(200, others=(answer(302, b"key"),)), True),
+        (OutputContains("key"), answer(200, others=(answer(302, truncated=True),)), None),
+        (OutputContains("key"), answer(200, unreadable="bad gzip"), None),
+        (OutputContains("key"), answer(200, headers=(("Content-Type", "a; charset=nonsense"),)), None),
+        (OutputContains("key"), answer(200, b"\0", (("Content-Type", "a; charset=utf-16"),)), None),
+        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, b'{"a": 1}'),)), True),
+        (JsonEquals("[0]", 1), answer(200, b"{}", others=(answer(302, b"[1]"),)), True),
+        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, b"Moved"),)), False),
+        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, truncated=True),)), None),
+        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, unreadable="bad gzip"),)), None),
+        (JsonEquals("a", 1), answer(200, truncated=True), None),
+        (JsonEquals("length(a)", 1), answer(200, b'{"a": 5}'), None),
+        (JsonEquals("a", {"b": 1}), answer(200, b'{"a": {"b": 2}}'), False),
+        (JsonEquals("a", {"b": 1}), answer(200, b'{"a": {}}'), False),
+        (JsonEquals("a", [1]), answer(200, b'{"a": [1, 2]}'), False),
+        (JsonEquals("a", "1"), answer(200, b'{"a": 1}'), False),
+        (JsonEquals("a", "1", as_text=True), answer(200, b'{"a": "1"}'), True),
+        (JsonEquals("a", 1, as_text=True), answer(200, b'{"a": 1}'), True),
+        (JsonEquals("a", "x"), answer(200, b'{"a": "x", "b": "\n"}'), True),
+        (HttpHeader("CSP"), answer(200, headers=CHUNKED, truncated=True), None),
+        (HttpHeader("CSP"), answer(200, headers=CHUNKED), False),
+        (HttpHeader("CSP"), answer(200, truncated=True), False),
+        (HttpHeader("A", "é"), answer(200, headers=(("A", "é"),)), True),
+        (HttpHeader("A", "é"), answer(200, headers=(("A", "\udce9"),)), True),
+        (Not(HttpHeader("CSP")), answer(200, others=(answer(302, headers=CSP),)), None),
+        (Not(HttpHeader("CSP")), answer(200, headers=CSP, others=(answer(302),)), False),
+        (HttpStatus((200,)), answer(403), False),
+        (AnyOf((HttpStatus((500,)), OutputContains("key"))), answer(200, truncated=True), None),
+        (AllOf((HttpStatus((200,)), OutputContains("key"))), answer(200, truncated=True), None),
+        (AllOf((HttpStatus((500,)), OutputContains("key"))), answer(200, truncated=True), False),
+        (StderrContains("key"), Observation(exit_code=0, stderr=Output(b"key", unreadable="the rest")), True),
+        (OutputContains("key"), Observation(output=Output(b"key"), ending="stopped"), True),
+        (RaisedOneOf(("KeyError",)), Observation(exit_code=0), False),
+        (SlowerThan(2), Observation(exit_code=0, elapsed=1, elapsed_at_most=2), None),
+    ],
+)
+def test_yes_no_or_cannot_tell_and_why(condition, seen, wanted):
+    found = condition.evaluate(seen, None)
+    assert found.holds is wanted
+    assert found.doubts or wanted is not None
+
+
+@pytest.mark.parametrize(
+    ("effects", "reason"),
+    [
+        ({}, "evidence_unreadable"),
+        ({Watched("log", "web"): (Output(), Output(truncated=True))}, "output_truncated"),
+    ],
+)
+def test_an_effect_that_was_not_watched_whole_is_no_silence(effects, reason):
+    found = LogContains("web", "key").evaluate(SEEN, effects)
+    assert (found.holds, found.doubts[0].reason) == (None, reason)
+
+
+def test_a_callback_that_never_came_is_a_no_only_once_effects_count():
+    assert Callback().evaluate(SEEN, {Watched("callback"): ()}).holds is False
+    assert Callback().evaluate(SEEN, None).doubts == ()
+
+
+@pytest.mark.parametrize("extractor", [Extractor("regex", r"key=(\w+)"), Extractor("file", "f")])
+def test_half_a_value_is_no_output(extractor):
+    cut = Output(b"key=ab", truncated=True)
+    with pytest.raises(CannotTell):
+        extract(extractor, Observation(output=cut, files={"f": cut}))

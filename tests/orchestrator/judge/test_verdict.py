@@ -4,23 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nyx_orch.orchestrator.judge.verdict import agree, decide, satisfies
+from nyx_orch.orchestrator.judge.verdict import agree, control_stands, decide, satisfies
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Verdict
-
-CONTROL = Run(role=Role.CONTROL, clean=True)
-SILENT = Run(role=Role.TRIGGER, clean=True)
-FIRED = replace(SILENT, fired=True)
-FAILED = Run(role=Role.TRIGGER, problem="exit 3", rejection_hint="{exit_code: 3}")
-REJECTED = replace(FAILED, rejected=True)
-DENIED = replace(REJECTED, denied=True)
-
-
-def with_fault(run, reason):
-    return replace(run, faults=(Fault(Reason(reason), "why"),))
-
-
-def words(decision):
-    return f"{decision.verdict} {decision.reason}"
+from support.runs import CONTROL, DENIED, FAILED, FIRED, REJECTED, SILENT, with_fault, words
 
 
 @pytest.mark.parametrize(
@@ -39,6 +25,9 @@ def words(decision):
         ([CONTROL, DENIED], "inconclusive sandbox_denied"),
         ([CONTROL, REJECTED, FAILED], "inconclusive trigger_failed"),
         ([FIRED], "confirmed oracle_fired"),
+        ([CONTROL], "inconclusive no_control"),
+        ([CONTROL, with_fault(SILENT, "timed_out")], "inconclusive timed_out"),
+        ([CONTROL, with_fault(SILENT, "evidence_unreadable")], "inconclusive evidence_unreadable"),
         ([REJECTED], "inconclusive no_control"),
         ([CONTROL, SILENT, REJECTED], "not_confirmed rejected"),
         ([CONTROL, SILENT], "not_confirmed oracle_silent"),
@@ -64,6 +53,11 @@ def test_an_undeclared_failure_offers_what_to_paste():
 )
 def test_a_confirmed_baseline_rules_out_only_a_refusal_that_may_be_the_sandboxs(trigger, wanted):
     assert words(decide([CONTROL, trigger], is_chain=False, baseline_confirmed=True)) == wanted
+
+
+def test_triggers_go_on_only_after_a_clean_and_silent_control():
+    controls = (CONTROL, replace(CONTROL, fired=True), replace(CONTROL, clean=False))
+    assert [control_stands(control) for control in controls] == [True, False, False]
 
 
 def test_repeats_must_agree():
