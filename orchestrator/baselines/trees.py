@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
-from nyx_orch.orchestrator.spec.model import HttpCall, Target
+from nyx_orch.orchestrator.spec.model import Target
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 
 WORKSPACE = "."
@@ -53,9 +53,7 @@ def trees_of_one_repository(target: Target, spec_folder: Path) -> list[Tree]:
         )
     trees = [tree for tree in trees if work_tree(tree.path) in roots] or trees
     # Beside services, the spec's own folder holds the steps' scripts: the test, which stays today's.
-    is_used = any(
-        step.workspace == target.workspace and not isinstance(step.action, HttpCall) for step in target.steps
-    )
+    is_used = any(step.workspace == target.workspace and step.action.has_sandbox for step in target.steps)
     is_listed = any(tree.path == target.workspace for tree in trees)
     if is_used and not is_listed and target.workspace != spec_folder and work_tree(target.workspace) in roots:
         trees.append(Tree(WORKSPACE, target.workspace))

@@ -14,11 +14,10 @@ from nyx_orch.orchestrator.execute.resources.pass_context import PassContext, op
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role, Run
-from nyx_orch.orchestrator.spec.model import HttpCall, Runtime, Script, Step
+from nyx_orch.orchestrator.spec.model import Step
 from nyx_orch.orchestrator.steps.attempt import StepInputs
-from nyx_orch.orchestrator.steps.process.run import ProcessStep
-
-_NAMES_OF_INTERPRETERS = {"python": ("python", "python3"), "node": ("node",)}
+from nyx_orch.orchestrator.steps.process.run import ProcessRun
+from nyx_orch.orchestrator.steps.run import process_of
 
 
 class NotReached(Exception):
@@ -45,13 +44,10 @@ class ExecCommand:
                 return sandbox.wait()
 
     def _options(self, context: PassContext, layout: Layout, inputs: StepInputs) -> RunOptions:
-        action, (program, *arguments) = self.step.action, self.argv
-        if isinstance(action, HttpCall):
-            # It has no sandbox of its own, so it gets that of an empty `run` step.
-            action = Script(lang="sh", runtime=Runtime("sh"), invoke="", is_harness=False)
-        elif isinstance(action, Script) and program in _NAMES_OF_INTERPRETERS.get(action.lang, ()):
-            program = action.runtime.program
-        options = ProcessStep(self.variant_plan, self.step, action, context.ports).options(layout, inputs)
+        process, (program, *arguments) = process_of(self.step), self.argv
+        if process.language and program in process.language.aliases:
+            program = process.runtime.program
+        options = ProcessRun(process, context, self.step, inputs).options(layout)
         return replace(options, argv=(program, *arguments), timeout=self.timeout)
 
 

@@ -2,71 +2,50 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from nyx_orch.orchestrator.languages.base import Language, Script, Span
+from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE, Slots, fill_slots, without_comments
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import mentions_our_names, read_text
-from nyx_orch.orchestrator.spec.model import Runtime, Script
+from nyx_orch.orchestrator.spec.model import Runtime
 from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.spec.templates.bounded import OverLimit, call_bounded
-from nyx_orch.orchestrator.spec.templates.payload_slots import Slots, fill_slots
 
-_INTERPRETERS = {"python": "python3", "sh": "sh", "bash": "bash", "node": "node"}
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*==[0-9][A-Za-z0-9.!+]*")
 # A file has no `literal` form, and its own templates may well say `{{ payload }}`.
 _ONLY_OURS = re.compile(r"\{\{-? *(?:canary|callback_url)\b[^{}]{0,100}\}\}")
 _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma)$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class ReadScript:
-    script: Script
-    # Where the code is, for errors about it.
-    code: Field
-    reads_path: bool
-
-
-def read_harness(field: Field) -> ReadScript:
-    if "pytest" in field:
-        raise field["pytest"].error("a step cannot run tests", "give them a spec of `kind: Harness`")
-    if "args" in field:
-        field["args"].report("`args` are flags for pytest, and this harness is code", "remove them")
-    lang = field["lang"].value
-    runtime = field.get("runtime", read_runtime, Runtime(_INTERPRETERS[lang]))
-    requirements = field.get("requirements", read_requirements, ())
-    if requirements and lang != "python":
-        field["requirements"].report(f"`requirements` are Python packages, and this is {lang}", "remove them")
+def read_script(harness: Field, lang: Language) -> Script:
     setup, teardown = (
-        field.get(key, lambda f: _without_slot(f, lang), None) for key in ("setup", "teardown")
+        harness.get(key, lambda f: _without_slot(f, lang), None) for key in ("setup", "teardown")
     )
-    code = field[field.one_of("invoke", "file") or ""]
-    file = code.host_file() if "file" in field else None
+    code = harness[harness.one_of("invoke", "file") or ""]
+    file = code.host_file() if "file" in harness else None
     invoke = _slots(code, lang, _file_text(code, lang) if file else read_code(code, lang))
-    code.pin((file, setup, invoke, teardown))
     script = Script(
-        lang=lang,
-        runtime=runtime,
         setup=setup.code if setup else "",
         invoke=invoke.code,
         teardown=teardown.code if teardown else "",
         file=file,
-        requirements=requirements,
         has_slot=invoke.filled > 0,
+        reads_path=invoke.reads_path or bool(setup and setup.reads_path),
     )
-    return ReadScript(script, code, invoke.reads_path or bool(setup and setup.reads_path))
+    code.pin(script)
+    return script
 
 
-def read_run_script(field: Field) -> ReadScript:
-    field.pin(slots := _slots(field, "sh", read_code(field, "sh")))
-    script = Script(
-        lang="sh", runtime=Runtime("sh"), invoke=slots.code, has_slot=slots.filled > 0, is_harness=False
-    )
-    return ReadScript(script, field, slots.reads_path)
+def read_bare_script(code: Field, lang: Language) -> Script:
+    """One with no `setup` or `teardown`."""
+    slots = _slots(code, lang, read_code(code, lang))
+    code.pin(script := Script(invoke=slots.code, has_slot=slots.filled > 0, reads_path=slots.reads_path))
+    return script
 
 
 def read_requirements(field: Field) -> tuple[str, ...]:
@@ -81,12 +60,12 @@ def read_requirements(field: Field) -> tuple[str, ...]:
     return tuple(sorted({_requirement(field, text) for text in listed}))
 
 
-def read_code(field: Field, lang: str) -> str:
+def read_code(field: Field, lang: Language) -> str:
     """A template in it would stay as it is, and the canary, say, would never be planted."""
     if isinstance(field.value, dict):
         return field["literal"].as_typed()
     code = "\n".join(field.each(Field.as_typed))
-    if mentions_our_names(code) and mentions_our_names(_bounded(field, "without_comments", lang, code)):
+    if mentions_our_names(code) and mentions_our_names(without_comments(code, _spans(field, lang, code))):
         raise field.error(
             "code is never rendered, so this `{{ ... }}` would stay as it is",
             "pass the value through `env`, or read $NYX_CANARY; if the text is meant, write {literal: CODE}",
@@ -120,10 +99,10 @@ def read_runtime(field: Field) -> Runtime:
     return Runtime(str(runtime.executable), runtime.roots)
 
 
-def _file_text(field: Field, lang: str) -> str:
+def _file_text(field: Field, lang: Language) -> str:
     code = read_text(field)
     if _ONLY_OURS.search(code) and (
-        found := _ONLY_OURS.search(_bounded(field, "without_comments", lang, code))
+        found := _ONLY_OURS.search(without_comments(code, _spans(field, lang, code)))
     ):
         raise field.error(
             f"code is never rendered, so the `{shortened(found[0])}` in this file would stay as it is",
@@ -132,28 +111,31 @@ def _file_text(field: Field, lang: str) -> str:
     return code
 
 
-def _bounded(field: Field, job: str, lang: str, code: str) -> Any:
+def _spans(field: Field, lang: Language, code: str) -> Iterable[Span]:
+    # Odd code can take the lexers quadratic time, so only short code is read in this process.
+    if len(code) < 4096:
+        return lang.spans(code)
     try:
-        return call_bounded(job, lang, code)
+        return list(call_bounded("spans", type(lang).__module__, type(lang).__name__, code))
     except OverLimit as limit:
         raise field.over_limit(
             f"reading this code passes {limit}", "move most of it into the workspace"
         ) from None
 
 
-def _slots(field: Field, lang: str, code: str) -> Slots:
-    # Odd code can take the lexers quadratic time, so only short code is read in this process.
-    slots = fill_slots(lang, code) if len(code) < 4096 else Slots(*_bounded(field, "fill_slots", lang, code))
+def _slots(field: Field, lang: Language, code: str) -> Slots:
+    if "@PAYLOAD" not in code and PATH_VARIABLE not in code:
+        return Slots(code, 0, None, False)
+    slots = fill_slots(code, _spans(field, lang, code), lang.reference)
     if slots.in_string:
-        joined = "dir/@PAYLOAD, with no quotes" if lang in ("sh", "bash") else '"dir/" + @PAYLOAD'
         message = (
             f"@PAYLOAD stands inside a string (line {slots.in_string} of the code), so it would never arrive"
         )
-        raise field.error(message, f"it is an expression: write {joined}")
+        raise field.error(message, f"it is an expression: write {lang.joined}")
     return slots
 
 
-def _without_slot(field: Field, lang: str) -> Slots:
+def _without_slot(field: Field, lang: Language) -> Slots:
     slots = _slots(field, lang, read_code(field, lang))
     if slots.filled:
         raise field.error("@PAYLOAD can only be used in `invoke`", "move that line there")

@@ -1,14 +1,15 @@
 """Ask a runtime, inside a sandbox, what pip must know to choose packages for it."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
-from nyx_orch.backends.contract import Backend, RunOptions
+from nyx_orch.backends import runtimes
+from nyx_orch.backends.contract import Backend, RunOptions, Strength
 from nyx_orch.backends.folders import temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
-from nyx_orch.orchestrator.languages.scripts import driver
 from nyx_orch.orchestrator.spec.model import Runtime
 
 # The answer goes onto pip's command line, and may come from a program of the spec's.
@@ -63,7 +64,7 @@ class Interpreter(msgspec.Struct, frozen=True):
 def ask(backend: Backend, runtime: Runtime) -> Interpreter:
     empty = temporary_folder() / "empty"
     empty.mkdir(exist_ok=True)
-    argv = (runtime.program, "-c", driver("python_facts.py").decode())
+    argv = (runtime.program, "-c", Path(__file__).with_name("python_facts.py").read_text(encoding="utf-8"))
     with Sandbox(backend) as sandbox:
         sandbox.run(RunOptions(argv=argv, workspace=empty, allow_read=runtime.roots))
         outcome = sandbox.wait()
@@ -73,3 +74,11 @@ def ask(backend: Backend, runtime: Runtime) -> Interpreter:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         said = "\n".join(outcome.stderr.last_lines(5))
         raise InstallFailed(f"{runtime.program} did not tell its version: {said or error}") from None
+
+
+def interpreter_of(runtime: Runtime, backend: Backend, label: str) -> dict[str, str]:
+    """Names the host's program behind a runtime, for `Run.versions`. An image or a guest has its own."""
+    if "/" in runtime.program:
+        return {label: runtime.program}
+    found = backend.strength <= Strength.OS and runtimes.on_operator_path(runtime.program)
+    return {label: str(found.executable)} if found else {}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.env_builder.contract import Ready, Repo
@@ -17,7 +17,6 @@ from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
 Variables = Deferred[dict[str, str]]
 Fixtures = Deferred[dict[str, bytes]]
-Pairs = tuple[tuple[str, str], ...]
 
 NO_ENTRIES: Deferred[dict[str, Any]] = Deferred({})
 
@@ -64,50 +63,20 @@ class NamedTests:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Script:
-    """A harness, or the text of a `run` step. `@PAYLOAD` is already a reference to the payload."""
+class Action:
+    """What a step does, as far as planning must know. Each kind in `steps/` adds the rest."""
 
-    lang: str
-    runtime: Runtime
-    setup: str = ""
-    invoke: str
-    teardown: str = ""
-    file: Path | None = None
+    # It runs a process in a view of its workspace, which is handed the output of the step before.
+    has_sandbox: ClassVar[bool] = False
+
+    runtime: Runtime = DEFAULT_PYTHON
     requirements: tuple[str, ...] = ()
-    has_slot: bool = False
-    is_harness: bool = True
-    # These run in place of any code.
     tests: NamedTests | None = None
 
-
-@dataclass(frozen=True)
-class Argv:
-    words: Deferred[tuple[str, ...]]
-    # By position: words that are just `$NYX_...`. No shell stands between to fill them in.
-    variables: Mapping[int, str] = field(hash=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Message:
-    method: str
-    target: str
-    headers: Pairs = ()
-    body: bytes | None = None
-    content_type: str | None = None
-    host_is_payload: bool = False
-
-    def header(self, name: str) -> str | None:
-        return next((value for key, value in self.headers if key.lower() == name.lower()), None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class HttpCall:
-    service: str
-    message: Deferred[Message]
-    port: int | None = None
-    tls: bool = False
-    client: str | None = None
-    follow_redirects: bool = False
+    @property
+    def asked_service(self) -> str | None:
+        """The service that must listen on its own port by the time of this step."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -127,7 +96,7 @@ class Until:
 @dataclass(frozen=True, kw_only=True)
 class Step:
     id: str
-    action: Script | Argv | HttpCall
+    action: Action
     workspace: Path
     timeout: float
     payloads: tuple[Deferred[Value], ...] = ()
@@ -231,7 +200,7 @@ class Target:
 
     @property
     def named_tests(self) -> NamedTests | None:
-        return next((step.action.tests for step in self.steps if isinstance(step.action, Script)), None)
+        return next((step.action.tests for step in self.steps), None)
 
     @property
     def needs_control(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from nyx_orch.orchestrator.results import Fault, Observation
 from nyx_orch.orchestrator.spec.model import Value
@@ -21,6 +22,8 @@ class StepInputs:
     wanted: tuple[str, ...]
     # The longest `slower_than` that looks at this step: there is no point in waiting past it.
     stop_after: float | None
+    # What the steps of a pass keep for later ones, such as cookie jars.
+    kept: dict[str, Any]
     is_control: bool = False
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.os_errors import ERRORS, MOST_AFTER_CUT, Sieve
-from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
+from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
 
 SAID = {
     b"touch: cannot touch '/x': Permission denied": "EACCES",

@@ -30,7 +30,7 @@ from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import visible
 from nyx_orch.orchestrator.report.terminal.streams import Stream
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.model import Case, HttpCall, Step, Target
+from nyx_orch.orchestrator.spec.model import Case, Step, Target
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.problems import SpecError, suggest
 from nyx_orch.orchestrator.spec.read.cases import Overrides
@@ -126,7 +126,7 @@ def _chosen_step(target: Target, step_id: str | None) -> Step:
     """By default the first that has a sandbox."""
     steps = {step.id: step for step in target.steps}
     if step_id is None:
-        return next((step for step in target.steps if not isinstance(step.action, HttpCall)), target.steps[0])
+        return next((step for step in target.steps if step.action.has_sandbox), target.steps[0])
     if step_id not in steps:
         raise Refused(f"there is no step `{step_id}`; {suggest(step_id, steps)}")
     return steps[step_id]

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.execute.passes.runner import PassRunner
 from nyx_orch.orchestrator.results import Fault, Reason
-from nyx_orch.orchestrator.spec.model import HttpCall, Step
-from nyx_orch.orchestrator.steps.process.run import as_variable
-
-_VARIABLE, _PATH = "NYX_PREV_OUTPUT", "NYX_PREV_OUTPUT_PATH"
+from nyx_orch.orchestrator.spec.model import Step
+from nyx_orch.orchestrator.steps.process.run import PREVIOUS_OUTPUT, PREVIOUS_OUTPUT_PATH, as_variable
 
 
 def lost_inputs(runner: PassRunner) -> Iterator[Fault]:
@@ -19,21 +17,22 @@ def lost_inputs(runner: PassRunner) -> Iterator[Fault]:
         for earlier in sorted(step.reads_output_of & outputs.keys()):
             yield from _if_not_whole(outputs[earlier], earlier, "a later step read it")
     for taken, step in zip(runner.taken, steps[1:], strict=False):
-        if not isinstance(step.action, HttpCall):
+        if step.action.has_sandbox:
             yield from _lost_in_variables(runner, step, taken.record.id, outputs[taken.record.id])
 
 
 def _lost_in_variables(runner: PassRunner, step: Step, earlier: str, output: Output) -> Iterator[Fault]:
     """Any program may read its variables, unless the spec has emptied them."""
     env = runner.target.env.sample | step.env.sample
-    if given := [name for name in (_VARIABLE, _PATH) if env.get(name) != ""]:
+    if given := [name for name in (PREVIOUS_OUTPUT, PREVIOUS_OUTPUT_PATH) if env.get(name) != ""]:
         emptied = ", ".join(f'{name}: ""' for name in given)
         reader = f"step {step.id} may have read it. If it does not, give it `env: {{{emptied}}}`"
         yield from _if_not_whole(output, earlier, reader)
-    if _VARIABLE in given and as_variable(output.data) != output.data:
+    if PREVIOUS_OUTPUT in given and as_variable(output.data) != output.data:
         message = (
-            f"${_VARIABLE} cannot hold the output of step {earlier}, and step {step.id} may have read it. "
-            f'Give that step `env: {{{_VARIABLE}: ""}}`, and have it read ${_PATH} if it needs the output'
+            f"${PREVIOUS_OUTPUT} cannot hold the output of step {earlier}, and step {step.id} "
+            f'may have read it. Give that step `env: {{{PREVIOUS_OUTPUT}: ""}}`, '
+            f"and have it read ${PREVIOUS_OUTPUT_PATH} if it needs the output"
         )
         yield Fault(Reason.OUTPUT_TRUNCATED, message)
 

@@ -7,10 +7,10 @@ from nyx_orch.backends.contract import Outcome, Output
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
 from nyx_orch.env_builder.readiness import last_lines
 from nyx_orch.orchestrator.effects.log import since
-from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
 from nyx_orch.orchestrator.execute.passes.runner import PassRunner
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
 from nyx_orch.orchestrator.spec.model import to_bytes
+from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
 from nyx_orch.orchestrator.steps.process.endings import outcome_faults
 
 # The least that a service is given to be gone: after an answer, and after it broke one off.

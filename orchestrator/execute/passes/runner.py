@@ -2,9 +2,10 @@
 
 import math
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.orchestrator.cancel import TICK
@@ -14,15 +15,12 @@ from nyx_orch.orchestrator.execute.passes.step import Rules, StepResult, StepTak
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.results import Observation, Role, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition, needs_of
-from nyx_orch.orchestrator.spec.model import HttpCall, Step, Value, to_text
+from nyx_orch.orchestrator.spec.model import Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.read.target import unknown_step
 from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
-from nyx_orch.orchestrator.steps.process.run import ProcessStep
-
-if TYPE_CHECKING:
-    from nyx_orch.orchestrator.steps.http.cookies import CookieJar
+from nyx_orch.orchestrator.steps.kind import kind_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class PassRunner:
         self._variables = context.variables
         self._last_payload: str | None = None
         self._chain_id = secrets.token_hex(8)
-        self._jars: dict[str, CookieJar] = {}
+        self._kept: dict[str, Any] = {}
 
     def run(self) -> None:
         """Up to the first step that is not clean."""
@@ -133,6 +131,7 @@ class PassRunner:
             probed=needs.files,
             wanted=tuple(output.expression for output in rules.outputs.values() if output.source == "file"),
             stop_after=needs.stop_after,
+            kept=self._kept,
             is_control=self.plan.role is Role.CONTROL,
         )
         return inputs, rules, oracle
@@ -143,20 +142,12 @@ class PassRunner:
             taker = StepTaker(
                 step, rules, self.watch, self.target.settle, self.context.variant_plan.run_context.cancel
             )
-            return taker.take(self._runner(step), inputs, oracle)
+            return taker.take(partial(kind_of(step).attempt, self.context, step), inputs, oracle)
         except SpecError as error:
             problem = f"it could not be rendered: {explain(error)}"
             seen = Observation(ending="not run")
             record = StepRecord(id=step.id, observation=seen, clean=False, problem=problem)
             return StepResult(record, Attempt(seen=seen, broken=problem))
-
-    def _runner(self, step: Step) -> Callable[[StepInputs], Attempt]:
-        variant_plan = self.context.variant_plan
-        if isinstance(step.action, HttpCall):
-            from nyx_orch.orchestrator.steps.http.run import HttpStep
-
-            return HttpStep(variant_plan, step, step.action, self.context.environment, self._jars).attempt
-        return ProcessStep(variant_plan, step, step.action, self.context.ports).attempt
 
 
 def explain(error: SpecError) -> str:

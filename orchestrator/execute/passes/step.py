@@ -12,6 +12,7 @@ from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, Answer, Condition
 from nyx_orch.orchestrator.spec.model import Extractor, Step
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
+from nyx_orch.orchestrator.steps.kind import kind_of
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,7 @@ class StepTaker:
             why = answer.doubts[0].message if answer.doubts else ""
             problem = f"for `check` {why}" if why else f"`check` expects that {check.describe()}"
             return "" if answer.holds else f"{seen.ending}, but {problem}"
-        is_answered = seen.http_status is not None and seen.http_status < 400 and not attempt.was_stopped
-        return "" if seen.exit_code == 0 or is_answered else seen.ending
+        return "" if kind_of(self.step).is_clean(attempt) else seen.ending
 
     def _settled(self, condition: Condition, seen: Observation, faults: list[Fault], waits: bool) -> Answer:
         """An effect may lag behind the step that caused it, so it is given until `settle`."""

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from urllib.parse import unquote, unquote_plus
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
 from nyx_orch.orchestrator.results import LoggedError, Sighting, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
+from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
 
 Logs = Mapping[str, Sequence[Output]]
 

@@ -19,7 +19,7 @@ from nyx_orch.orchestrator.packages.requirements import folder_for
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Variant
-from nyx_orch.orchestrator.spec.model import Case, Runtime, Script, Target
+from nyx_orch.orchestrator.spec.model import Case, Runtime, Target
 from nyx_orch.orchestrator.spec.parse.document import KeyPath
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem, suggest
 
@@ -160,7 +160,7 @@ class Planner:
 
 def requirements_of(case: Case, target: Target) -> Iterator[tuple[KeyPath, Runtime, tuple[str, ...]]]:
     for position, step in enumerate(target.steps):
-        if isinstance(step.action, Script) and step.action.requirements:
+        if step.action.requirements:
             within: KeyPath = ("steps", position) if case.lane is Lane.CHAIN else ()
             yield (*within, "harness", "requirements"), step.action.runtime, step.action.requirements
     for service in target.environment.services:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.env_builder.local import ServiceLaunch
-from nyx_orch.orchestrator.execute.resources.sandbox_options import interpreter_of, sandbox_options
+from nyx_orch.orchestrator.execute.resources.sandbox_options import sandbox_options
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
-from nyx_orch.orchestrator.languages.scripts import Command
+from nyx_orch.orchestrator.languages.base import Command
+from nyx_orch.orchestrator.packages.interpreter import interpreter_of
 from nyx_orch.orchestrator.packages.requirements import installed_versions
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, ServiceSpec
@@ -75,7 +76,7 @@ def versions_of(service: ServiceSpec, variant_plan: VariantPlan) -> dict[str, st
     """Its interpreter and its `requirements`, for `Run.versions`."""
     packages = packages_of(service, variant_plan)
     label = f"{service.name} interpreter" if service.runtime != DEFAULT_PYTHON else "python3 on PATH"
-    return interpreter_of(service.runtime, variant_plan, label) | (
+    return interpreter_of(service.runtime, variant_plan.backend, label) | (
         installed_versions(packages) if packages else {}
     )
 

@@ -2,12 +2,15 @@
 
 import secrets
 import string
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+from nyx_orch.backends.contract import Backend, Layout, RunOptions
 from nyx_orch.env_builder.contract import url_variable
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.env_builder.local import ServiceLaunch
@@ -16,10 +19,12 @@ from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.effects.service_file import paths_by_service
 from nyx_orch.orchestrator.execute.resources.compose_stack import compose_stack
 from nyx_orch.orchestrator.execute.resources.local_service import launch_of
+from nyx_orch.orchestrator.execute.resources.sandbox_options import sandbox_options
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
+from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.spec.condition import Condition, needs_of
-from nyx_orch.orchestrator.spec.model import HttpCall, Target
+from nyx_orch.orchestrator.spec.model import Runtime, Target
 from nyx_orch.orchestrator.spec.read.target import unknown_step
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
@@ -28,6 +33,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class PassContext:
+    """Also the `StepContext` of its steps."""
+
     variant_plan: VariantPlan
     canary: str
     callback: CallbackListener | None
@@ -56,6 +63,28 @@ class PassContext:
     def ports(self) -> tuple[int, ...]:
         """All that a sandbox of this pass may reach."""
         return (*self.environment.ports.values(), *([self.callback.port] if self.callback else []))
+
+    @property
+    def target(self) -> Target:
+        return self.variant_plan.target
+
+    @property
+    def backend(self) -> Backend:
+        return self.variant_plan.backend
+
+    @property
+    def cancel(self) -> threading.Event:
+        return self.variant_plan.run_context.cancel
+
+    @property
+    def max_timeout(self) -> float:
+        return self.variant_plan.permissions.max_timeout
+
+    def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
+        return self.variant_plan.packages(runtime, requirements)
+
+    def sandbox_options(self, layout: Layout, command: Command, **own: Any) -> RunOptions:
+        return sandbox_options(self.variant_plan, layout, command, **own)
 
     def previewed_conditions(self) -> list[Condition]:
         """Every condition, right in the files and services that it names, before any step has run."""
@@ -169,8 +198,7 @@ def _hands_on_the_canary(target: Target) -> bool:
 
 
 def _awaiting_its_port(launch: ServiceLaunch, target: Target) -> ServiceLaunch:
-    calls = (step.action for step in target.steps if isinstance(step.action, HttpCall))
-    is_asked = any(call.service == launch.name and not call.port for call in calls)
+    is_asked = any(step.action.asked_service == launch.name for step in target.steps)
     return replace(launch, ready=replace(launch.ready, port="required" if is_asked else "optional"))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from nyx_orch.env_builder.contract import Ready, Repo, url_variable
 from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.languages.read import read_code, read_requirements, read_runtime
+from nyx_orch.orchestrator.languages.table import LANGUAGES
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_variables, read_word
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, EnvironmentSpec, RepoSpec, Runtime, ServiceSpec
@@ -99,7 +100,7 @@ def _read_service_runtime(field: Field) -> Runtime:
 def _read_command(field: Field) -> tuple[str, ...]:
     if isinstance(field.value, list):
         return field.each(read_word)
-    return "sh", "-ec", read_code(field, "sh")
+    return "sh", "-ec", read_code(field, LANGUAGES["sh"])
 
 
 def _read_ready(field: Field, tls: bool = False) -> Ready:

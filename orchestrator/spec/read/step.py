@@ -1,33 +1,27 @@
 """One step of a chain, or the single step that a Harness is."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
-from nyx_orch.orchestrator.conditions.base import COMMAND, HTTP, SCRIPT, Shows, Site, Trait
+from nyx_orch.orchestrator.conditions.base import Shows, Site, Trait
 from nyx_orch.orchestrator.conditions.json_value import read_json_path
 from nyx_orch.orchestrator.conditions.read import read_condition
 from nyx_orch.orchestrator.conditions.text import read_regex
-from nyx_orch.orchestrator.languages.read import ReadScript, read_harness, read_run_script
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.fields.field import Field
-from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_value, read_variables, read_word
-from nyx_orch.orchestrator.spec.model import Argv, Extractor, HttpCall, Script, Step, Until, Value
+from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_value, read_variables
+from nyx_orch.orchestrator.spec.model import Extractor, Step, Until, Value
 from nyx_orch.orchestrator.spec.problems import SpecError, suggest
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
-from nyx_orch.orchestrator.spec.templates.payload_slots import PATH_VARIABLE
 from nyx_orch.orchestrator.spec.templates.rendering import Lookup, Names
-from nyx_orch.orchestrator.steps.http.read import read_http
+from nyx_orch.orchestrator.steps.kind import StepScope, kind_of
+from nyx_orch.orchestrator.steps.table import KINDS, read_harness
 
 Values = tuple[Deferred[Value], ...]
-
-_LONE_VARIABLE = re.compile(r"\$\{?(NYX_\w+)\}?")
-_CODE_FOLLOWS = re.compile(r"-[a-z]*[ce]|--eval")
 
 
 @dataclass
@@ -61,10 +55,13 @@ class Setting:
         self.outputs_read.clear()
         return read
 
+    def scope(self, names: Names) -> StepScope:
+        return StepScope(self.workspace, self.timeout, names, self.services.read, self.services.local)
+
     def site(self, step: Step | None) -> Site:
         if step is None:
             return Site(None, float("inf"), self.services.read, self.callbacks)
-        return Site(_kind_of(step.action), step.timeout, self.services.read, self.callbacks)
+        return Site(kind_of(step).shows, step.timeout, self.services.read, self.callbacks)
 
     def condition(self, step: Step | None, names: Names) -> Callable[[Field], Deferred[Condition]]:
         site = self.site(step)
@@ -96,13 +93,13 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
     variables = override or spec.get("sandbox", lambda sandbox: sandbox, None)
     env = _deferred_mapping(variables, "env", read_variables, names)
     files = _deferred_mapping(spec, "files", read_fixtures, names)
-    code = spec.get("harness", read_harness, None)
-    if code is None:
+    action = spec.attempt(lambda: read_harness(spec, setting.scope(names)), None)
+    if action is None:
         giver("rejected_when").get("rejected_when", setting.condition(None, names), None)
         raise SpecError
     step = Step(
         id="harness",
-        action=code.script,
+        action=action,
         workspace=setting.workspace,
         timeout=setting.timeout,
         payloads=payloads,
@@ -112,13 +109,13 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
         files=files,
     )
     rejected_when = giver("rejected_when").get("rejected_when", setting.condition(step, names), None)
-    _check_payload(giver("payload"), step, code, has_payload=True)
+    action.check_payload(spec, step, has_payload=True)
     _compare_with_control(giver("payload"), giver("control"), step, setting)
     return replace(step, rejected_when=rejected_when)
 
 
 def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field]) -> Step:
-    kind = field.one_of("run", "harness", "uses", "http") or ""
+    kind = field.one_of(*KINDS, "uses") or ""
     own = replace(
         setting,
         timeout=field.get("timeout", Field.duration, setting.timeout),
@@ -130,7 +127,7 @@ def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field
         step = _read_own_action(field, kind, own)
     names = names_with_payload(own.names, step.payloads)
     condition = own.condition(step, names)
-    shows = _kind_of(step.action)
+    shows = kind_of(step).shows
     return replace(
         step,
         id=field["id"].as_typed(),
@@ -151,17 +148,7 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
         field[given[0]].report(message, "add `payload`")
     stand_in = (Deferred(Value(b"x")),) if given else ()
     names = names_with_payload(setting.names, payloads or stand_in)
-    code: ReadScript | None = None
-    action: Script | Argv | HttpCall
-    if kind == "http":
-        action = read_http(field["http"], names, setting.services.read)
-        _check_http_step(field, action, setting)
-        field.pin(action)
-    elif kind == "run" and isinstance(field.value["run"], list):
-        action = _read_argv(field["run"], names)
-    else:
-        code = read_harness(field["harness"]) if kind == "harness" else read_run_script(field["run"])
-        action = code.script
+    action = KINDS[kind](field, setting.scope(names))
     step = Step(
         id="",
         action=action,
@@ -172,20 +159,9 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
         witnesses=_read_values(field, "witness", setting.names),
         env=_deferred_mapping(field, "env", read_variables, names),
     )
-    _check_payload(field, step, code, has_payload=bool(stand_in))
+    action.check_payload(field, step, has_payload=bool(stand_in))
     _compare_with_control(field, field, step, setting)
     return replace(step, rejected_when=field.get("rejected_when", setting.condition(step, names), None))
-
-
-def _read_argv(field: Field, names: Names) -> Argv:
-    lone = (_LONE_VARIABLE.fullmatch(word) for word in field.each(Field.as_typed))
-    variables = {position: found[1] for position, found in enumerate(lone) if found}
-    words = field.deferred(partial(Field.each, read=read_word), names)
-    # The other arguments may choose the target, as `env` may.
-    for position, before in enumerate(("", *words.sample[:-1])):
-        if _CODE_FOLLOWS.fullmatch(before) or "payload" in field[position].deferred(read_word, names).uses:
-            field[position].deferred(read_word, names, pinned=True)
-    return Argv(words, variables)
 
 
 def _read_values(field: Field, key: str, names: Names) -> Values:
@@ -205,23 +181,6 @@ def _deferred_mapping(
     return field.get(key, lambda f: f.deferred(read, names, pinned=is_test), empty) if field else empty
 
 
-def _check_payload(field: Field, step: Step, code: ReadScript | None, has_payload: bool) -> None:
-    """A payload that cannot arrive would make every bug look fixed."""
-    if code and code.script.has_slot:
-        if not has_payload:
-            code.code.report(
-                "this uses @PAYLOAD, but the step has no `payload`", "add `payload` and `control`"
-            )
-        elif code.script.lang in ("sh", "bash") and any(
-            b"\0" in v.sample.data for v in step.payloads + step.controls + step.witnesses
-        ):
-            code.code.report(
-                "a shell cannot hold the NUL of this value in @PAYLOAD", f'read the file "${PATH_VARIABLE}"'
-            )
-    elif step.payloads and not _arrives_another_way(step, code):
-        _report_lost_payload(field, step, code)
-
-
 def _compare_with_control(with_payload: Field, with_control: Field, step: Step, setting: Setting) -> None:
     def distinct(field: Field, values: Values) -> set[object]:
         # All steps and services have the same stand-ins, so only what was written tells those apart.
@@ -235,46 +194,6 @@ def _compare_with_control(with_payload: Field, with_control: Field, step: Step, 
         payload, control = with_payload["payload"], with_control["control"]
         is_same = distinct(payload, step.payloads) <= distinct(control, step.controls)
         setting.compared.append((payload, is_same))
-
-
-def _arrives_another_way(step: Step, code: ReadScript | None) -> bool:
-    uses = step.env.uses | step.files.uses
-    if isinstance(step.action, HttpCall):
-        uses = step.action.message.uses
-    elif isinstance(step.action, Argv):
-        uses |= step.action.words.uses
-        code_words = [
-            word for flag, word in pairwise(step.action.words.sample) if _CODE_FOLLOWS.fullmatch(flag)
-        ]
-        if any(PATH_VARIABLE in word for word in (*code_words, *step.action.variables.values())):
-            return True
-    return "payload" in uses or bool(code and code.reads_path)
-
-
-def _report_lost_payload(field: Field, step: Step, code: ReadScript | None) -> None:
-    message = "nothing here uses the payload, so it would never arrive"
-    if code is None:
-        field["payload"].report(
-            message, 'write "{{ payload }}" where it belongs; @PAYLOAD works only in scripts'
-        )
-    elif code.script.file:
-        hint = (
-            f"write @PAYLOAD where it belongs, or read the file named by ${PATH_VARIABLE}; "
-            'if other code does the reading, hand it over in `env`, as in {INPUT: "{{ payload }}"}'
-        )
-        code.code.report("nothing in this file uses the payload, so it would never arrive", hint)
-    else:
-        code.code.report(
-            message, f"write @PAYLOAD where it belongs, or read the file named by ${PATH_VARIABLE}"
-        )
-
-
-def _check_http_step(field: Field, call: HttpCall, setting: Setting) -> None:
-    for key in ("env", "repo"):
-        if key in field:
-            field[key].report(f"an `http` step runs no process, so `{key}` would do nothing", "remove it")
-    if call.port and call.service in setting.services.local:
-        field["http"]["port"].report(f"`{call.service}` listens on $PORT only", "remove `port`")
 
 
 def _read_repo(field: Field, setting: Setting) -> Path:
@@ -297,9 +216,3 @@ def _read_output(field: Field, shows: Shows) -> Extractor:
         source
     ]
     return Extractor(cast("Any", source), read(field[source]), field.get("secret", Field.flag, False))
-
-
-def _kind_of(action: Script | Argv | HttpCall) -> Shows:
-    if isinstance(action, Script):
-        return SCRIPT if action.lang in ("python", "node") else COMMAND
-    return HTTP if isinstance(action, HttpCall) else COMMAND

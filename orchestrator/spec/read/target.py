@@ -16,9 +16,9 @@ from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Target
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
 from nyx_orch.orchestrator.spec.read.step import Setting, read_harness_spec, read_step
-from nyx_orch.orchestrator.spec.read_tests import names_tests, read_tests_spec
 from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import Names
+from nyx_orch.orchestrator.steps.table import TEST_RUNNERS
 
 # As long as a real canary, and of the same letters.
 _MADE_UP_PASS = {"canary": "c4n4ry0f4tr14lp4ss000000", "callback_url": "http://127.0.0.1:49153"}
@@ -45,10 +45,11 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
         control_shows=None,
         settle=spec.get("settle", lambda settle: settle.duration(may_be_zero=True), _SETTLE),
     )
+    runner = _test_runner(spec)
     if spec.value["kind"] == "Chain":
         target, steps = _read_chain(spec, target, setting, used_spec)
-    elif names_tests(spec):
-        steps = [spec.attempt(lambda: read_tests_spec(spec, setting), None)]
+    elif runner:
+        steps = [spec.attempt(lambda: TEST_RUNNERS[runner](spec, setting.scope(setting.names)), None)]
     else:
         steps = [spec.attempt(lambda: read_harness_spec(spec, setting), None)]
 
@@ -59,7 +60,7 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
         names["payload"] = with_payload[-1]
     condition = setting.condition(steps[-1] if steps else None, names)
     oracle = spec.get("oracle", condition, target.oracle)
-    if names_tests(spec):
+    if runner:
         oracle = Deferred(tests_oracle(oracle.sample))
     control_shows = spec.get("control_shows", condition, None)
     spec.reading.watchers.pop()
@@ -78,6 +79,12 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
     # Conditions outlive the reading, and these would keep a payload in memory with them.
     setting.callbacks.clear()
     return target
+
+
+def _test_runner(spec: Field) -> str | None:
+    harness = spec.value.get("harness")
+    is_harness = spec.value["kind"] == "Harness" and isinstance(harness, dict)
+    return next((key for key in TEST_RUNNERS if is_harness and key in harness), None)
 
 
 def _read_workspace(spec: Field, folder: Path) -> Path:

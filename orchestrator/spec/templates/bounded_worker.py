@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from typing import Any
 
 
@@ -21,6 +21,14 @@ def compile_regex(pattern: str) -> str | None:
     return None
 
 
+def spans(module: str, language: str, code: str) -> list[object]:
+    """The strings and comments in code. Only `site` can find a language's module in an editable install."""
+    if module not in sys.modules:
+        import_module("site").main()
+        invalidate_caches()
+    return list(getattr(import_module(module), language).spans(code))
+
+
 def work(job: str, arguments: tuple[Any, ...], most_output: int) -> object:
     # Siblings go by their bare names: without `site`, an editable install of the package cannot be found.
     match job:
@@ -28,10 +36,8 @@ def work(job: str, arguments: tuple[Any, ...], most_output: int) -> object:
             return import_module("jinja_engine").render(*arguments, most_output)
         case "lookups":
             return import_module("jinja_engine").lookups_in(*arguments)
-        case "fill_slots":
-            return tuple(import_module("payload_slots").fill_slots(*arguments))
-        case "without_comments":
-            return import_module("payload_slots").without_comments(*arguments)
+        case "spans":
+            return spans(*arguments)
     return compile_regex(*arguments)
 
 

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 from urllib.parse import quote
 
-from nyx_orch.orchestrator.spec.model import Message, to_bytes
+from nyx_orch.orchestrator.spec.model import to_bytes
+from nyx_orch.orchestrator.steps.http.message import Message
 
 MOST_REDIRECTS = 10
 

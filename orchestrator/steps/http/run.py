@@ -3,18 +3,19 @@
 import re
 from dataclasses import dataclass, replace
 
-from nyx_orch.env_builder.environment import Environment
 from nyx_orch.env_builder.readiness import secured
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import FairClock, Stopwatch
-from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request
-from nyx_orch.orchestrator.spec.model import HttpCall, Message, Pairs, Step
+from nyx_orch.orchestrator.spec.model import Step
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
+from nyx_orch.orchestrator.steps.http.call import HttpCall
 from nyx_orch.orchestrator.steps.http.cookies import OWN_HOST, CookieJar, name_of
+from nyx_orch.orchestrator.steps.http.message import Message, Pairs
 from nyx_orch.orchestrator.steps.http.redirects import MOST_REDIRECTS, redirected
 from nyx_orch.orchestrator.steps.http.wire import NotHttp, Response, exchange
+from nyx_orch.orchestrator.steps.kind import StepContext
 from nyx_orch.orchestrator.version import VERSION
 
 # Spent only on a service that keeps the connection open after its answer.
@@ -27,16 +28,15 @@ class _OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class HttpStep:
-    variant_plan: VariantPlan
+    context: StepContext
     step: Step
     call: HttpCall
-    environment: Environment
     # The cookie jars of this pass, by `client`.
     jars: dict[str, CookieJar]
 
     def attempt(self, inputs: StepInputs) -> Attempt:
         message = self.call.message.resolve(inputs.names)
-        pids = [service.pid for service in self.environment.services.values()]
+        pids = [service.pid for service in self.context.environment.services.values()]
         clock = (Stopwatch if inputs.stop_after else FairClock)(lambda: pids)
         attempt = self._follow(message, clock, inputs.stop_after)
         if isinstance(clock, Stopwatch) and inputs.stop_after and not attempt.was_stopped:
@@ -69,7 +69,7 @@ class HttpStep:
             self._exchange(request, response, clock, stop_after)
         except (_OutOfTime, OSError, ValueError) as error:
             failure = error
-        seen = replace(response.observation(self.variant_plan.target.sandbox.max_output), request=request)
+        seen = replace(response.observation(self.context.target.sandbox.max_output), request=request)
         if failure:
             return self._failed(seen, failure, stop_after)
         # The refusal would be the HTTP parser's, and the code under test would never be reached.
@@ -83,14 +83,14 @@ class HttpStep:
         deadline = stop_after or self.step.timeout
 
         def tick() -> None:
-            stop_if_cancelled(self.variant_plan.run_context.cancel)
+            stop_if_cancelled(self.context.cancel)
             if clock.elapsed() >= deadline:
                 raise _OutOfTime
 
-        service = self.environment.services[self.call.service]
+        service = self.context.environment.services[self.call.service]
         if (port := self.call.port or service.port) is None:
             raise ConnectionError("no port of it is known; give one as `port`")
-        most = self.variant_plan.target.sandbox.max_output
+        most = self.context.target.sandbox.max_output
         with service.dial(port) as plain:
             plain.settimeout(min(deadline, 10))
             with secured(plain) if self._is_tls else plain as connection:
@@ -113,11 +113,11 @@ class HttpStep:
 
     @property
     def _is_tls(self) -> bool:
-        return self.call.tls or self.variant_plan.target.environment.speaks_tls(self.call.service)
+        return self.call.tls or self.context.target.environment.speaks_tls(self.call.service)
 
     @property
     def _address(self) -> str:
-        return f"{OWN_HOST}:{self.environment.ports[self.call.service]}"
+        return f"{OWN_HOST}:{self.context.environment.ports[self.call.service]}"
 
     def _request(self, message: Message) -> Request:
         has_body = message.body is not None or message.method.upper() in ("POST", "PUT", "PATCH")

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from nyx_orch.backends.contract import Exited, Outcome, Output, Signaled, TimedOut
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
 from nyx_orch.env_builder.local import describe_ending
-from nyx_orch.orchestrator.execute.passes.denials import sandbox_error_in
-from nyx_orch.orchestrator.languages.scripts import Notes
+from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
-from nyx_orch.orchestrator.spec.model import Script
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt
+from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
 
 # Exceptions that only pass on another program's failure. The Node driver gives the second name.
 _FAILED_COMMANDS = {"CalledProcessError", "CommandFailed"}
@@ -36,30 +35,15 @@ class Watched:
 
 
 def attempt_from(
-    outcome: Outcome,
-    seen: Observation,
-    watched: Watched,
-    script: Script | None,
-    notes: Notes | None,
-    timeout: float,
+    outcome: Outcome, seen: Observation, watched: Watched, notes: Notes, timeout: float
 ) -> Attempt:
-    notes = notes or Notes(began=True)
     timed_out = watched.timed_out or isinstance(outcome.status, TimedOut)
     seen = _with_ending(seen, outcome, notes)
     if timed_out:
         seen = replace(seen, ending=f"still going at its timeout of {show_duration(timeout)}")
-    faults = list(_obstacles(outcome, seen, timed_out))
-    broken = ""
-    if not notes.began:
-        broken = f"the code failed before it began ({seen.ending}){_last_words(seen)}"
-        if script and script.is_harness:
-            faults.append(Fault(Reason.SETUP_FAILED, _setup_failure(seen, outcome)))
-    elif script and script.teardown and notes.code == 0 and seen.exit_code != 0:
-        broken = f"its `teardown` failed ({seen.ending}){_last_words(seen)}"
     return Attempt(
         seen=seen,
-        faults=tuple(faults),
-        broken=broken,
+        faults=tuple(_obstacles(outcome, seen, timed_out)),
         was_stopped=watched.was_stopped,
         denial=_denial(outcome, seen),
         versions=notes.versions,
@@ -101,8 +85,8 @@ def _obstacles(outcome: Outcome, seen: Observation, timed_out: bool) -> Iterator
     yield from outcome_faults(outcome, "the code")
     raised = seen.raised
     ran_out = raised and ("MemoryError" in raised.names or "can't start new thread" in raised.message)
-    last_words = seen.stderr.data[-2000:] + _message(seen)
-    gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(last_words)
+    said_last = seen.stderr.data[-2000:] + _message(seen)
+    gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(said_last)
     if ran_out or gave_up or _ended_in(outcome, seen, _EXHAUSTION):
         yield Fault(
             Reason.LIMIT_REACHED, f"the code ran out of something that the sandbox limits ({seen.ending})"
@@ -136,14 +120,14 @@ def _message(seen: Observation) -> bytes:
     return seen.raised.message.encode(errors="replace") if seen.raised else b""
 
 
-def _setup_failure(seen: Observation, outcome: Outcome) -> str:
-    message = f"the harness failed before `invoke` began ({seen.ending}){_last_words(seen)}"
+def setup_failure(seen: Observation, outcome: Outcome) -> str:
+    message = f"the harness failed before `invoke` began ({seen.ending}){last_words(seen)}"
     if sandbox_error_in(seen.stderr, DENIALS):
         message += "\nIf the sandbox denied a path that it needs, add that to `sandbox.allow_read`."
     return "\n".join([message, *outcome.refusals])
 
 
-def _last_words(seen: Observation) -> str:
+def last_words(seen: Observation) -> str:
     lines = seen.stderr.last_lines(100)
     # Node prints its stack after the message, and Python before it.
     telling = [

@@ -5,7 +5,7 @@ import threading
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.clock import FairClock, Stopwatch
-from nyx_orch.orchestrator.languages import scripts
+from nyx_orch.orchestrator.languages.notes import Notes, notes_path, read_notes
 from nyx_orch.orchestrator.steps.process.endings import Watched
 
 # Most runs are over before the clock could matter, and watching costs them a part of their time.
@@ -68,8 +68,8 @@ class ProcessWatch:
         if not self._has_stopped:
             self._at_least = elapsed
 
-    def _notes(self) -> scripts.Notes:
+    def _notes(self) -> Notes:
         if not self._has_driver:
-            return scripts.Notes(began=True)
-        noted = self._sandbox.peek(scripts.notes_path(self._sandbox.layout))
-        return scripts.read_notes(noted.content.data if noted else b"", "")
+            return Notes(began=True)
+        noted = self._sandbox.peek(notes_path(self._sandbox.layout))
+        return read_notes(noted.content.data if noted else b"", "")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nyx_orch.orchestrator.spec.model import Message
 from nyx_orch.orchestrator.steps.http.cookies import CookieJar
+from nyx_orch.orchestrator.steps.http.message import Message
 from nyx_orch.orchestrator.steps.http.redirects import redirected
 
 ADDRESS = "127.0.0.1:81"

@@ -1,6 +1,7 @@
 import pytest
 
-from nyx_orch.orchestrator.spec.templates.payload_slots import fill_slots
+from nyx_orch.orchestrator.languages import slots
+from nyx_orch.orchestrator.languages.table import LANGUAGES
 
 SLOTS = [
     ("python", "print(\"a\", @PAYLOAD, 'b')"),
@@ -40,11 +41,15 @@ IN_STRINGS = [
 ]
 
 
+def fill_slots(lang, code):
+    return slots.fill_slots(code, LANGUAGES[lang].spans(code), LANGUAGES[lang].reference)
+
+
 @pytest.mark.parametrize(("lang", "code"), SLOTS)
 def test_a_slot_in_code_is_filled(lang, code):
-    slots = fill_slots(lang, code)
-    assert (slots.filled, slots.in_string) == (1, None)
-    assert "@PAYLOAD" not in slots.code
+    found = fill_slots(lang, code)
+    assert (found.filled, found.in_string) == (1, None)
+    assert "@PAYLOAD" not in found.code
 
 
 @pytest.mark.parametrize(("lang", "code"), IN_STRINGS)
@@ -54,5 +59,5 @@ def test_a_slot_in_a_string_is_found(lang, code):
 
 @pytest.mark.parametrize(("lang", "start"), [("python", "#"), ("sh", "true #"), ("node", "//")])
 def test_a_comment_delivers_nothing(lang, start):
-    slots = fill_slots(lang, f"{start} @PAYLOAD NYX_PAYLOAD_PATH")
-    assert (slots.filled, slots.in_string, slots.reads_path) == (0, None, False)
+    found = fill_slots(lang, f"{start} @PAYLOAD NYX_PAYLOAD_PATH")
+    assert (found.filled, found.in_string, found.reads_path) == (0, None, False)

@@ -138,7 +138,7 @@ def test_such_characters_may_stand_in_quotes_in_prose_and_inside_text(tmp_path):
 def test_a_harness_file_is_read_however_it_was_saved(tmp_path, encoding):
     save(tmp_path, "print('é')\r\n@PAYLOAD".encode(encoding), "poc.py")
     (case,) = load(tmp_path, harness(None, code={"file": "poc.py"})).cases
-    assert case.current.steps[0].action.invoke.startswith("print('é')\n")
+    assert case.current.steps[0].action.script.invoke.startswith("print('é')\n")
 
 
 @pytest.mark.parametrize("at", [0, 1, 9])

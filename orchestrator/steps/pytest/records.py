@@ -1,17 +1,13 @@
-"""The command that runs named tests under pytest, and what its driver's records say of each."""
+"""What the records of the pytest driver say of each named test."""
 
 import json
 from collections.abc import Sequence
 
 import msgspec
 
-from nyx_orch.backends.contract import Layout
 from nyx_orch.orchestrator.conditions.named_tests import TestReport, more_telling
-from nyx_orch.orchestrator.languages.scripts import Command, python_module
 from nyx_orch.orchestrator.results import Raised, TestResult, TestStatus
-from nyx_orch.orchestrator.spec.model import Script
 
-_START = "import sys; sys.path[0] = sys.argv.pop(1); import _nyx_pytest; _nyx_pytest.main(*sys.argv[1:])"
 _QUIET = (TestStatus.PASSED, TestStatus.SKIPPED)
 
 
@@ -27,17 +23,6 @@ class _Record(msgspec.Struct):
     raised: tuple[str, ...] = ()
     errno: str | None = None
     seconds: float = 0.0
-
-
-def records_path(layout: Layout) -> str:
-    return f"{layout.scratch}/tests"
-
-
-def command_for(script: Script, layout: Layout, exceptions: Sequence[str]) -> Command:
-    assert script.tests
-    files = python_module(layout, "_nyx_driver") | python_module(layout, "_nyx_pytest")
-    files[f"{layout.scratch}/exceptions"] = " ".join(exceptions).encode()
-    return Command((script.runtime.program, "-c", _START, layout.scratch, *script.tests.args), files)
 
 
 def read_report(data: bytes, names: Sequence[str]) -> TestReport:

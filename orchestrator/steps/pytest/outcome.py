@@ -3,28 +3,25 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from nyx_orch.backends.contract import Layout, Outcome
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.conditions.named_tests import TestReport
-from nyx_orch.orchestrator.execute import pytest_run
 from nyx_orch.orchestrator.results import Fault, Reason, TestResult, TestStatus
 from nyx_orch.orchestrator.spec.model import NamedTests
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
+from nyx_orch.orchestrator.steps.pytest.records import read_report
 
 
 def with_tests(
     attempt: Attempt,
     tests: NamedTests,
     inputs: StepInputs,
-    outcome: Outcome,
-    layout: Layout,
+    records: bytes,
     exceptions: Collection[str],
 ) -> Attempt:
     """The runner's exit code says nothing here: only what became of each test does."""
     assert inputs.payload
     names = inputs.payload.text.split("\n")
-    records = outcome.captured.get(pytest_run.records_path(layout))
-    report = pytest_run.read_report(records.content.data if records else b"", names)
+    report = read_report(records, names)
     timed_out = any(fault.reason is Reason.TIMED_OUT for fault in attempt.faults)
     faults = [each for each in attempt.faults if each.reason not in (Reason.SETUP_FAILED, Reason.TIMED_OUT)]
     if why := _unusable(report, attempt):

@@ -7,32 +7,20 @@ from pathlib import Path
 from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
-from nyx_orch.orchestrator.spec.model import (
-    DEFAULT_PYTHON,
-    NamedTests,
-    Runtime,
-    Script,
-    Step,
-    Value,
-    to_bytes,
-)
-from nyx_orch.orchestrator.spec.read.step import Setting
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, NamedTests, Runtime, Step, Value, to_bytes
 from nyx_orch.orchestrator.spec.suite import Suite
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
+from nyx_orch.orchestrator.steps.kind import StepScope
+from nyx_orch.orchestrator.steps.pytest.run import Pytest
 
 _FOR_CODE = ("payload", "witness", "rejected_when", "control_shows")
 _CODE = ("lang", "setup", "invoke", "teardown", "file")
 _ORACLES = ("raised", "slower_than")
 
 
-def names_tests(spec: Field) -> bool:
-    harness = spec.value.get("harness")
-    return spec.value["kind"] == "Harness" and isinstance(harness, dict) and "pytest" in harness
-
-
-def read_tests_spec(spec: Field, setting: Setting) -> Step:
+def read_tests_spec(spec: Field, scope: StepScope) -> Step:
     """The named tests are its one trigger, and those of `control` its one control."""
-    harness, workspace = spec["harness"], setting.workspace
+    harness, workspace = spec["harness"], scope.workspace
     for owner, keys in ((spec, _FOR_CODE), (harness, _CODE)):
         for key in (key for key in keys if key in owner):
             owner[key].report(f"`{key}` would do nothing, since the tests say what runs", "remove it")
@@ -45,24 +33,22 @@ def read_tests_spec(spec: Field, setting: Setting) -> Step:
         spec["control"].report(f"`{both[0]}` cannot both show the bug and be a control", "remove it here")
     files = (workspace / each.partition("::")[0] for each in (*named, *controls))
     tests = NamedTests(args=args, suite=Suite.around(workspace, files), may_skip_some="baseline" in spec)
-    script = Script(
-        lang="python",
+    action = Pytest(
         runtime=harness.get("runtime", read_runtime, None) or _own_python(harness, workspace),
         requirements=harness.get("requirements", read_requirements, ()),
-        invoke="",
         tests=tests,
     )
     sandbox = spec.get("sandbox", lambda sandbox: sandbox, None)
-    env = sandbox and sandbox.get("env", lambda env: env.deferred(read_variables, setting.names), None)
+    env = sandbox and sandbox.get("env", lambda env: env.deferred(read_variables, scope.names), None)
     return Step(
         id="harness",
-        action=script,
+        action=action,
         workspace=workspace,
-        timeout=setting.timeout,
+        timeout=scope.timeout,
         payloads=_as_values(named),
         controls=_as_values(controls),
         env=env or Deferred({}),
-        files=spec.get("files", lambda files: files.deferred(read_fixtures, setting.names), Deferred({})),
+        files=spec.get("files", lambda files: files.deferred(read_fixtures, scope.names), Deferred({})),
     )
 
 

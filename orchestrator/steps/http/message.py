@@ -1,36 +1,40 @@
-"""An `http` step, down to the bytes of its request."""
+"""The request of an `http` step, down to its bytes."""
 
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import urlencode
 
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.json_values import read_json_text
 from nyx_orch.orchestrator.spec.fields.values import read_content
-from nyx_orch.orchestrator.spec.model import HttpCall, Message, Pairs, to_bytes
+from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.spec.problems import shortened
-from nyx_orch.orchestrator.spec.templates.rendering import Names, is_template, names_in
+from nyx_orch.orchestrator.spec.templates.rendering import is_template, names_in
+
+Pairs = tuple[tuple[str, str], ...]
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _BREAKS_FRAMING = re.compile("[\r\n\0]")
 _BOUNDARY = re.compile(r';\s*boundary=(?:"([^"]*)"|([^;\s]*))', re.IGNORECASE)
 
 
-def read_http(field: Field, names: Names, read_service: Callable[[Field], str]) -> HttpCall:
-    return HttpCall(
-        service=field.get("service", read_service, ""),
-        port=field.get("port", Field.port, None),
-        tls=field.get("tls", Field.flag, False),
-        client=field.get("client", Field.fixed_text, None),
-        follow_redirects=field.get("follow_redirects", Field.flag, False),
-        message=field.deferred(_read_message, names, pinned=True),
-    )
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    method: str
+    target: str
+    headers: Pairs = ()
+    body: bytes | None = None
+    content_type: str | None = None
+    host_is_payload: bool = False
+
+    def header(self, name: str) -> str | None:
+        return next((value for key, value in self.headers if key.lower() == name.lower()), None)
 
 
-def _read_message(field: Field) -> Message:
+def read_message(field: Field) -> Message:
     target = field.get("path", _read_path, "/")
     if query := field.get("query", _read_pairs, ()):
         target += ("&" if "?" in target else "?") + _encoded(query)

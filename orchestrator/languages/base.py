@@ -1,0 +1,96 @@
+"""What a language is, and what it is given to make a command of."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from nyx_orch.backends.contract import Layout
+from nyx_orch.orchestrator.spec.model import Value, to_bytes
+
+Span = tuple[Literal["string", "comment"], int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    """The code of a harness or a `run` step. `@PAYLOAD` is already a reference to the payload."""
+
+    setup: str = ""
+    invoke: str
+    teardown: str = ""
+    file: Path | None = None
+    has_slot: bool = False
+    # It names the variable that leads to the payload's file.
+    reads_path: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invocation:
+    """One run of a script."""
+
+    program: str
+    layout: Layout
+    payload: Value | None
+    # The working folder and the script's own file, both relative to the view.
+    cwd: str
+    file: str | None = None
+    # Those that the spec's conditions ask about.
+    exceptions: tuple[str, ...]
+
+    @property
+    def payload_type(self) -> str:
+        return "bytes" if self.payload and not self.payload.is_text else "text"
+
+    def in_scratch(self, **parts: str) -> dict[str, bytes]:
+        """A file `NAME.code` for each part that is not empty."""
+        return {f"{self.layout.scratch}/{name}.code": to_bytes(code) for name, code in parts.items() if code}
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    # By inner path.
+    files: dict[str, bytes] = field(default_factory=dict)
+    # Inner paths of the files in which it tells what happened.
+    reports_in: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Language(ABC):
+    """A value of `lang`. Its driver runs the code, and writes the lines that `notes.py` reads."""
+
+    name: str
+    interpreter: str
+    # What `exec` takes to mean the harness's own interpreter.
+    aliases: tuple[str, ...] = ()
+
+    # What `@PAYLOAD` becomes. The driver sets this name to the payload, which is never pasted into source.
+    reference = "_nyx_pay"
+    # How to join the payload to a text, for the hint about a slot inside a string.
+    joined = '"dir/" + @PAYLOAD'
+    # A shell starts other programs: it raises no exceptions, and its variables cannot hold a NUL.
+    is_shell = False
+    takes_requirements = False
+
+    @staticmethod
+    @abstractmethod
+    def spans(code: str) -> Iterator[Span]:
+        """Where the strings and comments are."""
+
+    @abstractmethod
+    def command(self, script: Script, run: Invocation) -> Command: ...
+
+    def variables(self, layout: Layout, tree: Path, given: Mapping[str, str]) -> dict[str, str]:
+        """For every sandbox, since any command may start this interpreter. `given` are the spec's own."""
+        return {}
+
+    def files(self, layout: Layout) -> dict[str, bytes]:
+        """For every sandbox, by inner path."""
+        return {}
+
+
+@cache
+def driver(name: str) -> bytes:
+    return (Path(__file__).parent / "drivers" / name).read_bytes()

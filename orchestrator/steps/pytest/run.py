@@ -1,0 +1,48 @@
+"""Run named tests under pytest."""
+
+from dataclasses import dataclass, replace
+
+from nyx_orch.backends.contract import Layout, Outcome
+from nyx_orch.orchestrator.languages.base import Command, Language
+from nyx_orch.orchestrator.languages.notes import Notes
+from nyx_orch.orchestrator.languages.python import python_module
+from nyx_orch.orchestrator.languages.table import LANGUAGES
+from nyx_orch.orchestrator.spec.model import NamedTests, Step
+from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
+from nyx_orch.orchestrator.steps.kind import StepContext
+from nyx_orch.orchestrator.steps.process.run import Process, ProcessRun
+from nyx_orch.orchestrator.steps.pytest.outcome import with_tests
+
+_START = "import sys; sys.path[0] = sys.argv.pop(1); import _nyx_pytest; _nyx_pytest.main(*sys.argv[1:])"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pytest(Process):
+    tests: NamedTests
+
+    @property
+    def language(self) -> Language:
+        return LANGUAGES["python"]
+
+    def attempt(self, context: StepContext, step: Step, inputs: StepInputs) -> Attempt:
+        # Controls are other tests, and their time says nothing of the bug.
+        return super().attempt(
+            context, step, replace(inputs, stop_after=None) if inputs.is_control else inputs
+        )
+
+    def command(self, run: ProcessRun, layout: Layout) -> Command:
+        files = python_module(layout, "_nyx_driver") | python_module(layout, "_nyx_pytest")
+        files[f"{layout.scratch}/exceptions"] = " ".join(run.invocation(layout).exceptions).encode()
+        argv = (self.runtime.program, "-c", _START, layout.scratch, *self.tests.args)
+        return Command(argv, files, reports_in=(_records_path(layout),))
+
+    def conclude(
+        self, run: ProcessRun, attempt: Attempt, outcome: Outcome, notes: Notes, layout: Layout
+    ) -> Attempt:
+        written = outcome.captured.get(_records_path(layout))
+        records = written.content.data if written else b""
+        return with_tests(attempt, self.tests, run.inputs, records, run.invocation(layout).exceptions)
+
+
+def _records_path(layout: Layout) -> str:
+    return f"{layout.scratch}/tests"
