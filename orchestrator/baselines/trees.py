@@ -1,8 +1,9 @@
 """Which trees of a spec a revision applies to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
@@ -16,8 +17,7 @@ class SeveralRepositories(HistoryError):
     pass
 
 
-@dataclass(frozen=True)
-class Tree:
+class Tree(Struct, frozen=True):
     # Of a repo or a service, or `WORKSPACE`.
     name: str
     path: Path

@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
+from msgspec import Struct
+
 from nyx_orch.orchestrator.git import GitFailed, HistoryError, git
 from nyx_orch.orchestrator.permissions import may_read_history
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
@@ -23,8 +25,7 @@ class MissingHistory(HistoryError):
     """This clone lacks what was asked for. The hint is the command that fetches it."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     mode: int
     object: str
     # From the top of the repository.

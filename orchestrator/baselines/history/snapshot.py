@@ -10,9 +10,10 @@ import shutil
 import stat
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+from msgspec import Struct
 
 from nyx_orch.backends import views
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB
@@ -35,8 +36,7 @@ _LONGEST_POINTER = 1024
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
-@dataclass(frozen=True)
-class Today:
+class Today(Struct, frozen=True):
     """What of the checkout bears on an earlier tree."""
 
     # The spec's own folder and the tests that it names, which never go back.

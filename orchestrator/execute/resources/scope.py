@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 T = TypeVar("T")
 
@@ -18,8 +19,7 @@ class Lifetime(Enum):
     PASS = auto()
 
 
-@dataclass(frozen=True)
-class Resource(Generic[T]):
+class Resource(Struct, Generic[T], frozen=True):
     lifetime: Lifetime
     # Within one scope, equal keys share one instance. It starts with the name of the kind.
     key: tuple[object, ...]
