@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from typing import ClassVar
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.conditions import matching
@@ -21,8 +23,7 @@ class Trait(Enum):
     HTTP = auto()
 
 
-@dataclass(frozen=True)
-class Shows:
+class Shows(Struct, frozen=True):
     """What conditions can see of one kind of step."""
 
     name: str
@@ -45,8 +46,7 @@ SCRIPT = Shows(
 HTTP = Shows("an `http` step", frozenset({Trait.HTTP}), "use `http_status`, `json` or `output_contains`")
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """The step that a condition looks at."""
 
     # None if the step could not be read.
@@ -57,7 +57,7 @@ class Site:
     callbacks: list[Field]
 
 
-class Key(Condition):
+class Key(Condition, frozen=True):
     """A condition that is one key in a spec."""
 
     # It is refused for a step that lacks this.
@@ -76,7 +76,7 @@ class Key(Condition):
         return Answer(True, (Evidence(says=self.describe(), source=source, excerpt=excerpt),))
 
 
-class StepCondition(Key):
+class StepCondition(Key, frozen=True):
     @abstractmethod
     def of_step(self, seen: Observation) -> Answer:
         """Raises `CannotTell` if the evidence could not be read."""
@@ -109,7 +109,7 @@ class StepCondition(Key):
         )
 
 
-class EffectCondition(Key):
+class EffectCondition(Key, frozen=True):
     @property
     @abstractmethod
     def watched(self) -> Watched: ...

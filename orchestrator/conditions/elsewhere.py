@@ -1,7 +1,8 @@
 """What a step causes elsewhere: `log_contains` and `callback`."""
 
-from dataclasses import dataclass, replace
 from typing import Self
+
+from msgspec import structs
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.conditions import matching
@@ -12,8 +13,7 @@ from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Marker, 
 from nyx_orch.orchestrator.spec.fields.field import Field
 
 
-@dataclass(frozen=True)
-class LogContains(EffectCondition):
+class LogContains(EffectCondition, frozen=True):
     service: str
     text: str
 
@@ -33,11 +33,10 @@ class LogContains(EffectCondition):
 
     @property
     def needs(self) -> Needs:
-        return replace(super().needs, markers=(Marker(self.text, "log", self.service),))
+        return structs.replace(super().needs, markers=(Marker(self.text, "log", self.service),))
 
 
-@dataclass(frozen=True)
-class Callback(EffectCondition):
+class Callback(EffectCondition, frozen=True):
     watched = Watched("callback")
 
     @classmethod

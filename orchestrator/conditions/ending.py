@@ -1,7 +1,6 @@
 """How a step ended: `raised`, `exit_code`, `signal` and `slower_than`."""
 
 import signal
-from dataclasses import dataclass
 from typing import Self
 
 from nyx_orch.orchestrator.conditions.base import Site, StepCondition, Trait, either
@@ -12,8 +11,7 @@ from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.spec.units import show_duration
 
 
-@dataclass(frozen=True)
-class RaisedOneOf(StepCondition):
+class RaisedOneOf(StepCondition, frozen=True):
     names: tuple[str, ...]
     requires = Trait.EXCEPTIONS
 
@@ -32,8 +30,7 @@ class RaisedOneOf(StepCondition):
         return Needs(exceptions=self.names)
 
 
-@dataclass(frozen=True)
-class ExitCode(StepCondition):
+class ExitCode(StepCondition, frozen=True):
     codes: tuple[int, ...]
     requires = Trait.PROCESS
 
@@ -48,8 +45,7 @@ class ExitCode(StepCondition):
         return self.yes_if(seen.exit_code in self.codes)
 
 
-@dataclass(frozen=True)
-class Signal(StepCondition):
+class Signal(StepCondition, frozen=True):
     numbers: tuple[int, ...]
     requires = Trait.PROCESS
 
@@ -64,8 +60,7 @@ class Signal(StepCondition):
         return self.yes_if(seen.signal in self.numbers)
 
 
-@dataclass(frozen=True)
-class SlowerThan(StepCondition):
+class SlowerThan(StepCondition, frozen=True):
     seconds: float
 
     @classmethod

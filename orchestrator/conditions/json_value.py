@@ -1,8 +1,6 @@
 """`json`: a value at a path of the output."""
 
-import dataclasses
 import json
-from dataclasses import dataclass
 from typing import Any, Self
 
 from nyx_orch.orchestrator.conditions import matching
@@ -20,12 +18,15 @@ _JSON_FUNCTIONS = dict.fromkeys(
 _JSON_FUNCTIONS |= dict.fromkeys(("contains", "starts_with", "ends_with"), 2)
 
 
-@dataclass(frozen=True)
-class JsonEquals(StepCondition):
+class JsonEquals(StepCondition, frozen=True):
     path: str
-    expected: Any = dataclasses.field(hash=False)
+    expected: Any
     # A template gives text whatever it stood for, so text also equals the value that it spells.
     as_text: bool = False
+
+    def __hash__(self) -> int:
+        # What is expected may be a list or a mapping.
+        return hash(self.path)
 
     @classmethod
     def read(cls, field: Field, site: Site) -> Self:

@@ -1,15 +1,16 @@
 """Conditions that are made of others: several keys side by side, `any` and `not`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import structs
 
 from nyx_orch.orchestrator.conditions.base import combined, either, in_doubt
 from nyx_orch.orchestrator.results import Evidence, Observation, Reason
 from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, NO, Answer, Condition, Effects, Needs, needs_of
 
 
-@dataclass(frozen=True)
-class _Group(Condition):
+class _Group(Condition, frozen=True):
     parts: tuple[Condition, ...]
 
     @property
@@ -20,7 +21,7 @@ class _Group(Condition):
         return (leaf for part in self.parts for leaf in part.leaves())
 
 
-class AllOf(_Group):
+class AllOf(_Group, frozen=True):
     def describe(self) -> str:
         return " and ".join(part.describe() for part in self.parts)
 
@@ -28,7 +29,7 @@ class AllOf(_Group):
         return combined([part.evaluate(seen, effects) for part in self.parts], decisive=False)
 
 
-class AnyOf(_Group):
+class AnyOf(_Group, frozen=True):
     def describe(self) -> str:
         return f"({either(part.describe() for part in self.parts)})"
 
@@ -36,8 +37,7 @@ class AnyOf(_Group):
         return combined([part.evaluate(seen, effects) for part in self.parts], decisive=True)
 
 
-@dataclass(frozen=True)
-class Not(Condition):
+class Not(Condition, frozen=True):
     part: Condition
 
     def describe(self) -> str:
@@ -62,14 +62,13 @@ class Not(Condition):
     @property
     def needs(self) -> Needs:
         # Here it is a marker's absence that fires.
-        return replace(self.part.needs, markers=(), may_lapse=True)
+        return structs.replace(self.part.needs, markers=(), may_lapse=True)
 
     def leaves(self) -> Iterator[Condition]:
         return self.part.leaves()
 
 
-@dataclass(frozen=True)
-class Unknown(Condition):
+class Unknown(Condition, frozen=True):
     """It was made from an output that has not come, so whether it holds cannot be told."""
 
     part: Condition
@@ -82,4 +81,4 @@ class Unknown(Condition):
 
     @property
     def needs(self) -> Needs:
-        return replace(self.part.needs, markers=())
+        return structs.replace(self.part.needs, markers=())

@@ -46,8 +46,7 @@ class TestReport:
     has_finished: bool = False
 
 
-@dataclass(frozen=True)
-class TestFails(Condition):
+class TestFails(Condition, frozen=True):
     """No spec writes this: it is the oracle of those that name tests."""
 
     def describe(self) -> str:

@@ -1,6 +1,5 @@
 """The head of an HTTP response: `http_status` and `http_header`."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from nyx_orch.orchestrator.conditions import matching
@@ -10,8 +9,7 @@ from nyx_orch.orchestrator.spec.condition import Answer
 from nyx_orch.orchestrator.spec.fields.field import Field
 
 
-@dataclass(frozen=True)
-class HttpStatus(StepCondition):
+class HttpStatus(StepCondition, frozen=True):
     codes: tuple[int, ...]
     requires = Trait.HTTP
 
@@ -26,8 +24,7 @@ class HttpStatus(StepCondition):
         return self.yes_if(seen.http_status in self.codes)
 
 
-@dataclass(frozen=True)
-class HttpHeader(StepCondition):
+class HttpHeader(StepCondition, frozen=True):
     name: str
     contains: str = ""
     requires = Trait.HTTP

@@ -1,6 +1,5 @@
 """`sink_probe`: a file that the run made, in the step's view or in a service's."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from nyx_orch.backends.contract import Output
@@ -11,8 +10,7 @@ from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Needs, W
 from nyx_orch.orchestrator.spec.fields.field import Field
 
 
-@dataclass(frozen=True)
-class SinkProbe(StepCondition):
+class SinkProbe(StepCondition, frozen=True):
     path: str
     contains: str = ""
 
@@ -40,8 +38,7 @@ class SinkProbe(StepCondition):
         return Needs(files=(self.path,))
 
 
-@dataclass(frozen=True)
-class ServiceFileProbe(EffectCondition):
+class ServiceFileProbe(EffectCondition, frozen=True):
     service: str
     path: str
     contains: str = ""

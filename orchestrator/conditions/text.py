@@ -1,6 +1,5 @@
 """Text in what a step wrote: `output_contains`, `output_matches` and `stderr_contains`."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
@@ -13,8 +12,7 @@ from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.spec.templates.bounded import OverLimit, call_bounded
 
 
-@dataclass(frozen=True)
-class OutputContains(StepCondition):
+class OutputContains(StepCondition, frozen=True):
     text: str
 
     @classmethod
@@ -32,8 +30,7 @@ class OutputContains(StepCondition):
         return Needs(markers=(Marker(self.text, "output"),))
 
 
-@dataclass(frozen=True)
-class StderrContains(StepCondition):
+class StderrContains(StepCondition, frozen=True):
     text: str
     requires = Trait.PROCESS
 
@@ -52,8 +49,7 @@ class StderrContains(StepCondition):
         return Needs(markers=(Marker(self.text, "stderr"),))
 
 
-@dataclass(frozen=True)
-class OutputMatches(StepCondition):
+class OutputMatches(StepCondition, frozen=True):
     pattern: str
 
     @classmethod

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.env_builder.contract import Service
 from nyx_orch.orchestrator.effects.listener import CallbackListener
@@ -10,8 +11,7 @@ from nyx_orch.orchestrator.results import Effect
 from nyx_orch.orchestrator.spec.condition import Effects, Watched
 
 
-@dataclass(frozen=True)
-class Scene:
+class Scene(Struct, frozen=True):
     """What is running in a pass, beside its steps."""
 
     services: Mapping[str, Service]

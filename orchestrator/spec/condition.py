@@ -1,15 +1,15 @@
 """A condition, as the rest of nyx-orch sees it. The conditions themselves are in `conditions/`."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.results import Evidence, Fault, Observation
 
 
-@dataclass(frozen=True)
-class Watched:
+class Watched(Struct, frozen=True):
     """An effect to look for."""
 
     # A key of the table of effects.
@@ -27,8 +27,7 @@ class Watched:
 Effects = Mapping[Watched, tuple[Output, ...]]
 
 
-@dataclass(frozen=True)
-class Marker:
+class Marker(Struct, frozen=True):
     """A text that shows the bug, and where it is looked for: "output", "stderr" or a service's "log"."""
 
     text: str
@@ -36,8 +35,7 @@ class Marker:
     service: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Needs:
+class Needs(Struct, frozen=True, kw_only=True):
     """How conditions steer a run."""
 
     # Files of the step's view: taken out before it runs, and read afterwards.
@@ -52,8 +50,7 @@ class Needs:
     may_lapse: bool = False
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Struct, frozen=True):
     # None if it cannot be told. That stays so under `not`, so that missing evidence decides nothing.
     holds: bool | None
     evidence: tuple[Evidence, ...] = ()
@@ -65,7 +62,7 @@ NO = Answer(False)
 CANNOT_TELL = Answer(None)
 
 
-class Condition(ABC):
+class Condition(Struct, frozen=True):
     @abstractmethod
     def describe(self) -> str:
         """As a clause, for messages."""

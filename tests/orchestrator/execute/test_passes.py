@@ -214,7 +214,7 @@ DOUBTS = {
     ),
     "stopped too soon": (
         "timed_out",
-        spec(TRY | {"check": {"slower_than": 1}}),
+        spec(TRY | {"check": {"any": [{"exit_code": 0}, {"slower_than": 1}]}}),
         [does(status=None, seen={"elapsed": 1}, was_stopped=True)],
     ),
     "a step's own fault": ("limit_reached", spec(), [does(faults=(Fault(Reason.LIMIT_REACHED, "memory"),))]),

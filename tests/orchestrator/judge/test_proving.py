@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from nyx_orch.orchestrator import results
-from nyx_orch.orchestrator.execute.proof import verify as verifying
+from nyx_orch.orchestrator.execute.proof import baseline
 from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun
 from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.proof.verify import verify
 from nyx_orch.orchestrator.judge.proof import Claim
 from nyx_orch.orchestrator.results import (
     BackendUsed,
@@ -37,6 +38,7 @@ SPECS = {
 VARS = {"vars": {"v": "new"}, "sandbox": {"env": {"V": "{{ vars.v }}"}}, "baseline": {"vars": {"v": "old"}}}
 SPECS |= {
     "vars": harness(**VARS),
+    "vars, once": harness(**VARS, replay=0),
     "vars, replay": harness(**VARS, replay=1),
     "vars, witness": harness(**VARS, witness="own"),
     "vars, rejects": harness(**VARS, rejected_when={"exit_code": 3}),
@@ -80,7 +82,7 @@ def result_of(folder, spec, today=(QUIET,), then=(LOUD,), witness=([WITNESS],), 
         (CASES[spec],) = load(folder, SPECS[spec]).cases
     baselines = SimpleNamespace(old=(), revisions=(), withheld=lambda folder: ())
     trials = Scripted(replace(CASES[spec], **changed), baselines, None, print)
-    return verifying.verify(trials, lambda: BackendUsed(name="none", isolation="", reason=""))
+    return verify(trials, lambda: BackendUsed(name="none", isolation="", reason=""))
 
 
 def told(result):
@@ -117,6 +119,11 @@ ROWS = {
         {"today": [[CONTROL, replace(FAILED, denied=True)]]},
         "FAILS inconclusive trigger_failed vars",
     ),
+    "and with no repeat to notice": (
+        "vars, once",
+        {"today": [[CONTROL, replace(FAILED, denied=True)]]},
+        "FAILS inconclusive trigger_failed vars",
+    ),
     "fires in run 2": ("vars", {"today": [QUIET, LOUD, QUIET]}, CONFIRMED),
     "fires in run 3": ("vars", {"today": [QUIET, QUIET, LOUD]}, CONFIRMED),
     "times out in run 2": (
@@ -137,6 +144,7 @@ ROWS = {
         FLAKY,
     ),
     "only the baseline": ("vars", {"only_baseline": True, "then": [QUIET]}, NO_BASELINE),
+    "only the baseline, which fires": ("vars", {"only_baseline": True}, CONFIRMED),
     "witness": ("witness", {}, WITNESSED),
     "witness for a control": ("only witness", {"today": [[SILENT]]}, WITNESSED),
     "silent witness": ("witness", {"witness": [[WITNESS, MUTE]]}, NO_WITNESS),
@@ -220,5 +228,5 @@ def test_result(tmp_path, name):
     ],
 )
 def test_old_code_that_fires_shows_no_fix_and_waives_nothing(tmp_path, monkeypatch, today, wanted):
-    monkeypatch.setattr(verifying, "run_baseline", lambda _: BaselineRun(Claim(Proof.GIT), runs=LOUD))
+    monkeypatch.setattr(baseline, "run_baseline", lambda _: BaselineRun(Claim(Proof.GIT), runs=LOUD))
     assert told(result_of(tmp_path, "vars, rejects", today=[today])) == wanted
