@@ -24,10 +24,10 @@ class ComposeProblem:
 
 
 class EnvironmentRefused(Exception):
-    """Nothing was started. Carries every objection, so that they can be mended in one go."""
+    """Nothing was started. Carries every problem, so that they can be fixed in one go."""
 
     def __init__(self, problems: list[ComposeProblem]) -> None:
-        super().__init__("; ".join(objection.message for objection in problems))
+        super().__init__("; ".join(problem.message for problem in problems))
         self.problems = problems
 
 

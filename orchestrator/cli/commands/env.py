@@ -23,7 +23,7 @@ from nyx_orch.orchestrator.cli.options.common import permission_options, var_opt
 from nyx_orch.orchestrator.cli.session import tell
 from nyx_orch.orchestrator.execute.plan.stacks import problems_of
 from nyx_orch.orchestrator.execute.resources.compose_stack import request_for
-from nyx_orch.orchestrator.execute.resources.pass_context import new_canary
+from nyx_orch.orchestrator.execute.resources.environment import new_canary
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import printable

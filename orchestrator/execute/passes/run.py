@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.execute.passes.assess import assess
 from nyx_orch.orchestrator.execute.passes.obstacles import with_service_endings
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, explain
-from nyx_orch.orchestrator.execute.resources.pass_context import open_pass_context, open_trial
+from nyx_orch.orchestrator.execute.resources.environment import open_pass_context, open_trial
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.judge.verdict import control_stands

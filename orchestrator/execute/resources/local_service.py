@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.env_builder.local import ServiceLaunch
+from nyx_orch.orchestrator.clock import FairClock
+from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.execute.resources.sandbox_options import sandbox_options
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
@@ -24,20 +26,26 @@ _VM_PATIENCE = 4
 _WITH_PATH_BEFORE = ("sh", "-c", 'PATH="$0:$PATH"; exec "$@"')
 
 
-def launch_of(
-    service: ServiceSpec,
-    variant_plan: VariantPlan,
-    names: Names,
-    *,
-    variables: Mapping[str, str],
-    ports: tuple[int, ...],
-    probed: tuple[str, ...],
-) -> ServiceLaunch:
-    target = variant_plan.target
+def start_services(context: PassContext, probed: Mapping[str, Sequence[str]]) -> None:
+    """Return once they are up. `probed` has the files that conditions read in each."""
+    running = context.environment.services
+    context.environment.start(
+        [
+            _launch(each, context, tuple(probed.get(each.name, ())))
+            for each in context.target.environment.services
+        ],
+        context.backend,
+        context.cancel,
+        timer=lambda: FairClock(lambda: [service.pid for service in running.values()]).elapsed,
+    )
+
+
+def _launch(service: ServiceSpec, context: PassContext, probed: tuple[str, ...]) -> ServiceLaunch:
+    variant_plan, target, names = context.variant_plan, context.target, context.names
     port = names["services"][service.name]["port"]
-    packages = packages_of(service, variant_plan)
+    packages = _packages_of(service, variant_plan)
     command = Command(_argv(service, names, port, packages))
-    env = {**target.env.resolve(names), **service.env.resolve(names), **variables, "PORT": str(port)}
+    env = {**target.env.resolve(names), **service.env.resolve(names), **context.variables, "PORT": str(port)}
     if variant_plan.environment_lifetime is not Lifetime.PASS:
         del env["NYX_CANARY"]
     fixtures = target.files.resolve(names)
@@ -59,22 +67,23 @@ def launch_of(
             hide=(*usual.hide, *probed),
             capture_files=probed,
             listen_ports=(port,),
-            reach_ports=tuple(other for other in ports if other != port),
+            reach_ports=tuple(other for other in context.ports if other != port),
         )
 
-    ready = service.ready.resolve(names)
+    is_asked = any(step.action.asked_service == service.name for step in target.steps)
+    ready = replace(service.ready.resolve(names), port="required" if is_asked else "optional")
     if variant_plan.backend.strength is Strength.VM:
         ready = replace(ready, within=ready.within * _VM_PATIENCE)
     return ServiceLaunch(service.name, options, ready, service.depends_on)
 
 
-def packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:
+def _packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:
     return variant_plan.packages(service.runtime, service.requirements) if service.requirements else None
 
 
 def versions_of(service: ServiceSpec, variant_plan: VariantPlan) -> dict[str, str]:
     """Its interpreter and its `requirements`, for `Run.versions`."""
-    packages = packages_of(service, variant_plan)
+    packages = _packages_of(service, variant_plan)
     label = f"{service.name} interpreter" if service.runtime != DEFAULT_PYTHON else "python3 on PATH"
     return interpreter_of(service.runtime, variant_plan.backend, label) | (
         installed_versions(packages) if packages else {}

@@ -1,0 +1,98 @@
+"""Open what a pass runs against, or find it open: the listener, a compose stack and local services."""
+
+import secrets
+import string
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from nyx_orch.env_builder.environment import Environment
+from nyx_orch.orchestrator.effects.listener import CallbackListener
+from nyx_orch.orchestrator.effects.service_file import paths_by_service
+from nyx_orch.orchestrator.execute.resources.compose_stack import compose_stack
+from nyx_orch.orchestrator.execute.resources.local_service import start_services
+from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
+from nyx_orch.orchestrator.spec.condition import needs_of
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
+
+T = TypeVar("T")
+
+
+def new_canary() -> str:
+    # It starts with a letter, so that it also serves as a name in most languages.
+    rest = secrets.token_hex(12)[1:]
+    return secrets.choice(string.ascii_lowercase) + rest
+
+
+@contextmanager
+def open_trial(variant_plan: VariantPlan) -> Iterator[ResourceScope]:
+    with closing(ResourceScope(Lifetime.TRIAL, variant_plan.run_context.scope)) as scope:
+        yield scope
+
+
+@contextmanager
+def open_pass_context(variant_plan: VariantPlan, trial: ResourceScope) -> Iterator[PassContext]:
+    with closing(ResourceScope(Lifetime.PASS, trial)) as scope:
+        context = scope.get(_of_the_environment(variant_plan, "services", partial(_start, variant_plan)))
+        yield context if _keeps_its_canary(variant_plan) else replace(context, canary=new_canary())
+
+
+def _of_the_environment(
+    variant_plan: VariantPlan, kind: str, open_it: Callable[[ResourceScope], AbstractContextManager[T]]
+) -> Resource[T]:
+    """The parts of an environment know each other's addresses, so they are shared together or not at all."""
+    return Resource(variant_plan.environment_lifetime, (kind, variant_plan), open_it)
+
+
+@contextmanager
+def _start(variant_plan: VariantPlan, scope: ResourceScope) -> Iterator[PassContext]:
+    """Each part is a resource of its own, so a start that fails halfway leaves nothing running."""
+    target = variant_plan.target
+    local = target.environment.services
+    names = [*variant_plan.compose_services, *(service.name for service in local)]
+    listener = _of_the_environment(variant_plan, "callback", lambda _: CallbackListener())
+    callback = scope.get(listener) if "callback_url" in target.uses else None
+    environment = scope.get(_of_the_environment(variant_plan, "addresses", lambda _: Environment(names)))
+    context = PassContext(variant_plan, new_canary(), callback, environment)
+    if variant_plan.compose_services:
+        _start_stack(context, scope)
+    if local:
+        start_services(context, _probed_files(context))
+    yield context
+
+
+def _start_stack(context: PassContext, scope: ResourceScope) -> None:
+    variant_plan, ports = context.variant_plan, context.environment.ports
+    target = variant_plan.target
+    # A way back into each container has a cost, so they get only the addresses that they may be handed.
+    handed_on = (
+        ports if "services" in target.uses else [service.name for service in target.environment.services]
+    )
+    reach = [*(ports[name] for name in handed_on), *([context.callback.port] if context.callback else [])]
+    stack = compose_stack(variant_plan, context.names)
+    # One that was kept holds what an earlier pass did.
+    scope.discard(stack)
+    services = scope.get(stack).up(reach, target.files.resolve(context.names), _probed_files(context))
+    context.environment.adopt(services)
+
+
+def _keeps_its_canary(variant_plan: VariantPlan) -> bool:
+    """A canary that the services were given has to stay, or no trigger could find it."""
+    if variant_plan.environment_lifetime is Lifetime.PASS:
+        return True
+    target = variant_plan.target
+    given: list[Deferred[Any]] = [
+        target.env,
+        target.files,
+        *(repo.env for repo in target.environment.repos),
+        *(part for service in target.environment.services for part in (service.env, service.command)),
+    ]
+    return any("canary" in part.uses for part in given)
+
+
+def _probed_files(context: PassContext) -> Mapping[str, list[str]]:
+    return paths_by_service(needs_of(context.previewed_conditions()).effects)
