@@ -83,7 +83,7 @@ class Prover:
             if result.verdict is Verdict.FIXED or (better := self._working(today)) == self.draft:
                 break
             self.draft = better
-            self.job = self.plan(better.case(self.job.current.run_context.permissions))
+            self.job = self.plan(better.case(self.job.current.permissions))
         return result
 
     def _working(self, today: list[Run]) -> Draft:
