@@ -45,6 +45,7 @@ def changed_definitions(one: str, other: str) -> list[str]:
         name
         for name, each in _definitions(one).items()
         if name in others
+        and name not in ("__version__", "__all__")
         and isinstance(each.node, (*_FUNCTIONS, ast.Assign, ast.AnnAssign))
         and ast.dump(without_docstring(each.node)) != ast.dump(without_docstring(others[name].node))
     ]

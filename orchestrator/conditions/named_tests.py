@@ -21,7 +21,7 @@ _CLAUSES = {
     TestStatus.RAISED: "raised {exception}",
     TestStatus.REWORDED: "got the exception that it expects, but in other words",
     TestStatus.TIMED_OUT: "ran out of time",
-    TestStatus.ERROR: "failed outside its own body, as in a fixture",
+    TestStatus.ERROR: "failed outside its own body, as in a fixture{with_exception}",
     TestStatus.UNFINISHED: "never ended",
     TestStatus.NOT_RUN: "did not run",
     TestStatus.MISSING: "was not found",
@@ -71,7 +71,8 @@ def more_telling(result: TestResult) -> int:
 
 
 def describe(result: TestResult) -> str:
-    clause = _CLAUSES[result.status].format(exception=result.raised and result.raised.names[0])
+    name = result.raised and result.raised.names[0]
+    clause = _CLAUSES[result.status].format(exception=name, with_exception=f", with {name}" if name else "")
     return f"{result.id} {clause}" + (f": {result.message}" if result.message else "")
 
 

@@ -1,9 +1,12 @@
 """Every example proves its fix, and confirms its bug when turned back."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
+from support import fixes
 from support.command import ROOT, apply
 
 EXAMPLES = ["path-traversal", "sql-injection", "slow-regex", "blind-request", "two-services"]
@@ -11,7 +14,17 @@ EXAMPLES = ["path-traversal", "sql-injection", "slow-regex", "blind-request", "t
 
 def test_no_example_is_left_out():
     # two-repos needs images, and has its test among those of compose.
-    assert {path.name for path in (ROOT / "specs").iterdir() if path.is_dir()} == {*EXAMPLES, "two-repos"}
+    folders = {path.name for path in (ROOT / "specs").iterdir() if path.is_dir()}
+    assert folders == {*EXAMPLES, "two-repos", "existing-tests"}
+
+
+def test_the_readme_shows_what_prove_prints(tmp_path):
+    subprocess.run(
+        [sys.executable, ROOT / "specs/existing-tests/make_history.py", tmp_path / "a"], check=True
+    )
+    done = fixes.run("prove", "HEAD", cwd=tmp_path / "a")
+    assert done.returncode == 0
+    assert done.stdout.partition("[undo]")[2].partition("DID NOT")[0] in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.parametrize("example", EXAMPLES)

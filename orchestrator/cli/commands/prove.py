@@ -25,7 +25,8 @@ from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
 
-_TIMEOUT = 60.0
+# A test for a slow path may take minutes to fail.
+_TIMEOUT = 180.0
 
 
 @click.command(cls=ReportingCommand)

@@ -12,7 +12,7 @@ from nyx_orch.orchestrator.results import Reason, Role, Run, Verdict
 # Each try runs the whole spec.
 _MOST_CANDIDATES = 40
 _MOST_TRIES = 100
-_MOST_TIMEOUTS = 3
+_MOST_TIMEOUTS = 2
 
 
 @dataclass

@@ -114,8 +114,8 @@ def plugin_for(pytest: "Any", wanted: "list[str]") -> "Any":  # noqa: C901
         def __init__(self) -> None:
             self.names: dict[Any, str] = {}
 
-        @pytest.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
-        def pytest_load_initial_conftests(self, early_config: "Any", args: "list[str]") -> None:
+        @pytest.hookimpl(hookwrapper=True)  # type: ignore[untyped-decorator]
+        def pytest_load_initial_conftests(self, early_config: "Any", args: "list[str]") -> "Any":
             """Workers would run tests where this plugin is not, and a tracer flips tests of timing."""
             for plugin, flags in (
                 ("xdist", ["-n0"]),
@@ -124,6 +124,7 @@ def plugin_for(pytest: "Any", wanted: "list[str]") -> "Any":  # noqa: C901
             ):
                 if early_config.pluginmanager.hasplugin(plugin):
                     args += flags
+            yield
 
         def pytest_collectreport(self, report: "Any") -> None:
             if report.failed:
