@@ -2,6 +2,7 @@
 
 import errno
 import os
+from typing import NamedTuple
 
 _SHORTAGES = (
     errno.EMFILE,
@@ -14,15 +15,29 @@ _SHORTAGES = (
 )
 
 
+class MissingGrant(NamedTuple):
+    """The flag with which the operator would lift a refusal."""
+
+    flag: str
+    value: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.flag} {self.value}" if self.value else self.flag
+
+
 class SandboxError(Exception):
     """Base of all backend errors."""
+
+    def __init__(self, message: str, grant: MissingGrant | None = None) -> None:
+        super().__init__(message)
+        self.grant = grant
 
 
 class BackendUnavailable(SandboxError):
     """The backend cannot run on this host, so the automatic choice moves down the ladder."""
 
-    def __init__(self, reason: str, hint: str = "") -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str, hint: str = "", grant: MissingGrant | None = None) -> None:
+        super().__init__(reason, grant)
         self.reason = reason
         self.hint = hint
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from nyx_orch.backends.contract import Backend, Lane, Needs, Strength
-from nyx_orch.backends.errors import BackendUnavailable, ConfigError, raise_if_shortage
+from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, raise_if_shortage
 
 if TYPE_CHECKING:
     from nyx_orch.backends.setuid import SetuidSweeper
@@ -118,7 +118,8 @@ class Selector:
             return Choice(self.require("process"), reason)
         raise BackendUnavailable(
             f"{reason}. `nyx-orch doctor` says how to get one. "
-            "To run specs that you trust with no sandbox, pass --min-isolation none"
+            "To run specs that you trust with no sandbox, pass --min-isolation none",
+            grant=MissingGrant("--min-isolation", "none"),
         )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from nyx_orch.backends.contract import CapturedFile, Output
+from nyx_orch.backends.errors import MissingGrant
 
 
 class EnvironmentFailed(Exception):
@@ -21,6 +22,7 @@ class ComposeProblem:
     repo: str | None
     message: str
     hint: str
+    grant: MissingGrant | None = None
 
 
 class EnvironmentRefused(Exception):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from nyx_orch.backends.contract import MIB
+from nyx_orch.backends.errors import MissingGrant
 
 # Some three million paths. A few small tree objects can describe many more.
 _MOST_OUTPUT = 256 * MIB
@@ -34,10 +35,11 @@ _VARIABLES = {
 class HistoryError(Exception):
     """A revision cannot be had."""
 
-    def __init__(self, message: str, hint: str = "") -> None:
+    def __init__(self, message: str, hint: str = "", grant: MissingGrant | None = None) -> None:
         super().__init__(f"{message}; {hint}" if hint else message)
         self.message = message
         self.hint = hint
+        self.grant = grant
 
 
 class GitFailed(HistoryError):

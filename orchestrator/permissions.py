@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Literal
 
 from nyx_orch.backends.contract import MIB
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.private_files import git_store, is_private, private_beneath, work_tree
 
-__all__ = ["PathUse", "Permissions", "may_read_history", "read_refusal", "work_tree"]
+__all__ = ["Mention", "PathUse", "Permissions", "may_read_history", "path_grant", "read_refusal", "work_tree"]
 
 # Why a spec names a path: to have it read or copied, to run it, or to let the sandbox at it by that name.
 PathUse = Literal["content", "program", "grant"]
+# A path as a spec wrote it: the folder that it starts from, its text, and what it is for.
+Mention = tuple[Path, str, PathUse]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +36,24 @@ class Permissions:
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
     max_timeout: float = 3600.0
     max_memory: int = 16 * 1024 * MIB
+    # On a cluster's worker: where each path of the spec leads there. No folder is then granted unasked.
+    places: Mapping[Mention, Path] | None = field(default=None, hash=False)
+    # For `plan`: each path that `may_read` permits is added to this.
+    read_log: list[Path] | None = field(default=None, compare=False)
 
-    def locate(self, folder: Path, text: str, use: PathUse) -> Path:
-        """What a spec in this folder means by the text. Nothing is resolved or permitted yet."""
-        return folder / os.path.expanduser(text)
+    def locate(self, mention: Mention) -> Path:
+        """What a spec means by it. Nothing is resolved or permitted yet."""
+        folder, text, _ = mention
+        return folder / os.path.expanduser(text) if self.places is None else self.places[mention]
 
     def may_read(self, path: Path, spec_folder: Path) -> bool:
         """Only `--allow-path` grants a private file. For those beneath a folder, see `withheld`."""
-        if _within(path, self.paths):
-            return True
-        return self._is_implied(path, spec_folder) and (not is_private(path) or self._is_named(path))
+        may = _within(path, self.paths) or (
+            self._is_implied(path, spec_folder) and (not is_private(path) or self._is_named(path))
+        )
+        if may and self.read_log is not None:
+            self.read_log.append(path)
+        return may
 
     def withheld(self, folder: Path, spec_folder: Path) -> tuple[Path, ...]:
         """The paths beneath a folder that a spec may not see, though it may read the folder."""
@@ -58,7 +69,8 @@ class Permissions:
         return _within(path, self.paths) or _within(Path(os.path.realpath(path)), self.paths)
 
     def _is_implied(self, path: Path, spec_folder: Path) -> bool:
-        return _within(path, (*_implied_roots(self.current_folder, spec_folder), *self.writable))
+        roots = _implied_roots(self.current_folder, spec_folder) if self.places is None else ()
+        return _within(path, (*roots, *self.writable))
 
 
 def may_read_history(place: Path, may_read: Callable[[Path], bool]) -> bool:
@@ -67,16 +79,21 @@ def may_read_history(place: Path, may_read: Callable[[Path], bool]) -> bool:
     return (store is not None and may_read(store.parent)) or may_read(place)
 
 
-def read_refusal(path: Path) -> tuple[str, str]:
-    """The message and the hint for a path that `may_read` refuses."""
+def path_grant(path: Path) -> MissingGrant:
+    """What to pass so that it may be read: for an ordinary file, its folder."""
+    takes_folder = os.path.isfile(path) and not is_private(path)
+    return MissingGrant("--allow-path", str(path.parent if takes_folder else path))
+
+
+def read_refusal(path: Path) -> tuple[str, str, MissingGrant]:
+    """The message, the hint and the grant for a path that `may_read` refuses."""
     if git_store(path):
-        message, granted = f"{path} is one of git's own files, which may hold a token", path
+        message = f"{path} is one of git's own files, which may hold a token"
     elif is_private(path):
-        message, granted = f"{path} may hold secrets: git ignores it, or cannot be asked", path
+        message = f"{path} may hold secrets: git ignores it, or cannot be asked"
     else:
         message = f"{path} is outside what a spec may read"
-        granted = path.parent if os.path.isfile(path) else path
-    return message, f"to permit it, pass --allow-path {granted}"
+    return message, f"to permit it, pass {(grant := path_grant(path))}", grant
 
 
 @cache

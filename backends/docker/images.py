@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, last_words
-from nyx_orch.backends.errors import ConfigError
+from nyx_orch.backends.errors import ConfigError, MissingGrant
 
 _PULL_DEADLINE = 1800.0
 # [registry[:port]/]path[:tag][@digest], a little looser than the engine's own grammar. Never a flag.
@@ -59,7 +59,8 @@ def require_image(engine: Engine, name: str, allow_install: bool) -> Image:
         return image
     if not allow_install:
         raise ConfigError(
-            f"the image {name} is not on this Docker engine: build it, or pass --allow-install to pull it"
+            f"the image {name} is not on this Docker engine: build it, or pass --allow-install to pull it",
+            MissingGrant("--allow-install"),
         )
     try:
         engine.run(f"pulling the image {name}", ["pull", "--quiet", "--", name], _PULL_DEADLINE)

@@ -13,7 +13,7 @@ from nyx_orch.backends.docker.engine import Engine, EngineError, find_engine
 from nyx_orch.backends.docker.images import inspect_image
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.docker.tunnel import Tunnels
-from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
+from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
 from nyx_orch.env_builder.compose import leftovers, sealed_networks
 from nyx_orch.env_builder.compose.builds import BUILD_DEADLINE, Build
 from nyx_orch.env_builder.compose.model import Json, clipped
@@ -71,9 +71,8 @@ class Images:
                 need = f"needs the image {service['image']}, which is not on this Docker engine"
             else:
                 continue
-            problems.append(
-                ComposeProblem(member.repo.name, f"service {member.own_name} {need}", "pass --allow-install")
-            )
+            message, grant = f"service {member.own_name} {need}", MissingGrant("--allow-install")
+            problems.append(ComposeProblem(member.repo.name, message, f"pass {grant}", grant))
         if problems:
             raise EnvironmentRefused(problems)
 

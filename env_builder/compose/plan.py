@@ -98,7 +98,7 @@ class _Findings:
         blamed = {each.repo for each in self.problems}
         hints = [withheld_hint(paths) for repo, paths in self.withheld.items() if repo in blamed and paths]
         problems = [
-            ComposeProblem(each.repo, credentials.masked(each.message), credentials.masked(each.hint))
+            replace(each, message=credentials.masked(each.message), hint=credentials.masked(each.hint))
             for each in self.problems
         ]
         problems[-1] = replace(problems[-1], hint=". ".join([problems[-1].hint, *hints]))

@@ -7,9 +7,11 @@ Compose versions included, needs the operator's `--allow-host-access`.
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.env_builder.compose.credentials import masked
 from nyx_orch.env_builder.compose.model import Json, Project, build_contexts, may_read, texts
 from nyx_orch.env_builder.compose.withheld import is_withheld
@@ -18,6 +20,10 @@ from nyx_orch.env_builder.contract import ComposeProblem, StackRequest
 # A rule says whether a value is harmless, or holds the rules for the keys of a mapping (or of each
 # mapping in a list).
 Rule = Callable[[Any], bool] | Mapping[str, "Rule"]
+# A message and a hint, with the grant if one would lift it.
+_Refusal = tuple[str, str] | tuple[str, str, MissingGrant]
+
+_HOST_ACCESS = MissingGrant("--allow-host-access")
 
 # Mounted by habit, for the host's time zone. A service does as well on UTC, so they are left out.
 TIME_ZONE_FILES = ("/etc/localtime", "/etc/timezone")
@@ -120,9 +126,11 @@ def review(project: Project, request: StackRequest) -> Iterator[ComposeProblem]:
                 name,
                 f"{masked(place)} reaches the host, or is not known to be harmless",
                 "pass --allow-host-access, or leave it out: `files` and `services` choose what is started",
+                _HOST_ACCESS,
             )
-    for problem, hint in (*_mounts(project, request), *_builds(project, request), *_files(project, request)):
-        yield ComposeProblem(name, masked(problem), hint)
+    for found in (*_mounts(project, request), *_builds(project, request), *_files(project, request)):
+        problem = ComposeProblem(name, *found)
+        yield replace(problem, message=masked(problem.message))
 
 
 def can_be_copied(source: Path, request: StackRequest) -> bool:
@@ -165,7 +173,7 @@ def _breaches(value: Any, rule: Rule | None, place: str) -> Iterator[str]:
         yield place
 
 
-def _mounts(project: Project, request: StackRequest) -> Iterator[tuple[str, str]]:
+def _mounts(project: Project, request: StackRequest) -> Iterator[_Refusal]:
     for name, service in project.section("services").items():
         for mount in service.get("volumes") or ():
             if mount["type"] != "bind" or mount["source"] in TIME_ZONE_FILES:
@@ -179,13 +187,18 @@ def _mounts(project: Project, request: StackRequest) -> Iterator[tuple[str, str]
                 yield (
                     f"services.{name}.volumes mounts {source}, a socket or device of the host",
                     "pass --allow-host-access",
+                    _HOST_ACCESS,
                 )
             elif not may_read(request, source):
-                problem, hint = outside(request, f"services.{name}.volumes mounts", source)
-                yield problem, f"{hint} to mount a copy, or --allow-host-access to mount the thing itself"
+                problem, hint, grant = outside(request, f"services.{name}.volumes mounts", source)
+                yield (
+                    problem,
+                    f"{hint} to mount a copy, or --allow-host-access to mount the thing itself",
+                    grant,
+                )
 
 
-def _builds(project: Project, request: StackRequest) -> Iterator[tuple[str, str]]:
+def _builds(project: Project, request: StackRequest) -> Iterator[_Refusal]:
     for name, service in project.section("services").items():
         if not (build := service.get("build")):
             continue
@@ -210,6 +223,7 @@ def _builds(project: Project, request: StackRequest) -> Iterator[tuple[str, str]
             yield (
                 f"services.{name}.build fetches a context from outside the repos",
                 "pass --allow-host-access",
+                _HOST_ACCESS,
             )
 
 
@@ -238,7 +252,7 @@ def _is_there(path: str) -> bool:
     return any(map(os.path.lexists, _readings(path)))
 
 
-def _files(project: Project, request: StackRequest) -> Iterator[tuple[str, str]]:
+def _files(project: Project, request: StackRequest) -> Iterator[_Refusal]:
     for section in ("secrets", "configs"):
         for name, entry in project.section(section).items():
             place = f"{section}.{name}"
@@ -258,12 +272,13 @@ def _is_private(request: StackRequest, path: Path) -> bool:
     return is_withheld(request, path) or is_withheld(request, Path(os.path.realpath(path)))
 
 
-def outside(request: StackRequest, what: str, path: Path) -> tuple[str, str]:
-    """The message and the hint for a path that may not be read."""
+def outside(request: StackRequest, what: str, path: Path) -> tuple[str, str, MissingGrant]:
+    """The message, the hint and the grant for a path that may not be read."""
     real = Path(os.path.realpath(path))
     shown = str(path) if real == path else f"{path} (which leads to {real})"
     if _is_private(request, path):
         why = "which may hold secrets: it is git's own, or an env file that git ignores"
-        return f"{what} {shown}, {why}", f"pass --allow-path {real}"
-    folder = real.parent if os.path.isfile(real) else real
-    return f"{what} {shown}, outside the permitted paths", f"pass --allow-path {folder}"
+    else:
+        why, real = "outside the permitted paths", real.parent if os.path.isfile(real) else real
+    grant = MissingGrant("--allow-path", str(real))
+    return f"{what} {shown}, {why}", f"pass {grant}", grant

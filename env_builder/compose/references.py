@@ -14,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.env_builder.compose import outline
 from nyx_orch.env_builder.compose.model import may_read
 from nyx_orch.env_builder.compose.policy import outside
@@ -188,8 +189,8 @@ class References:
             self._object(f"{file}: {str(error).splitlines()[0]}", "mend the YAML")
         return []
 
-    def _object(self, message: str, hint: str) -> None:
-        if (objection := ComposeProblem(self._repo, message, hint)) not in self.problems:
+    def _object(self, message: str, hint: str, grant: MissingGrant | None = None) -> None:
+        if (objection := ComposeProblem(self._repo, message, hint, grant)) not in self.problems:
             self.problems.append(objection)
 
 

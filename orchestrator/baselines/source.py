@@ -286,7 +286,9 @@ class Baselines:
         try:
             yield
         except HistoryError as error:
-            raise InvalidSpecs([self.case.problem(place, error.message, error.hint + more)]) from None
+            raise InvalidSpecs(
+                [self.case.problem(place, error.message, error.hint + more, error.grant)]
+            ) from None
 
 
 class _Copy:

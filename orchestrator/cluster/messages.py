@@ -7,13 +7,10 @@ from typing import Any
 
 from nyx_orch.backends.contract import Needs, Strength
 from nyx_orch.orchestrator.execute.passes.trial import Trial
-from nyx_orch.orchestrator.permissions import PathUse, Permissions
+from nyx_orch.orchestrator.permissions import Mention, Permissions
 from nyx_orch.orchestrator.results import BackendUsed, Run
 from nyx_orch.orchestrator.spec.parse.document import Document
 from nyx_orch.orchestrator.spec.read.cases import Overrides
-
-# A path as a spec wrote it: the client's folder that it starts from, its text, and what it is for.
-Mention = tuple[Path, str, PathUse]
 
 
 # Dask logs the arguments of a call that fails, and these hold the operator's secrets. Hence no `repr`.

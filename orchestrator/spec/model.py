@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.env_builder.contract import Ready, Repo
+from nyx_orch.orchestrator.permissions import Mention
 from nyx_orch.orchestrator.results import Subject
 from nyx_orch.orchestrator.spec.baseline import UndoEntry
 from nyx_orch.orchestrator.spec.condition import Condition
@@ -265,6 +267,8 @@ class Case:
     current: Target
     baseline: Baseline | None
     test_files: TestFiles = TestFiles()
+    # Each host path that it names, and where that led when it was read.
+    mentions: Mapping[Mention, Path] = field(default_factory=dict, hash=False)
     # None if the spec does not say.
     replay: int | None = None
     attempts: int = 1
@@ -282,6 +286,8 @@ class Case:
     def lane(self) -> Lane:
         return Lane.CHAIN if self.subject.kind == "Chain" else Lane.FAST
 
-    def problem(self, path: KeyPath, message: str, hint: str = "") -> Problem:
+    def problem(
+        self, path: KeyPath, message: str, hint: str = "", grant: MissingGrant | None = None
+    ) -> Problem:
         """For what is found wrong only when the run is planned."""
-        return Problem(self.document.place(path), message, hint)
+        return Problem(self.document.place(path), message, hint, grant)

@@ -1,8 +1,10 @@
-"""What is wrong with a spec: where, why, and how to mend it."""
+"""What is wrong with a spec: where, why, and how to fix it."""
 
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from nyx_orch.backends.errors import MissingGrant
 
 _SHOWN_WIDTH = 120
 
@@ -24,6 +26,8 @@ class Problem:
     place: Place
     message: str
     hint: str = ""
+    # With this granted, it would be no problem.
+    grant: MissingGrant | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         lines = [f"{self.place}: error: {self.message}"]

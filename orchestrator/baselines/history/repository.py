@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.git import GitFailed, HistoryError, git
 from nyx_orch.orchestrator.permissions import may_read_history
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
@@ -56,6 +57,7 @@ class Repository:
                 raise HistoryError(
                     f"the history is kept in {place}, which is outside what a spec may read",
                     f"to permit it, pass --allow-path {place}",
+                    MissingGrant("--allow-path", str(place)),
                 )
 
     def commit(self, revision: str) -> str:

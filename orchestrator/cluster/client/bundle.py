@@ -5,20 +5,18 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
+from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.folders import temporary_folder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, StackRequest
 from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.cluster import archive
-from nyx_orch.orchestrator.cluster.messages import Bundle, Mention, Terms
+from nyx_orch.orchestrator.cluster.messages import Bundle, Terms
 from nyx_orch.orchestrator.execute.passes.trial import Trial
-from nyx_orch.orchestrator.permissions import PathUse, Permissions
 from nyx_orch.orchestrator.spec.model import Case, Target
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
-from nyx_orch.orchestrator.spec.read.cases import read_cases
 
 # Paths that travel together, since each may name the others by a relative path.
 Group = frozenset[Path]
@@ -36,20 +34,6 @@ class Tree:
     base: Path
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Noting(Permissions):
-    """Notes where each path of a spec leads."""
-
-    noted: dict[Mention, Path] = field(default_factory=dict)
-
-    def locate(self, folder: Path, text: str, use: PathUse) -> Path:
-        path = super().locate(folder, text, use)
-        # A program is known by the name of its last link.
-        real = Path(os.path.realpath(path.parent), path.name) if use == "program" else os.path.realpath(path)
-        self.noted[folder, text, use] = Path(real)
-        return path
-
-
 class Packer:
     """Not thread-safe."""
 
@@ -59,9 +43,11 @@ class Packer:
         self._packed: dict[Group, Tree] = {}
 
     def bundle(self, case: Case, trial: Trial) -> tuple[Bundle, list[Tree]]:
-        """Raises `InvalidSpecs`, `WorkspaceError` or `OSError` if its files cannot be read any more."""
-        mentions = self._mentions(case)
+        """Raises `WorkspaceError` or `OSError` if its files cannot be read any more."""
+        mentions = case.mentions
         content = {path for (_, _, use), path in mentions.items() if use == "content"}
+        if moved := next((path for path in content if path.resolve(strict=True) != path), None):
+            raise WorkspaceError(f"{moved} has become a link since the spec was read")
         groups = [frozenset({path}) for path in (*content, case.current.workspace)]
         groups += self._repos(case, case.current, StandIns())
         if case.baseline:
@@ -85,13 +71,6 @@ class Packer:
             trial=replace(trial, stand_ins=trial.stand_ins.moved(place)),
         )
         return bundle, list(dict.fromkeys(trees.values()))
-
-    def _mentions(self, case: Case) -> dict[Mention, Path]:
-        noting = _Noting(**vars(self.terms.permissions))
-        problems: list[Problem] = []
-        if not read_cases(case.document, noting, self.terms.overrides, problems, case.subject.matrix):
-            raise InvalidSpecs(problems)
-        return noting.noted
 
     def _repos(self, case: Case, target: Target, stand_ins: StandIns) -> Iterator[Group]:
         """Each repo, with what its compose files read outside it."""

@@ -5,42 +5,39 @@ that only what both the operator and whoever started the worker have named.
 """
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import Strength
 from nyx_orch.orchestrator.cluster.messages import Bundle, Terms
-from nyx_orch.orchestrator.permissions import PathUse, Permissions
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.spec.problems import Problem
 
-_HOST_FLAG = re.compile("--allow-(?!install)")
+_OFFERED_FLAGS = ("--allow-path", "--allow-write", "--allow-loopback", "--allow-host-access")
 _HINT = (
     "On a cluster such a flag counts only on workers that were started with its NYX_ORCH_ALLOW_* variable."
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class CasePermissions(Permissions):
-    """The paths of a spec lead to their copies in `store`, and no folder is granted unasked."""
-
-    store: Path
-    bundle: Bundle
-
-    def locate(self, folder: Path, text: str, use: PathUse) -> Path:
-        return self.store / self.bundle.places[self.bundle.folders[folder.relative_to(self.store)], text, use]
-
-    def may_read(self, path: Path, spec_folder: Path) -> bool:
-        sent = (self.store / each for each in self.bundle.sent)
-        return any(map(path.is_relative_to, sent)) or super().may_read(path, spec_folder)
-
-    def _is_implied(self, path: Path, spec_folder: Path) -> bool:
-        return self.may_write(path)
+def for_bundle(permissions: Permissions, bundle: Bundle, store: Path) -> Permissions:
+    """The paths of its spec lead to their copies in `store`, which it may read."""
+    places = {
+        (store / copy, text, use): store / place
+        for copy, original in bundle.folders.items()
+        for (folder, text, use), place in bundle.places.items()
+        if folder == original
+    }
+    return replace(permissions, places=places, paths=(*permissions.paths, *map(store.joinpath, bundle.sent)))
 
 
-def explained(refusal: str) -> str:
-    """A refusal names the flag that would permit it, which the operator may well have passed."""
-    return f"{refusal}. {_HINT}" if _HOST_FLAG.search(refusal) else refusal
+def explained(problems: list[Problem]) -> str:
+    """In one line. A refusal names the flag that would permit it, which the operator may well have passed."""
+    line = "; ".join(
+        f"{each.place}: {each.message}" + (f" ({each.hint})" if each.hint else "") for each in problems
+    )
+    is_not_offered = any(each.grant and each.grant.flag in _OFFERED_FLAGS for each in problems)
+    return f"{line}. {_HINT}" if is_not_offered else line
 
 
 def narrowed(terms: Terms) -> Terms:

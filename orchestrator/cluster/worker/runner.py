@@ -86,19 +86,20 @@ class Runner:
 
     def _run(self, bundle: Bundle) -> Answer:
         terms, store = self._terms, self._store
-        permissions = grants.CasePermissions(**vars(terms.permissions), store=store, bundle=bundle)
+        permissions = grants.for_bundle(terms.permissions, bundle, store)
+        # It is read again, since its runtimes and grants mean something else on each machine.
         source = replace(bundle.document.source, folder=store / bundle.document.source.folder)
         problems: list[Problem] = []
         cases = read_cases(
             replace(bundle.document, source=source), permissions, terms.overrides, problems, bundle.matrix
         )
         if not cases:
-            return Answer(refusal=_in_a_line(problems))
+            return Answer(refusal=grants.explained(problems))
         planner = Planner(self._selector, self._run_context, permissions, terms.pinned)
         try:
             [job] = planner.plan([_without_git(case) for case in cases])
         except InvalidSpecs as invalid:
-            return Answer(refusal=_in_a_line(invalid.problems), secrets=tuple(planner.secrets))
+            return Answer(refusal=grants.explained(invalid.problems), secrets=tuple(planner.secrets))
         runs = run_trial(job, replace(bundle.trial, stand_ins=bundle.trial.stand_ins.moved(store.joinpath)))
         warnings, secrets = tuple(planner.warnings), tuple(planner.secrets)
         return Answer(runs=tuple(runs), backend=job.backend_used, warnings=warnings, secrets=secrets)
@@ -107,11 +108,6 @@ class Runner:
 def _without_git(case: Case) -> Case:
     """The client has seen to that."""
     return replace(case, baseline=replace(case.baseline, git=None, undo=())) if case.baseline else case
-
-
-def _in_a_line(problems: list[Problem]) -> str:
-    lines = (f"{each.place}: {each.message}" + (f" ({each.hint})" if each.hint else "") for each in problems)
-    return grants.explained("; ".join(lines))
 
 
 def _channels(lease: float) -> Iterator[Connection]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from nyx_orch.backends.contract import Lane, Strength
-from nyx_orch.backends.errors import BackendUnavailable, ConfigError, SandboxError
+from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
 from nyx_orch.backends.selection import Choice, Selector, ladder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import Baselines
@@ -48,7 +48,7 @@ class Planner:
         try:
             choice = self._choose(case)
         except (ConfigError, BackendUnavailable) as refusal:
-            self.problems.append(case.problem(("sandbox",), str(refusal)))
+            self.problems.append(case.problem(("sandbox",), str(refusal), grant=refusal.grant))
             return None
         current = self._prepare(case, choice, Variant.CURRENT, case.current)
         with_vars = current
@@ -60,6 +60,9 @@ class Planner:
             self.problems += invalid.problems
             return None
         return Job(case, choice, current, with_vars, baselines)
+
+    def _refuse(self, case: Case, path: KeyPath, message: str, grant: MissingGrant) -> None:
+        self.problems.append(case.problem(path, message, f"to permit it, pass {grant}", grant))
 
     def _choose(self, case: Case) -> Choice:
         settings = case.current.sandbox
@@ -87,9 +90,7 @@ class Planner:
         for name in ladder(case.lane):
             if not isinstance(self.selector.probe(name), BackendUnavailable):
                 message = f"a spec may not switch the sandbox off where {name} works"
-                self.problems.append(
-                    case.problem(("sandbox", "backend"), message, "to permit it, pass --backend process")
-                )
+                self._refuse(case, ("sandbox", "backend"), message, MissingGrant("--backend", "process"))
                 return
 
     def _prepare(self, case: Case, choice: Choice, variant: Variant, target: Target) -> VariantPlan:
@@ -112,8 +113,9 @@ class Planner:
         for folder in target.sandbox.allow_write:
             for path in self.permissions.withheld(folder, case.document.source.folder)[:1]:
                 message = f"{folder} holds {path.relative_to(folder)}, which may hold secrets"
-                hint = f"to permit it, pass --allow-path {folder}"
-                self.problems.append(case.problem(("sandbox", "allow_write"), message, hint))
+                self._refuse(
+                    case, ("sandbox", "allow_write"), message, MissingGrant("--allow-path", str(folder))
+                )
         self.selector.expect_writes(target.sandbox.allow_write)
 
     def check_requirements(self, case: Case, variant_plan: VariantPlan) -> None:
@@ -122,7 +124,7 @@ class Planner:
             with suppress(InstallFailed, SandboxError, OSError):
                 if not folder_for(variant_plan.interpreter(runtime), requirements).is_dir():
                     message = f"{', '.join(requirements)} would have to be downloaded"
-                    self.problems.append(case.problem(path, message, "to permit it, pass --allow-install"))
+                    self._refuse(case, path, message, MissingGrant("--allow-install"))
 
     def with_stack(self, case: Case, variant_plan: VariantPlan) -> VariantPlan:
         from nyx_orch.env_builder.compose.plan import plan_stack

@@ -3,33 +3,24 @@
 A missing permission is never used: no file, compose project or history is read without it.
 """
 
-import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
 
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.plan.planner import Planner, requirements_of
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
-from nyx_orch.orchestrator.permissions import Permissions
-from nyx_orch.orchestrator.private_files import is_private
+from nyx_orch.orchestrator.permissions import Permissions, path_grant
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Case
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 from nyx_orch.orchestrator.spec.read.discovery import find_sources
-from nyx_orch.orchestrator.spec.read.loader import check_variables, load_sources, load_specs
+from nyx_orch.orchestrator.spec.read.loader import Loaded, check_variables, load_sources, load_specs
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size
 
-# Every refusal names the flag that permits it.
-_NAMED_FLAG = re.compile(
-    r"pass (--allow-(?:install|host-access|open-network)|--min-isolation none)"
-    r"|pass (--allow-path|--backend|--env|--max-timeout|--max-memory) (.+?)(?: to mount a copy, or .*)?$"
-)
 _AMOUNTS = {"--max-timeout": parse_duration, "--max-memory": parse_size}
-_ALL_PORTS = tuple(range(1, 65536))
 
 
 @dataclass(frozen=True)
@@ -41,35 +32,6 @@ class Need:
     why: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Noting(Permissions):
-    """Notes the paths that take a flag."""
-
-    spec: str
-    needs: list[Need]
-    # While a spec is read, nothing is taken from a folder, so one that is not granted can pass.
-    lets_folders_pass: bool
-
-    @classmethod
-    def of(cls, given: Permissions, spec: str, needs: list[Need], lets_folders_pass: bool) -> Self:
-        granted = {each.name: getattr(given, each.name) for each in fields(Permissions)}
-        return cls(**granted, spec=spec, needs=needs, lets_folders_pass=lets_folders_pass)
-
-    def may_read(self, path: Path, spec_folder: Path) -> bool:
-        if Permissions(current_folder=self.current_folder).may_read(path, spec_folder):
-            return True
-        granted, is_folder = super().may_read(path, spec_folder), os.path.isdir(path)
-        if may := granted or (is_folder and self.lets_folders_pass):
-            needed = path if is_folder or is_private(path) else path.parent
-            self.needs.append(Need("--allow-path", str(needed), granted, self.spec, f"it reads {path}"))
-        return may
-
-    def may_write(self, path: Path) -> bool:
-        granted = super().may_write(path)
-        self.needs.append(Need("--allow-write", str(path), granted, self.spec, "it is in `allow_write`"))
-        return True
-
-
 @dataclass
 class Reader:
     permissions: Permissions
@@ -79,84 +41,82 @@ class Reader:
     unread: list[str] = field(default_factory=list)
 
     def read(self, paths: Sequence[str]) -> list[Case]:
-        """Raises `InvalidSpecs` for what no flag would mend."""
+        """Raises `InvalidSpecs` for what no flag would fix."""
         readable: list[Source | Problem] = []
-        widest = replace(self.permissions, loopback_ports=_ALL_PORTS)
+        env = dict(self.permissions.env)
         for source in find_sources(paths, self.permissions):
             if isinstance(source, Source):
-                if enough := self._note_needs(source):
+                if self._note_needs(source, env):
                     readable.append(source)
-                    widest = _widest(widest, enough)
-            elif need := need_named_by(source, source.place.file):
-                self.needs.append(need)
-                self.unread.append(need.spec)
+            elif source.grant:
+                self.needs += _missing([source], source.place.file)
+                self.unread.append(source.place.file)
             else:
                 readable.append(source)
         # Together now, since names must be unique.
-        loaded = load_sources(readable, _Noting.of(widest, "", [], True), self.overrides)
+        loaded = load_sources(readable, replace(self.permissions, env=env), self.overrides, waived=[])
         if not loaded.cases and not self.unread:
             # Which says so in the words of `apply`.
             load_specs(paths, self.permissions, self.overrides)
         if not self.unread:
             check_variables(loaded)
-        for case in loaded.cases:
-            self.needs += self._ports(case)
         return loaded.cases
 
-    def _note_needs(self, source: Source) -> Permissions | None:
-        """What to suppose granted so that it can be read. None if that takes a file or a variable's value."""
-        supposed = replace(self.permissions, loopback_ports=_ALL_PORTS)
+    def _note_needs(self, source: Source, all_env: dict[str, str]) -> bool:
+        """False if reading it takes a file or a variable's value. Stand-ins for variables join `all_env`."""
+        read: list[Path] = []
+        supposed = replace(self.permissions, read_log=read)
         while True:
+            waived: list[Problem] = []
+            errors: list[Problem] = []
             try:
-                noting = _Noting.of(supposed, source.name, self.needs, True)
-                tally = load_sources([source], noting, self.overrides).tally
-                self.needs += (
-                    Need("--env", name, True, source.name, "a template uses it")
-                    for name in self.permissions.env
-                    if tally.has("env", name)
-                )
+                self.needs += self._granted(load_sources([source], supposed, self.overrides, waived), source)
             except InvalidSpecs as invalid:
                 errors = invalid.problems
-                needs = [need for problem in errors if (need := need_named_by(problem, source.name))]
-                self.needs += needs
-                if (wider := _supposing(supposed, needs)) != supposed:
-                    supposed = wider
-                    continue
-                # What stands in for a variable may itself be at fault.
-                if len(needs) == len(errors) or supposed.env != self.permissions.env:
-                    self.unread.append(source.name)
-                    return None
-            return supposed
+            needs = _missing(waived + errors, source.name)
+            self.needs += needs + _granted_paths(read, self.permissions, source)
+            unset = {need.value: "1" for need in needs if need.flag == "--env" and need.value}
+            if unset.keys() <= supposed.env.keys():
+                break
+            supposed = replace(supposed, env={**supposed.env, **unset})
+        # What stands in for a variable may itself be at fault.
+        if errors and (all(each.grant for each in errors) or supposed.env != self.permissions.env):
+            self.unread.append(source.name)
+            return False
+        all_env.update(supposed.env)
+        return True
 
-    def _ports(self, case: Case) -> Iterator[Need]:
-        source = case.document.source
-        for target in (case.current, *([case.baseline.target] if case.baseline else [])):
-            for port in target.sandbox.allow_loopback:
-                granted = port in self.permissions.loopback_ports
-                yield Need("--allow-loopback", str(port), granted, source.name, "it is in `allow_loopback`")
+    def _granted(self, loaded: Loaded, source: Source) -> Iterator[Need]:
+        given, spec = self.permissions, source.name
+        for name in given.env:
+            if loaded.tally.has("env", name):
+                yield Need("--env", name, True, spec, "a template uses it")
+        for case in loaded.cases:
+            for target in (case.current, *([case.baseline.target] if case.baseline else [])):
+                for path in filter(given.may_write, target.sandbox.allow_write):
+                    yield Need("--allow-write", str(path), True, spec, "it is in `allow_write`")
+                for port in target.sandbox.allow_loopback:
+                    if port in given.loopback_ports:
+                        yield Need("--allow-loopback", str(port), True, spec, "it is in `allow_loopback`")
 
 
 class Previewer(Planner):
     def preview(self, case: Case, granted: Permissions, needs: list[Need]) -> Job | None:
-        """None if no backend can be had as things are. What no flag would mend is left in `problems`."""
-        errors, spec = self.problems, case.document.source.name
-        flags = {
-            "--allow-install": granted.install,
-            "--allow-host-access": granted.host_access,
-            "--allow-open-network": granted.open_network,
-        }
+        """None if no backend can be had as things are. What no flag would fix is left in `problems`."""
+        errors, source = self.problems, case.document.source
+        flags = {"--allow-install": granted.install, "--allow-host-access": granted.host_access}
+        read: list[Path] = []
         # Planned with neither, so that each shows as a refusal. That of host access hides the other.
         for host_access in (False, True):
             self.problems = []
-            supposed = replace(granted, install=False, host_access=host_access)
-            self.permissions = _Noting.of(supposed, spec, needs, False)
+            self.permissions = replace(granted, install=False, host_access=host_access, read_log=read)
             job = self.job(case)
-            named = {problem: need_named_by(problem, spec) for problem in self.problems}
-            found = [replace(need, granted=flags.get(need.flag, False)) for need in named.values() if need]
-            needs += found
+            found = _missing(self.problems, source.name)
+            needs += (replace(need, granted=flags.get(need.flag, False)) for need in found)
             if not any(need.flag == "--allow-host-access" for need in found):
                 break
-        self.problems = errors + [problem for problem, need in named.items() if not need]
+        needs += _granted_paths(read, granted, source)
+        self.problems = errors + [problem for problem in self.problems if not problem.grant]
         return job
 
     def check_requirements(self, case: Case, variant_plan: VariantPlan) -> None:
@@ -167,7 +127,7 @@ class Previewer(Planner):
             return
         for path, _, requirements in wanted:
             message = f"{', '.join(requirements)} would have to be downloaded, unless cached"
-            self.problems.append(case.problem(path, message, "pass --allow-install"))
+            self._refuse(case, path, message, MissingGrant("--allow-install"))
 
     def with_stack(self, case: Case, variant_plan: VariantPlan) -> VariantPlan:
         if all(variant_plan.may_read(each.repo.path) for each in variant_plan.target.environment.repos):
@@ -178,14 +138,15 @@ class Previewer(Planner):
         return variant_plan
 
 
-def need_named_by(problem: Problem, spec: str) -> Need | None:
-    # A backend's refusal is all message.
-    found = _NAMED_FLAG.search(problem.hint or problem.message)
-    # After a backtick or a colon, a hint quotes the spec's own words.
-    if not found or re.search("[`:]", problem.hint[: found.start()]) or (found[2] and not problem.hint):
-        return None
-    flag, _, value = (found[1] or found[2]).partition(" ")
-    return Need(flag, value or found[3], False, spec, problem.message)
+def _missing(problems: Iterable[Problem], spec: str) -> list[Need]:
+    return [Need(*each.grant, False, spec, each.message) for each in problems if each.grant]
+
+
+def _granted_paths(read: Iterable[Path], given: Permissions, source: Source) -> list[Need]:
+    """Of the paths that were read, those that took a flag."""
+    unasked = Permissions(current_folder=given.current_folder)
+    flagged = (path for path in dict.fromkeys(read) if not unasked.may_read(path, source.folder))
+    return [Need(*path_grant(path), True, source.name, f"it reads {path}") for path in flagged]
 
 
 def largest(needs: Iterable[Need]) -> list[Need]:
@@ -195,27 +156,3 @@ def largest(needs: Iterable[Need]) -> list[Need]:
         if values := [need.value for need in needs if need.flag == flag and need.value]:
             needs = [replace(n, value=max(values, key=parse)) if n.flag == flag else n for n in needs]
     return needs
-
-
-def _supposing(permissions: Permissions, needs: Iterable[Need]) -> Permissions:
-    """As if those were granted that open nothing of the host to a reader."""
-    for need in needs:
-        match need.flag, need.value:
-            case "--env", str(name):
-                permissions = replace(permissions, env={name: "1", **permissions.env})
-            case "--max-timeout", str(time):
-                permissions = replace(
-                    permissions, max_timeout=max(permissions.max_timeout, parse_duration(time))
-                )
-            case "--max-memory", str(size):
-                permissions = replace(permissions, max_memory=max(permissions.max_memory, parse_size(size)))
-    return permissions
-
-
-def _widest(one: Permissions, other: Permissions) -> Permissions:
-    return replace(
-        one,
-        env={**other.env, **one.env},
-        max_timeout=max(one.max_timeout, other.max_timeout),
-        max_memory=max(one.max_memory, other.max_memory),
-    )

@@ -13,6 +13,7 @@ def problems_of(case: Case, refusal: EnvironmentRefused) -> list[Problem]:
             ("environment", "repos", each.repo) if each.repo else ("environment", "env_file"),
             REDACTOR.text(each.message),
             REDACTOR.text(each.hint),
+            each.grant,
         )
         for each in refusal.problems
     ]

@@ -8,6 +8,7 @@ from hashlib import sha256
 from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar
 
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.permissions import PathUse, Permissions, read_refusal
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec import limits
@@ -151,7 +152,7 @@ class Field:
         except TemplateError as error:
             if error.depends_on_values and self._may_lack_values(lookups):
                 return UNKNOWN_YET
-            raise self.error(str(error), error.hint) from None
+            raise self.error(str(error), error.hint, error.grant) from None
         self.spend(len(as_text(result)))
         return UNKNOWN_YET if result == "" and self._may_lack_values(lookups) else result
 
@@ -205,8 +206,9 @@ class Field:
         if seconds > limits.DURATION_SECONDS:
             raise self.error("this is past the limit of 24 hours", "shorten it")
         if seconds > (most := self.reading.permissions.max_timeout):
-            hint = f"shorten it, or pass --max-timeout {show_duration(seconds)}"
-            raise self.error(f"this is longer than the {show_duration(most)} that the operator allows", hint)
+            grant = MissingGrant("--max-timeout", show_duration(seconds))
+            message = f"this is longer than the {show_duration(most)} that the operator allows"
+            self.refuse(message, f"shorten it, or pass {grant}", grant)
         return seconds
 
     def size(self, most: int) -> int:
@@ -241,7 +243,12 @@ class Field:
         except UnicodeEncodeError as error:
             message = f"this path cannot be written in {error.encoding}, the encoding of the locale"
             raise self.error(message, "set LC_ALL=C.UTF-8") from None
-        return self.reading.permissions.locate(self.reading.document.folder_of(self.path), text, use)
+        mention = self.reading.document.folder_of(self.path), text, use
+        path = self.reading.permissions.locate(mention)
+        # A program is known by the name of its last link.
+        real = Path(os.path.realpath(path.parent), path.name) if use == "program" else os.path.realpath(path)
+        self.reading.mentions[mention] = Path(real)
+        return path
 
     def host_path(self, use: PathUse = "grant") -> Path:
         located = self.located(use)
@@ -252,7 +259,10 @@ class Field:
 
     def permitted(self, path: Path) -> Path:
         if not self.reading.permissions.may_read(path, self.reading.spec_folder):
-            raise self.error(*read_refusal(path))
+            if not os.path.isdir(path):
+                raise self.error(*read_refusal(path))
+            # Each file that is read in a folder is asked about by itself.
+            self.refuse(*read_refusal(path))
         return path
 
     def host_folder(self) -> Path:
@@ -284,11 +294,17 @@ class Field:
                 most = f"{limits.SPEC_CPU_SECONDS:g}s or {limits.SPEC_BYTES >> 20} MiB"
                 raise self.over_limit(f"reading this spec passes the limit of {most}", "split it")
 
-    def problem(self, message: str, hint: str) -> Problem:
-        return Problem(self.reading.document.place(self.path), message, hint)
+    def problem(self, message: str, hint: str, grant: MissingGrant | None = None) -> Problem:
+        return Problem(self.reading.document.place(self.path), message, hint, grant)
 
-    def error(self, message: str, hint: str) -> SpecError:
-        return SpecError(self.problem(message, hint))
+    def error(self, message: str, hint: str, grant: MissingGrant | None = None) -> SpecError:
+        return SpecError(self.problem(message, hint, grant))
+
+    def refuse(self, message: str, hint: str, grant: MissingGrant) -> None:
+        """Raise for a missing grant that reading itself does not use. `plan` notes it, and reads on."""
+        if self.reading.tally.waived is None:
+            raise self.error(message, hint, grant)
+        self.reading.tally.waived.append(self.problem(message, hint, grant))
 
     def over_limit(self, message: str, hint: str) -> LimitExceeded:
         return LimitExceeded(self.problem(message, hint))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.permissions import Mention, Permissions
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.parse.schema import SchemaFaults
@@ -41,6 +41,8 @@ class Tally:
     # The bytes of their values that are in memory, and the values that need not stay there.
     size: int = 0
     large: list[tuple[Large[Any], int]] = field(default_factory=list)
+    # For `plan`, whose cases never run: the refusals that reading went past. See `Field.refuse`.
+    waived: list[Problem] | None = None
 
     def release_large_values(self) -> None:
         while self.large:
@@ -75,6 +77,7 @@ class Reading:
     used: set[str] = field(default_factory=set)
     # The files that the spec names.
     files: set[Path] = field(default_factory=set)
+    mentions: dict[Mention, Path] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

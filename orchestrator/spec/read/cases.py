@@ -83,6 +83,7 @@ class _CaseReader:
         return cases
 
     def case(self, matrix: Mapping[str, Any]) -> Case:
+        self.reading = replace(self.reading, mentions={})
         spec = self.variant(matrix, None)
         current = read_target(spec, self.used_spec)
         test = _test_files(spec, current)
@@ -98,6 +99,7 @@ class _CaseReader:
             current=current,
             baseline=baseline,
             test_files=test,
+            mentions=self.reading.mentions,
             replay=spec.get("replay", lambda replay: int(replay.value), None),
             attempts=spec.get("attempts", lambda attempts: int(attempts.value), 1),
             accepts_silence=spec.value.get("expect") == Verdict.NOT_CONFIRMED,

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
@@ -103,8 +104,8 @@ def _escape(name: str, folder: Path, permissions: Permissions) -> Problem | None
 
 
 def _refused_link(name: str, target: Path) -> Problem:
-    message, hint = read_refusal(target)
-    return Problem(Place(name), message if is_private(target) else "this link leads out of the project", hint)
+    problem = Problem(Place(name), *read_refusal(target))
+    return problem if is_private(target) else replace(problem, message="this link leads out of the project")
 
 
 def _found(name: str, searched: Path, permissions: Permissions) -> Source | Problem | None:

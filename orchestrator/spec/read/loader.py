@@ -42,11 +42,15 @@ def check_variables(loaded: Loaded) -> None:
 
 
 def load_sources(
-    sources: Iterable[Source | Problem], permissions: Permissions, overrides: Overrides
+    sources: Iterable[Source | Problem],
+    permissions: Permissions,
+    overrides: Overrides,
+    waived: list[Problem] | None = None,
 ) -> Loaded:
+    """With `waived`, missing grants go there where reading can go on, and the cases must not be run."""
     problems: list[Problem] = []
     cases: list[Case] = []
-    tally = Tally()
+    tally = Tally(waived=waived)
     for source in sources:
         if isinstance(source, Problem):
             problems.append(source)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import SandboxSettings
@@ -44,21 +45,22 @@ def _read_cwd(field: Field) -> str:
 def _read_writable(field: Field) -> Path:
     path = Path(os.path.realpath(field.located("grant")))
     if not field.reading.permissions.may_write(path):
-        raise field.error(f"a spec may not write to {path}", f"to permit it, pass --allow-write {path}")
+        grant = MissingGrant("--allow-write", str(path))
+        field.refuse(f"a spec may not write to {path}", f"to permit it, pass {grant}", grant)
     return path
 
 
 def _read_loopback_port(field: Field) -> int:
     if (port := field.port()) not in field.reading.permissions.loopback_ports:
-        raise field.error(
-            f"a spec may not reach the host's port {port}", f"to permit it, pass --allow-loopback {port}"
-        )
+        grant = MissingGrant("--allow-loopback", str(port))
+        field.refuse(f"a spec may not reach the host's port {port}", f"to permit it, pass {grant}", grant)
     return port
 
 
 def _read_memory(field: Field) -> int:
     size, most = field.size(2**50), field.reading.permissions.max_memory
     if size > most:
-        hint = f"lower it, or pass --max-memory {field.fixed_text()}"
-        raise field.error(f"this is more than the {show_size(most)} that the operator allows", hint)
+        grant = MissingGrant("--max-memory", field.fixed_text())
+        message = f"this is more than the {show_size(most)} that the operator allows"
+        field.refuse(message, f"lower it, or pass {grant}", grant)
     return size

@@ -9,6 +9,7 @@ from typing import Any
 
 from nyx_orch.orchestrator.conditions.logic import AllOf
 from nyx_orch.orchestrator.conditions.named_tests import tests_oracle
+from nyx_orch.orchestrator.permissions import path_grant
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
@@ -91,8 +92,9 @@ def _read_workspace(spec: Field, folder: Path) -> Path:
     if "workspace" in spec:
         return spec["workspace"].host_folder()
     if not spec.reading.permissions.may_read(folder, spec.reading.spec_folder):
-        hint = f"move the spec into a project's folder, or pass --allow-path {folder}"
-        raise spec.error(f"the workspace would be {folder}, which a spec may not read unasked", hint)
+        grant = path_grant(folder)
+        hint = f"move the spec into a project's folder, or pass {grant}"
+        spec.refuse(f"the workspace would be {folder}, which a spec may not read unasked", hint, grant)
     return folder
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.problems import suggest
 from nyx_orch.orchestrator.spec.templates.bounded import OverLimit, call_bounded
@@ -33,9 +34,17 @@ _WHERE_KNOWN = {
 
 
 class TemplateError(Exception):
-    def __init__(self, message: str, hint: str = "", *, depends_on_values: bool = False) -> None:
+    def __init__(
+        self,
+        message: str,
+        hint: str = "",
+        grant: MissingGrant | None = None,
+        *,
+        depends_on_values: bool = False,
+    ) -> None:
         super().__init__(message)
         self.hint = hint
+        self.grant = grant
         # It might have worked with other values, unlike a wrong name or bad syntax.
         self.depends_on_values = depends_on_values
 
@@ -121,18 +130,19 @@ def _undefined(owner: list[str], name: str, names: Names) -> TemplateError:
     known: Any = names
     for key in owner:
         known = known[key]
-    dotted = ".".join([*owner, name])
+    dotted, grant = ".".join([*owner, name]), None
     match owner:
         case [] if name in _WHERE_KNOWN:
             hint = _WHERE_KNOWN[name]
         case [] if name in names["vars"]:
             hint = f"did you mean `vars.{name}`?"
         case ["env"]:
-            hint = f"the operator must pass --env {name}"
+            grant = MissingGrant("--env", name)
+            hint = f"the operator must pass {grant}"
         case _ if hyphened := [key for key in known if key.startswith(f"{name}-")]:
             hint = f"write it as `{'.'.join(owner)}['{hyphened[0]}']`"
         case ["vars"]:
             hint = suggest(name, known, f"add it to `vars`, or pass --var {name}=...")
         case _:
             hint = suggest(name, known) or f"`{'.'.join(owner)}` is empty here"
-    return TemplateError(f"`{dotted}` is not defined", hint)
+    return TemplateError(f"`{dotted}` is not defined", hint, grant)
