@@ -11,8 +11,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class Interrupts:
     """The first signal sets `cancel` and unwinds the main thread. Later ones never cut the cleaning short."""
 
-    def __init__(self) -> None:
-        self.cancel = threading.Event()
+    def __init__(self, cancel: threading.Event | None = None) -> None:
+        self.cancel = cancel or threading.Event()
         self.received: signal.Signals | None = None
         self._unwinds = True
 

@@ -9,7 +9,7 @@ from nyx_orch.env_builder.compose import kept
 from nyx_orch.env_builder.compose.containers import Container
 from nyx_orch.env_builder.compose.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed
-from nyx_orch.orchestrator.cli.session import tell
+from nyx_orch.orchestrator.cli.output import tell
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack
 from nyx_orch.orchestrator.report.printable import printable

@@ -1,6 +1,7 @@
 """The `nyx-orch` command. Each subcommand is imported only when it is used, to keep the start quick."""
 
 import importlib
+import sys
 
 import click
 
@@ -45,7 +46,13 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             # click would exit 1, which means an unexpected verdict.
-            ctx.exit(130)
+            sys.exit(130)
+        except (click.exceptions.Exit, click.ClickException):
+            raise
+        except Exception as error:
+            from nyx_orch.orchestrator.cli.failure import explain_failure
+
+            sys.exit(explain_failure(error))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

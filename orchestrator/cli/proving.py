@@ -1,34 +1,29 @@
 """The work of `prove`. Apart from the command, so that it loads late."""
 
 import os
-import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from nyx_orch.orchestrator.cli.applying import Gate, reported
-from nyx_orch.orchestrator.cli.errors import Refused
-from nyx_orch.orchestrator.cli.options.common import BackendOptions
-from nyx_orch.orchestrator.cli.session import Session, open_session
-from nyx_orch.orchestrator.cli.specs import refusal
+from nyx_orch.orchestrator.api import Session
+from nyx_orch.orchestrator.cli.session import open_session
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.proof.patch_files import PATCH_MARK
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
-from nyx_orch.orchestrator.execute.schedule.lanes import run_jobs
 from nyx_orch.orchestrator.existing_tests.draft import SPEC_MARK, Draft
 from nyx_orch.orchestrator.existing_tests.drafts import Request, drafts_for
 from nyx_orch.orchestrator.existing_tests.prove import Prover
 from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions, work_tree
-from nyx_orch.orchestrator.redaction import REDACTOR
-from nyx_orch.orchestrator.report.errors import ReportError, why
+from nyx_orch.orchestrator.report.errors import why
 from nyx_orch.orchestrator.report.files import check_replaceable, replace_file
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.report.records.merge import suite_digest
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.results import Result
 from nyx_orch.orchestrator.spec.model import Case, to_bytes
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 
 def prove(
@@ -42,23 +37,12 @@ def prove(
     """The exit code."""
     with open_session(permissions, backend_flags) as session:
         drafts = _drafts(request, session, permissions)
-        try:
-            jobs = session.plan([draft.case(permissions) for draft in drafts])
-        except InvalidSpecs as invalid:
-            raise refusal(invalid) from None
+        jobs = session.plan([draft.case(permissions) for draft in drafts])
         subjects = [job.case.subject for job in jobs]
         proving = _Proving(request, session, {draft.name: draft for draft in drafts})
-
-        def run(gate: Gate) -> None:
-            cancel, kill_all = session.interrupts.cancel, session.planner.selector.close
-            run_jobs(jobs, caps, gate, cancel, kill_all, partial(proving.result, gate))
-
-        suite = suite_digest(subject.label for subject in subjects)
-        try:
-            with Reporter(outputs, subjects=subjects, redactor=REDACTOR, suite=suite) as reporter:
-                return reported(run, reporter, session, fail_fast) or (3 if proving.lost_a_file else 0)
-        except ReportError as error:
-            raise Refused(str(error)) from None
+        events = session.run(jobs, caps, fail_fast=fail_fast, judge=proving.result)
+        reporter = Reporter(outputs, subjects=subjects, suite=suite_digest(each.label for each in subjects))
+        return session.report(events, reporter) or (3 if proving.lost_a_file else 0)
 
 
 def _drafts(request: Request, session: Session, permissions: Permissions) -> list[Draft]:
@@ -88,9 +72,8 @@ class _Proving:
     session: Session
     drafts: dict[str, Draft]
     lost_a_file: bool = False
-    _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def result(self, gate: Gate, job: Job, map_passes: MapPasses) -> Result:
+    def result(self, job: Job, map_passes: MapPasses) -> Result:
         folder, draft = self.request.folder, self.drafts[job.case.subject.name]
         prover = Prover(draft, job, self._plan, map_passes, bool(self.request.tests), folder is not None)
         proved = prover.prove()
@@ -101,10 +84,9 @@ class _Proving:
                 replace_file(folder / name, to_bytes(text))
         except OSError as error:
             self.lost_a_file = True
-            gate.warn(f"{draft.name} could not be saved in {os.path.relpath(folder)}: {why(error)}")
+            self.session.warn(f"{draft.name} could not be saved in {os.path.relpath(folder)}: {why(error)}")
             return proved.result
         return replace(proved.result, message=f"{proved.result.message}\nSaved as {job.case.subject.path}")
 
     def _plan(self, case: Case) -> Job:
-        with self._lock:
-            return self.session.plan([case])[0]
+        return self.session.plan([case])[0]

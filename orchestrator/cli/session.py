@@ -1,95 +1,66 @@
-"""What a command needs to run specs, opened in one place and closed however it ends."""
+"""The API as a command uses it: with signal handlers, a terminal, and the process to itself."""
 
-import json
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from nyx_orch.backends.contract import Needs
-from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.selection import Selector
-from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator import api
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
-from nyx_orch.orchestrator.cli.options.common import BackendOptions
-from nyx_orch.orchestrator.cli.specs import refusal
-from nyx_orch.orchestrator.credentials import add_credentials
-from nyx_orch.orchestrator.execute.job import Job
-from nyx_orch.orchestrator.execute.passes.trial import Trial, run_trial
-from nyx_orch.orchestrator.execute.plan.planner import Planner
-from nyx_orch.orchestrator.execute.proof.trials import Trials
-from nyx_orch.orchestrator.execute.resources.run_context import RunContext
+from nyx_orch.orchestrator.cli.memory import lasting_objects
+from nyx_orch.orchestrator.cli.output import tell
 from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descriptors
-from nyx_orch.orchestrator.permissions import Permissions
-from nyx_orch.orchestrator.redaction import REDACTOR
-from nyx_orch.orchestrator.report.printable import printable_json
-from nyx_orch.orchestrator.report.terminal.streams import Stream
-from nyx_orch.orchestrator.results import Run
-from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.report.reporter import Reporter
+from nyx_orch.orchestrator.spec.parse.yaml_parser import typed
 
 
-def tell(text: str) -> None:
-    """Masked, on stderr, which may be closed."""
-    Stream(sys.stderr).show([[(line, "")] for line in REDACTOR.text(text).split("\n")])
-
-
-def say(document: object, lines: Iterable[str], stdout_format: str) -> None:
-    """A command's answer on stdout: the document as JSON, or else the lines."""
-    stream = Stream(sys.stdout)
-    if stdout_format == "json":
-        with suppress(OSError):
-            stream.write_all([printable_json(json.dumps(document, indent=2).encode()), b"\n"])
-    else:
-        stream.show([(REDACTOR.text(line), "")] for line in lines)
-    if stream.error and not isinstance(stream.error, BrokenPipeError):
-        raise Refused(f"the answer could not be written: {stream.error.strerror}")
-
-
-@dataclass
-class Session:
+class CommandSession(api.Session):
     interrupts: Interrupts
-    planner: Planner
-    jobs: Sequence[Job] = ()
 
-    def plan(self, cases: Sequence[Case]) -> list[Job]:
-        try:
-            self.jobs = jobs = self.planner.plan(cases)
-            return jobs
-        except InvalidSpecs as invalid:
-            raise refusal(invalid) from None
-        except (SandboxError, OSError) as error:
-            raise Refused(f"the run could not be prepared: {error}") from None
+    def tell(self, text: str) -> None:
+        tell(text)
 
-    def trials(self, job: Job) -> Trials:
-        """For a command that prints its decisions itself, which may quote a credential of a pass."""
+    def tell_warnings(self) -> None:
+        for warning in self.planner.warnings:
+            self.warn(warning)
 
-        def masked(trial: Trial) -> list[Run]:
-            add_credentials(REDACTOR, runs := run_trial(job, trial))
-            return runs
-
-        return replace(Trials.here(job), run_trial=masked)
-
-    def send_notes_to(self, note: Callable[[str], None]) -> None:
-        self.planner.run_context.on_note = note
+    def report(self, events: Iterable[api.Event], reporter: Reporter) -> int:
+        """Run with the events going to the reporter, and give the exit code."""
+        with reporter:
+            self.interrupts.stop_unwinding()
+            for event in () if self.cancel.is_set() else events:
+                reporter.handle(event)
+            if self.interrupts.received:
+                return reporter.close(f"interrupted by {self.interrupts.received.name}")
+            return reporter.close("--fail-fast" if self.cancel.is_set() else None)
 
 
 @contextmanager
-def open_session(permissions: Permissions, backend_flags: BackendOptions) -> Iterator[Session]:
+def open_session(permissions: api.Permissions, backend: api.BackendOptions) -> Iterator[CommandSession]:
     allow_many_descriptors()
-    with Interrupts() as interrupts, ExitStack() as closing:
-        run_context = RunContext(interrupts.cancel, tell)
-        closing.callback(run_context.close)
-        selector = closing.enter_context(
-            Selector(needs_of(permissions, backend_flags), backend_flags.minimum)
-        )
-        closing.callback(interrupts.stop_unwinding)
-        yield Session(interrupts, Planner(selector, run_context, permissions, backend_flags.pinned))
+    session = CommandSession(permissions, backend)
+    with Interrupts(session.cancel) as session.interrupts, session:
+        try:
+            yield session
+        finally:
+            session.interrupts.stop_unwinding()
 
 
-def needs_of(permissions: Permissions, backend_flags: BackendOptions) -> Needs:
-    return Needs(
-        image=backend_flags.image,
-        allow_install=permissions.install,
-        allow_open_network=permissions.open_network,
-    )
+def overrides(
+    variables: Mapping[str, str], against: str | None = None, only: str | None = None
+) -> api.Overrides:
+    return api.Overrides({name: typed(text) for name, text in variables.items()}, against, only == "baseline")
+
+
+def load(paths: Sequence[str], permissions: api.Permissions, changed: api.Overrides) -> list[api.Case]:
+    with lasting_objects():
+        return api.load(paths, permissions, changed)
+
+
+def load_one(
+    path: str, name: str | None, permissions: api.Permissions, variables: Mapping[str, str]
+) -> api.Case:
+    cases = load([path], permissions, overrides(variables))
+    cases = api.select(cases, api.Selection(names=(name,) if name else ()))
+    if len(cases) > 1:
+        labels = "".join(f"\n  {case.subject.label}" for case in cases[:20])
+        raise api.Refused(f"there are {len(cases)} specs; choose one with --name:{labels}")
+    return cases[0]

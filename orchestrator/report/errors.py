@@ -2,9 +2,11 @@
 
 import os
 
+from nyx_orch.orchestrator.errors import Refused
 
-class ReportError(Exception):
-    """A record cannot be read, or a report cannot be written. The message is for the user."""
+
+class ReportError(Refused):
+    """A record cannot be read, or a report cannot be written."""
 
 
 def why(error: OSError) -> str:

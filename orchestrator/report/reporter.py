@@ -1,7 +1,6 @@
-"""Takes results as they arrive, and sees that each is shown, recorded and reported."""
+"""Takes the events of a run, and sees that each result is shown, recorded and reported."""
 
 import shlex
-import threading
 import time
 from collections.abc import Sequence
 from types import TracebackType
@@ -9,21 +8,22 @@ from typing import Self
 
 import msgspec
 
-from nyx_orch.orchestrator.redaction import Redactor
+from nyx_orch.orchestrator.redaction import REDACTOR, Redactor
 from nyx_orch.orchestrator.report import destinations
 from nyx_orch.orchestrator.report.document import Invocation, Report, Shard, Stored
-from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
+from nyx_orch.orchestrator.report.entries import unfinished_entry
 from nyx_orch.orchestrator.report.errors import ReportError, why
+from nyx_orch.orchestrator.report.events import Event, Finished, Note, Started, Warned
 from nyx_orch.orchestrator.report.files import resolved
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, Outputs
 from nyx_orch.orchestrator.report.records import store
 from nyx_orch.orchestrator.report.terminal.console import Terminal
-from nyx_orch.orchestrator.results import Result, Subject
+from nyx_orch.orchestrator.results import Subject
 from nyx_orch.orchestrator.version import VERSION
 
 
 class Reporter:
-    """A context manager whose methods are thread-safe. Leaving it unclosed reports the run as stopped.
+    """A context manager. Leaving it unclosed reports the run as stopped.
 
     `subjects` is all that will run, in report order. `shard` is (I, N), with I from 1. `suite` is
     `merge.suite_digest` of the labels of all shards, by which a merge proves that none was left out.
@@ -35,7 +35,7 @@ class Reporter:
         outputs: Outputs,
         *,
         subjects: Sequence[Subject],
-        redactor: Redactor,
+        redactor: Redactor = REDACTOR,
         shard: tuple[int, int] | None = None,
         suite: str = "",
         selection: str = "",
@@ -56,7 +56,6 @@ class Reporter:
         self._terminal = Terminal(outputs, self._stored)
         self._warnings: list[str] = []
         self._exit_code: int | None = None
-        self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
         self._targets = destinations.prepare(self._outputs, inputs=self._spec_files)
@@ -69,39 +68,33 @@ class Reporter:
     ) -> None:
         self.close("interrupted" if kind is KeyboardInterrupt else "it ended in an error" if kind else None)
 
-    def started(self, index: int) -> None:
-        with self._lock:
-            self._terminal.started(index)
-
-    def finished(self, index: int, result: Result) -> None:
-        entry = finished_entry(result, self._redactor)
-        with self._lock:
-            if self._exit_code is None:
+    def handle(self, event: Event) -> None:
+        match event:
+            case Started(index):
+                self._terminal.started(index)
+            case Finished(index, entry):
                 self._stored[index] = self._journal.add(entry)
                 self._terminal.finished(index)
-
-    def note(self, text: str) -> None:
-        with self._lock:
-            self._terminal.note(self._redactor.text(text))
-
-    def warn(self, text: str) -> None:
-        """Each warning is given once, and is kept in the reports."""
-        text = self._redactor.text(text)
-        with self._lock:
-            if text not in self._warnings:
-                self._warnings.append(text)
-                self._terminal.warn(text)
+            case Note(text):
+                self._terminal.note(text)
+            case Warned(text):
+                self._warn(text)
 
     def close(self, stopped: str | None) -> int:
         """Write the reports, print the summary, and return the exit code. Only the first call acts."""
-        with self._lock:
-            if self._exit_code is None:
-                self._exit_code = 3
-                try:
-                    self._exit_code = self._conclude(stopped)
-                finally:
-                    self._journal.close()
-            return self._exit_code
+        if self._exit_code is None:
+            self._exit_code = 3
+            try:
+                self._exit_code = self._conclude(stopped)
+            finally:
+                self._journal.close()
+        return self._exit_code
+
+    def _warn(self, text: str) -> None:
+        """Each warning is given once, and is kept in the reports."""
+        if (text := self._redactor.text(text)) not in self._warnings:
+            self._warnings.append(text)
+            self._terminal.warn(text)
 
     def _open_journal(self) -> store.Journal:
         if self._outputs.keep:
@@ -112,7 +105,7 @@ class Reporter:
             except OSError as error:
                 if self._outputs.out:
                     raise ReportError(self._no_record(error)) from error
-                self.warn(self._no_record(error))
+                self._warn(self._no_record(error))
         return store.Journal.nameless()
 
     def _conclude(self, stopped: str | None) -> int:
@@ -140,7 +133,7 @@ class Reporter:
             if self._outputs.out:
                 failures.append(self._no_record(error))
             else:
-                self.warn(self._no_record(error))
+                self._warn(self._no_record(error))
         if self._journal.path:
             store.prune(self._journal.path, self._outputs.keep)
         return failures

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.orchestrator.errors import Refused
 
 _SHOWN_WIDTH = 120
 
@@ -53,7 +54,7 @@ class LimitExceeded(SpecError):
     """Stops the reading of the whole spec, since going on could cost as much again."""
 
 
-class InvalidSpecs(Exception):
+class InvalidSpecs(Refused):
     """Every problem that was found. Nothing runs."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:

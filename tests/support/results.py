@@ -6,6 +6,7 @@ from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report.document import Invocation, Report, Stored
 from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
+from nyx_orch.orchestrator.report.events import Finished, Started
 from nyx_orch.orchestrator.report.outputs import FORMATS, Destination, Outputs
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.results import (
@@ -170,11 +171,15 @@ def all_formats(folder, **options):
     return Outputs(destinations=files, **options)
 
 
+def finished(index, result, secrets=()):
+    return Finished(index, finished_entry(result, Redactor(secrets)))
+
+
 def run_through(results, outputs=None, *, secrets=(), stopped=None, **options):
     """Report the results as `apply` would, and return the exit code."""
     subjects = [each.subject for each in results]
     with Reporter(outputs or Outputs(), subjects=subjects, redactor=Redactor(secrets), **options) as reporter:
         for index, each in enumerate(results):
-            reporter.started(index)
-            reporter.finished(index, each)
+            reporter.handle(Started(index))
+            reporter.handle(finished(index, each, secrets))
         return reporter.close(stopped)

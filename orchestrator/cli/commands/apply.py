@@ -1,16 +1,16 @@
 """`nyx-orch apply`: take specs to verdicts."""
 
+import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 import click
 
 from nyx_orch.backends.birdcage.server_process import start_ahead
-from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.memory import lasting_objects
-from nyx_orch.orchestrator.cli.options.cluster import Cluster, cluster_options
+from nyx_orch.orchestrator.cli.options.cluster import cluster_options
 from nyx_orch.orchestrator.cli.options.common import (
-    BackendOptions,
     backend_options,
     gathered,
     option,
@@ -20,10 +20,11 @@ from nyx_orch.orchestrator.cli.options.common import (
 )
 from nyx_orch.orchestrator.cli.options.reports import ReportingCommand, report_options
 from nyx_orch.orchestrator.cli.options.shards import Sharding, shard_options
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.options import BackendOptions, Cluster
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report import destinations
-from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.spec.selection import Selection
 
@@ -74,16 +75,46 @@ def command(
     something could not be decided.
     """
     outputs = replace(outputs, writable=permissions.writable)
-    try:
-        destinations.prepare(outputs, inputs=paths)
-    except ReportError as error:
-        raise Refused(str(error)) from None
+    destinations.prepare(outputs, inputs=paths)
     if keep_env and cluster:
         raise Refused("--keep-env works only for a run on this machine")
-    if not cluster and backend_flags.pinned in (None, "auto", "birdcage"):
+    if not cluster and backend_flags.backend in (None, "auto", "birdcage"):
         start_ahead()
     with lasting_objects():
-        from nyx_orch.orchestrator.cli.applying import Run
+        from nyx_orch.orchestrator import api
+        from nyx_orch.orchestrator.cli.session import load, open_session, overrides
+        from nyx_orch.orchestrator.report.records.merge import suite_digest
+        from nyx_orch.orchestrator.report.reporter import Reporter
 
-    run = Run(permissions, backend_flags, caps, sharding, cluster, outputs, fail_fast, keep_env)
-    sys.exit(run.apply(paths, variables, against, only, selection))
+    with open_session(permissions, backend_flags) as session:
+        session.planner.run_context.keeps_stacks = keep_env
+        changed = overrides(variables, against, only)
+        selected = api.select(load(paths, permissions, changed), selection)
+        cases = sharding.share(selected)
+        if cluster:
+            events = session.run_on_cluster(cluster, cases, changed, caps, fail_fast=fail_fast)
+        else:
+            events = session.run(jobs := session.plan(cases), caps, fail_fast=fail_fast)
+        reporter = Reporter(
+            outputs,
+            subjects=[case.subject for case in cases],
+            shard=sharding.shard,
+            suite=suite_digest(case.subject.label for case in selected),
+            selection=_described(selection, paths),
+        )
+        exit_code = session.report(events, reporter)
+        if keep_env and not session.interrupts.received:
+            from nyx_orch.orchestrator.cli.kept_env import keep_held
+
+            keep_held(jobs)
+    sys.exit(exit_code)
+
+
+def _described(selection: Selection, paths: Sequence[str]) -> str:
+    """Names a filtered run. With folders, not files, it stays the same while specs come and go."""
+    if selection == Selection():
+        return ""
+    folders = {
+        os.path.relpath(path if os.path.isdir(path) else os.path.dirname(path) or ".") for path in paths
+    }
+    return " ".join([*sorted(folders), str(selection)])

@@ -9,20 +9,20 @@ import click
 
 from nyx_orch.orchestrator.baselines.source import Baselines, Pin
 from nyx_orch.orchestrator.baselines.trees import SeveralRepositories
-from nyx_orch.orchestrator.cli import specs
-from nyx_orch.orchestrator.cli.errors import Refused
-from nyx_orch.orchestrator.cli.one_spec import load_one, name_option, tell_warnings
 from nyx_orch.orchestrator.cli.options.common import (
-    BackendOptions,
     backend_options,
+    name_option,
     permission_options,
     var_option,
 )
 from nyx_orch.orchestrator.cli.options.reports import format_option
-from nyx_orch.orchestrator.cli.session import open_session, say, tell
+from nyx_orch.orchestrator.cli.output import say, tell
+from nyx_orch.orchestrator.cli.session import load_one, open_session
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.proof.search import Search, SearchResult
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
+from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import one_line
@@ -77,7 +77,7 @@ def command(
         case = load_one(spec, name, permissions, variables)
         with_vars = case.baseline and replace(case.baseline, git=None, undo=())
         [job] = session.plan([replace(case, baseline=with_vars)])
-        tell_warnings(session)
+        session.tell_warnings()
         try:
             repo, baseline = _searched(case, repo)
             pin = _moving(job.baselines, repo)
@@ -92,7 +92,7 @@ def command(
             head = new or repository.commit("HEAD")
         except HistoryError as error:
             problem = case.problem(("baseline", "git"), error.message, error.hint)
-            raise specs.refusal(InvalidSpecs([problem])) from None
+            raise InvalidSpecs([problem]) from None
 
         def on_judged(commit: str, decision: Decision) -> None:
             is_judged = decision.verdict in (Verdict.CONFIRMED, Verdict.NOT_CONFIRMED)

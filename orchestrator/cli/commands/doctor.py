@@ -12,8 +12,8 @@ import click
 from nyx_orch.backends.contract import Backend, Lane, Needs
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.selection import BACKENDS, Selector, ladder
-from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report.printable import printable
 
 
@@ -60,7 +60,7 @@ def command(verified: str | None, image: str | None, refresh: bool, form: str) -
             elif not _verify(selector.require(verified), as_json=form == "json"):
                 sys.exit(1)
     except (SandboxError, OSError) as error:
-        raise Refused(printable(str(error))) from error
+        raise Refused(str(error)) from error
 
 
 def _survey(selector: Selector, *, as_json: bool) -> None:

@@ -14,13 +14,12 @@ from nyx_orch.env_builder.compose.images import Images
 from nyx_orch.env_builder.compose.plan import StackPlan, plan_stack
 from nyx_orch.env_builder.compose.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
-from nyx_orch.orchestrator.cli import specs
-from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.kept_env import describe, keep
-from nyx_orch.orchestrator.cli.one_spec import load_one, name_option
-from nyx_orch.orchestrator.cli.options.common import permission_options, var_option
-from nyx_orch.orchestrator.cli.session import tell
+from nyx_orch.orchestrator.cli.options.common import name_option, permission_options, var_option
+from nyx_orch.orchestrator.cli.output import tell
+from nyx_orch.orchestrator.cli.session import load_one
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.plan.stacks import problems_of
 from nyx_orch.orchestrator.execute.resources.compose_stack import request_for
 from nyx_orch.orchestrator.execute.resources.environment import new_canary
@@ -110,7 +109,7 @@ def logs(words: tuple[str, ...], tail: int) -> None:
             raise Refused(_none_kept(which))
         environment = _only(chosen, "name one")
         if unknown := next((name for name in services if name not in environment.ports), None):
-            raise Refused(printable(f"there is no service {unknown}; {suggest(unknown, environment.ports)}"))
+            raise Refused(f"there is no service {unknown}; {suggest(unknown, environment.ports)}")
         REDACTOR.add(environment.secrets, whole_words=True)
         seen = containers.look(engine, environment.project)
         width = max(map(len, services or environment.ports))
@@ -143,7 +142,7 @@ def _plan(case: Case, permissions: Permissions, names: Names | None = None) -> S
     with _refusals(case):
         plan = plan_stack(request_for(case.current, permissions, case.document.source.folder, names))
     if not plan.services:
-        raise Refused(printable(f"{case.subject.name} has no `environment.repos` with a compose file"))
+        raise Refused(f"{case.subject.name} has no `environment.repos` with a compose file")
     return plan
 
 
@@ -178,7 +177,7 @@ def _matching(found: Sequence[kept.Kept], which: str | None) -> list[kept.Kept]:
 def _only(chosen: Sequence[kept.Kept], hint: str) -> kept.Kept:
     if len(chosen) > 1:
         listed = ", ".join(f"{each.project} ({each.chain})" for each in chosen)
-        raise Refused(printable(f"several environments are kept; {hint}: {listed}"))
+        raise Refused(f"several environments are kept; {hint}: {listed}")
     return chosen[0]
 
 
@@ -191,7 +190,7 @@ def _refusals(case: Case) -> Iterator[None]:
     try:
         yield
     except EnvironmentRefused as refusal:
-        raise specs.refusal(InvalidSpecs(problems_of(case, refusal))) from None
+        raise InvalidSpecs(problems_of(case, refusal)) from None
 
 
 @contextmanager

@@ -10,20 +10,21 @@ import click
 from nyx_orch.backends.contract import Exited, Logs, Outcome, Signaled
 from nyx_orch.backends.errors import SandboxError, SpawnError
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
-from nyx_orch.orchestrator.cli.errors import Refused
-from nyx_orch.orchestrator.cli.one_spec import load_one, name_option, tell_warnings
 from nyx_orch.orchestrator.cli.options.common import (
-    BackendOptions,
     backend_options,
+    name_option,
     permission_options,
     var_option,
 )
-from nyx_orch.orchestrator.cli.session import open_session, tell
+from nyx_orch.orchestrator.cli.output import tell
+from nyx_orch.orchestrator.cli.session import load_one, open_session
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.exec_command import ExecCommand, NotReached
 from nyx_orch.orchestrator.execute.passes.run import fault_of
 from nyx_orch.orchestrator.execute.passes.trial import open_baseline
 from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
@@ -90,7 +91,7 @@ def command(
         if control and not target.has_control:
             raise Refused("no step of this spec has a `control`")
         step = _chosen_step(target, step_id)
-        tell_warnings(session)
+        session.tell_warnings()
         echo = _Echo()
         try:
             role = Role.CONTROL if control else Role.TRIGGER

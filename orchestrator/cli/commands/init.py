@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.init_templates import KINDS, starter
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.permissions import Permissions, work_tree
 from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.spec.parse.schema import schema_text
@@ -36,7 +36,7 @@ def command(*, path: Path, kind: str) -> None:
     try:
         workspace = _workspace(Path(os.path.realpath(spec.parent)))
         if os.path.lexists(spec):
-            raise Refused(printable(f"{spec} exists already; name another file: nyx-orch init NAME.yaml"))
+            raise Refused(f"{spec} exists already; name another file: nyx-orch init NAME.yaml")
         spec.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             _create(spec.with_name(_SCHEMA), schema_text("spec"))
@@ -51,7 +51,7 @@ def command(*, path: Path, kind: str) -> None:
             ),
         )
     except OSError as error:
-        raise Refused(printable(f"cannot write {error.filename or spec}: {error.strerror}")) from None
+        raise Refused(f"cannot write {error.filename or spec}: {error.strerror}") from None
     typed = shlex.quote(f"./{spec}" if str(spec).startswith("-") else str(spec))
     click.echo(printable(f"Wrote {spec}. Run it with: nyx-orch apply {typed}"))
 
@@ -63,7 +63,7 @@ def _workspace(folder: Path) -> str:
     for top in (work_tree(folder), here, folder):
         if top and folder.is_relative_to(top) and permissions.may_read(top, folder):
             return os.path.relpath(top, folder)
-    raise Refused(printable(f"a spec may not read {folder}; name a project's folder: nyx-orch init FOLDER"))
+    raise Refused(f"a spec may not read {folder}; name a project's folder: nyx-orch init FOLDER")
 
 
 def _create(path: Path, text: str) -> None:

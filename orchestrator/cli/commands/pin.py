@@ -9,16 +9,15 @@ from pathlib import Path
 
 import click
 
-from nyx_orch.orchestrator.cli import specs
-from nyx_orch.orchestrator.cli.one_spec import tell_warnings
+from nyx_orch.orchestrator.api import Session, select
 from nyx_orch.orchestrator.cli.options.common import (
-    BackendOptions,
     backend_options,
     permission_options,
     selection_options,
     var_option,
 )
-from nyx_orch.orchestrator.cli.session import Session, open_session, say, tell
+from nyx_orch.orchestrator.cli.output import say, tell
+from nyx_orch.orchestrator.cli.session import load, open_session, overrides
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.proof.patch_files import (
     PATCH_MARK,
@@ -28,6 +27,7 @@ from nyx_orch.orchestrator.execute.proof.patch_files import (
 )
 from nyx_orch.orchestrator.execute.proof.pin import NotPinned, pin
 from nyx_orch.orchestrator.execute.proof.verify import verify
+from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report.files import check_replaceable, replace_file
 from nyx_orch.orchestrator.results import Verdict
@@ -66,9 +66,9 @@ def command(
     if old and commits:
         raise click.UsageError("--from and --commit exclude each other")
     with open_session(permissions, backend_flags) as session:
-        cases = specs.select(specs.load(paths, permissions, variables).cases, selection)
+        cases = select(load(paths, permissions, overrides(variables)), selection)
         jobs = session.plan(_with_history([_told(case, old, commits) for case in cases]))
-        tell_warnings(session)
+        session.tell_warnings()
         codes = [
             _pin_spec(session, list(own), write) for _, own in groupby(jobs, lambda job: job.case.document)
         ]
@@ -95,7 +95,7 @@ def _with_history(cases: list[Case]) -> list[Case]:
             hint = "pass --from REV with a revision that has the bug, or --commit REV with the fix"
             problems.append(case.problem((), "nothing says where the bug was", hint))
     if problems:
-        raise specs.refusal(InvalidSpecs(problems))
+        raise InvalidSpecs(problems)
     return chosen
 
 

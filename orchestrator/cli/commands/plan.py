@@ -8,10 +8,8 @@ from typing import Any
 import click
 
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.orchestrator.cli import specs
-from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.api import select
 from nyx_orch.orchestrator.cli.options.common import (
-    BackendOptions,
     backend_options,
     option,
     permission_options,
@@ -19,11 +17,14 @@ from nyx_orch.orchestrator.cli.options.common import (
     var_option,
 )
 from nyx_orch.orchestrator.cli.options.reports import format_option
-from nyx_orch.orchestrator.cli.session import open_session, say, tell
+from nyx_orch.orchestrator.cli.output import say, tell
+from nyx_orch.orchestrator.cli.session import open_session
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import plan_passes
 from nyx_orch.orchestrator.execute.plan.preview import Need, Previewer, Reader, largest
 from nyx_orch.orchestrator.git import HistoryError
+from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import one_line
@@ -71,13 +72,11 @@ def command(
         try:
             cases = reader.read(paths)
             if not reader.unread:
-                specs.select(cases, selection)
+                select(cases, selection)
             cases = [case for case in cases if selection.takes(case.subject)]
             jobs = [previewer.preview(case, permissions, reader.needs) for case in cases]
             if previewer.problems:
                 raise InvalidSpecs(previewer.problems)
-        except InvalidSpecs as invalid:
-            raise specs.refusal(invalid) from None
         except (SandboxError, OSError) as error:
             raise Refused(f"the run could not be planned: {error}") from None
         for warning in previewer.warnings:

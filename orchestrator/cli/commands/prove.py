@@ -8,10 +8,8 @@ from pathlib import Path
 import click
 
 from nyx_orch.backends.birdcage.server_process import start_ahead
-from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.cli.options.common import (
-    BackendOptions,
     backend_options,
     option,
     permission_options,
@@ -19,9 +17,9 @@ from nyx_orch.orchestrator.cli.options.common import (
 )
 from nyx_orch.orchestrator.cli.options.reports import ReportingCommand, report_options
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report import destinations
-from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
 
@@ -77,11 +75,8 @@ def command(
     if tests and log:
         raise click.UsageError("--test and --log exclude each other")
     outputs = replace(outputs, writable=permissions.writable, shows_proofs=True)
-    try:
-        destinations.prepare(outputs, inputs=())
-    except ReportError as error:
-        raise Refused(str(error)) from None
-    if backend_flags.pinned in (None, "auto", "birdcage"):
+    destinations.prepare(outputs, inputs=())
+    if backend_flags.backend in (None, "auto", "birdcage"):
         start_ahead()
     with lasting_objects():
         from nyx_orch.orchestrator.cli.proving import prove

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.options.reports import format_option, out_option, refusing
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.document import Report, Stored
 from nyx_orch.orchestrator.report.formats import json_report

@@ -2,9 +2,9 @@
 
 import click
 
-from nyx_orch.orchestrator.cli import specs
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.options.common import permission_options, var_option
+from nyx_orch.orchestrator.cli.session import load, overrides
 from nyx_orch.orchestrator.permissions import Permissions
 
 
@@ -18,6 +18,6 @@ def command(*, paths: tuple[str, ...], variables: dict[str, str], permissions: P
     It needs no backend and no Docker. `plan` also checks what depends on this host.
     """
     with Interrupts():
-        loaded = specs.load(paths, permissions, variables)
-    count = len({case.document for case in loaded.cases})
+        cases = load(paths, permissions, overrides(variables))
+    count = len({case.document for case in cases})
     click.echo("1 spec is valid" if count == 1 else f"{count} specs are valid")

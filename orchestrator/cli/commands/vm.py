@@ -8,8 +8,8 @@ import click
 
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.vm.guest import BUILD, Guest, find_guest, guest_folder
-from nyx_orch.orchestrator.cli.errors import Refused
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report.printable import printable
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -53,7 +53,7 @@ def build(
     except BackendUnavailable as lack:
         raise Refused(f"{lack.reason}: {lack.hint}") from lack
     except SandboxError as error:
-        raise Refused(printable(str(error))) from error
+        raise Refused(str(error)) from error
     _describe(guest)
     click.echo("\n`nyx-orch doctor` says which backends can boot it.")
 

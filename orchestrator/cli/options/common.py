@@ -4,20 +4,17 @@ A group of options hands its command one keyword argument, with their values che
 """
 
 import functools
-import inspect
 import os
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nyx_orch.backends.contract import Strength
 from nyx_orch.backends.selection import BACKENDS
+from nyx_orch.orchestrator.errors import BadOption, Refused
+from nyx_orch.orchestrator.options import BackendOptions, grant
 from nyx_orch.orchestrator.permissions import Permissions
-from nyx_orch.orchestrator.redaction import REDACTOR, SHORTEST_SECRET
 from nyx_orch.orchestrator.spec.selection import SEVERITIES, Selection
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
 
@@ -30,19 +27,23 @@ def option(flag: str, *others: str, **settings: Any) -> Decorator:
 
 
 def gathered(keyword: str, gather: Command, *options: Decorator) -> Decorator:
-    """The options whose names are the parameters of `gather`, as one argument called `keyword`."""
-    names = list(inspect.signature(gather).parameters)
+    """Hand the values of these options to `gather`, and what it returns to the command, as `keyword`."""
+
+    def with_options(command: Command) -> Command:
+        return functools.reduce(lambda decorated, each: each(decorated), reversed(options), command)
+
+    names = [str(each.name) for each in click.command()(with_options(lambda: None)).params]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_gathered(*args: Any, **given: Any) -> Any:
-            own = {name: given.pop(name) for name in names}
-            return command(*args, **given, **{keyword: gather(**own)})
+        def with_gathered(**given: Any) -> Any:
+            try:
+                given[keyword] = gather(**{name: given.pop(name) for name in names})
+            except BadOption as error:
+                raise click.BadParameter(str(error), param_hint=error.flag) from None
+            return command(**given)
 
-        decorated: Command = with_gathered
-        for each in reversed(options):
-            decorated = each(decorated)
-        return decorated
+        return with_options(with_gathered)
 
     return decorate
 
@@ -58,51 +59,20 @@ def positive(parse: Callable[[str], float]) -> Callable[[str], float]:
 
 def _passed_variable(text: str) -> tuple[str, str]:
     name, has_value, value = text.partition("=")
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        raise click.BadParameter("give the name of a variable", param_hint="--env")
     if not has_value and name not in os.environ:
-        raise click.BadParameter(f"{name} is not set in your environment", param_hint="--env")
-    value = value if has_value else os.environ[name]
-    lines = [line.strip() for line in value.splitlines()]
-    # A line of mere punctuation, as in JSON, gives nothing away.
-    if any(0 < len(line) < SHORTEST_SECRET and (len(lines) == 1 or re.search(r"\w", line)) for line in lines):
-        what = "the value" if len(lines) == 1 else "a line"
-        raise click.BadParameter(
-            f"{what} of {name} is too short to mask, under {SHORTEST_SECRET} characters;"
-            " pass a value that is no secret with --var, or set it in the spec's `sandbox.env`",
-            param_hint="--env",
+        # What is no name may be the secret itself, as after `--env $TOKEN`.
+        is_name = name.isidentifier() and name.isascii()
+        raise BadOption(
+            "--env", f"{name} is not set in your environment" if is_name else "give the name of a variable"
         )
-    REDACTOR.add([value])
-    return name, value
+    return name, value if has_value else os.environ[name]
 
 
-def _permissions(
-    allow_path: tuple[Path, ...],
-    allow_write: tuple[Path, ...],
-    allow_loopback: tuple[int, ...],
-    allow_install: bool,
-    allow_host_access: bool,
-    allow_open_network: bool,
-    env: tuple[str, ...],
-    max_timeout: float,
-    max_memory: int,
-) -> Permissions:
+def _permissions(env: tuple[str, ...], **flags: Any) -> Permissions:
     try:
-        current_folder = Path.cwd()
+        return grant(env=dict(map(_passed_variable, env)), **flags)
     except OSError as error:
         raise click.UsageError("the current folder no longer exists") from error
-    return Permissions(
-        current_folder=current_folder,
-        paths=allow_path,
-        writable=allow_write,
-        loopback_ports=allow_loopback,
-        install=allow_install,
-        host_access=allow_host_access,
-        open_network=allow_open_network,
-        env=dict(map(_passed_variable, env)),
-        max_timeout=max_timeout,
-        max_memory=max_memory,
-    )
 
 
 _HOST_PATH = click.Path(exists=True, readable=False, resolve_path=True, path_type=Path)
@@ -165,6 +135,8 @@ var_option = gathered(
     option("--var", multiple=True, metavar="NAME=VALUE", help="Override one of `vars`."),
 )
 
+name_option = option("--name", metavar="NAME", help="The spec to take, or the combination of its matrix.")
+
 selection_options = gathered(
     "selection",
     lambda tag, name, severity: Selection(tag, name, min(severity, key=SEVERITIES.index, default=None)),
@@ -179,21 +151,9 @@ selection_options = gathered(
 )
 
 
-@dataclass(frozen=True)
-class BackendOptions:
-    pinned: str | None
-    image: str | None
-    minimum: Strength
-
-
-def _wishes(backend: str | None, image: str | None, min_isolation: str | None) -> BackendOptions:
-    least = min_isolation or ("none" if backend == "process" else "os")
-    return BackendOptions(backend, image, Strength[least.upper()])
-
-
 backend_options = gathered(
     "backend_flags",
-    _wishes,
+    BackendOptions,
     option(
         "--backend",
         type=click.Choice(["auto", *BACKENDS]),
@@ -207,3 +167,19 @@ backend_options = gathered(
         help="Refuse any weaker backend. The default is os; none lets specs run where no sandbox works.",
     ),
 )
+
+
+def from_environment() -> tuple[Permissions, BackendOptions]:
+    """What the `NYX_ORCH_*` variables choose, for a caller with no command line. Raises `Refused`."""
+
+    @click.command()
+    @permission_options
+    @backend_options
+    def chosen(permissions: Permissions, backend_flags: BackendOptions) -> tuple[Permissions, BackendOptions]:
+        return permissions, backend_flags
+
+    try:
+        found: tuple[Permissions, BackendOptions] = chosen.invoke(chosen.make_context("nyx-orch", []))
+    except click.ClickException as error:
+        raise Refused(error.format_message()) from None
+    return found

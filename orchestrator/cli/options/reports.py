@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from nyx_orch.orchestrator.cli.errors import Refused
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report import destinations
 from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.outputs import (
@@ -29,8 +29,6 @@ def refusing() -> Iterator[None]:
     """For commands that read records and print."""
     try:
         yield
-    except ReportError as error:
-        raise Refused(str(error)) from error
     except OSError as error:
         raise Refused(f"cannot write to standard output: {why(error)}") from error
 

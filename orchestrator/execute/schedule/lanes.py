@@ -32,7 +32,7 @@ class Listener(Protocol):
 Judge = Callable[[Job, MapPasses], Result]
 
 
-def _verified(job: Job, map_passes: MapPasses) -> Result:
+def verified(job: Job, map_passes: MapPasses) -> Result:
     return verify(Trials.here(job, map_passes), lambda: job.backend_used)
 
 
@@ -42,7 +42,7 @@ def run_jobs(
     listener: Listener,
     cancel: threading.Event,
     kill_all: Callable[[], None],
-    judge: Judge = _verified,
+    judge: Judge = verified,
 ) -> None:
     """Return when all have finished, or, once `cancel` is set, when all have cleaned up."""
     for turn in caps.split({job.case.lane for job in jobs}):
@@ -98,7 +98,7 @@ def _work(
             listener.finished(index, run_job(job, map_passes, judge))
 
 
-def run_job(job: Job, map_passes: MapPasses = map, judge: Judge = _verified) -> Result:
+def run_job(job: Job, map_passes: MapPasses = map, judge: Judge = verified) -> Result:
     """Raises only `Cancelled`."""
     try:
         return judge(job, map_passes)

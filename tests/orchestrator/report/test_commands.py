@@ -24,7 +24,8 @@ def nyx(tmp_path, monkeypatch, capfd):
         except ClickException as refusal:
             return refusal.exit_code, refusal.message
         except SystemExit as end:
-            return end.code, capfd.readouterr().out
+            out, err = capfd.readouterr()
+            return end.code, err.removeprefix("Error: ").rstrip() if end.code == 2 else out
         return 0, capfd.readouterr().out
 
     return run

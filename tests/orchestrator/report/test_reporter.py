@@ -4,7 +4,6 @@ import pty
 import subprocess
 import sys
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 
 from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report.errors import ReportError
+from nyx_orch.orchestrator.report.events import Note, Warned
 from nyx_orch.orchestrator.report.outputs import Destination, Outputs
 from nyx_orch.orchestrator.report.records import record
 from nyx_orch.orchestrator.report.reporter import Reporter
@@ -74,8 +74,9 @@ def test_exit_codes(every, exit_code):
 
 def test_order_is_by_index_whatever_the_timing(capfd):
     every = [results.passing(f"spec-{n}") for n in range(50)]
-    with reporter_for(every) as reporter, ThreadPoolExecutor(4) as pool:
-        list(pool.map(reporter.finished, range(49, -1, -1), reversed(every)))
+    with reporter_for(every) as reporter:
+        for index in reversed(range(50)):
+            reporter.handle(results.finished(index, every[index]))
     names = [each.subject.name for each in every]
     assert [line.split()[2] for line in capfd.readouterr().out.splitlines()[:50]] == names
     assert list(record.durations(RECORDS)) == names
@@ -92,27 +93,19 @@ def test_the_unexpected_is_explained_and_the_expected_is_not(capfd):
     assert "baseline trigger: fired" in out
 
 
-def test_json_is_alone_on_stdout_and_notes_are_redacted(capfd):
+def test_json_is_alone_on_stdout_and_notes_are_harmless(capfd):
     with reporter_for([], to_file("-"), Redactor(["s3cr3tvalue"])) as reporter:
-        reporter.note("::error::building with s3cr3tvalue")
-        reporter.warn("s3cr3tvalue\x1b[2J")
+        reporter.handle(Note("::error::building"))
+        reporter.handle(Warned("s3cr3tvalue\x1b[2J"))
     out, err = capfd.readouterr()
     assert json.loads(out)["run"]["warnings"] == ["[redacted]\x1b[2J"]
-    assert err.startswith("\\::error::building with [redacted]\nwarning: [redacted]\\x1b[2J\n")
-
-
-def test_a_secret_that_comes_to_light_during_the_run():
-    redactor = Redactor()
-    with reporter_for([results.confirmed()], redactor=redactor) as reporter:
-        redactor.add([results.CANARY])
-        reporter.finished(0, results.confirmed())
-    assert record.load(RECORDS).stored[0].load().runs[1].steps[0].output.text == "private note: [redacted]\n"
+    assert err.startswith("\\::error::building\nwarning: [redacted]\\x1b[2J\n")
 
 
 def test_an_interrupted_run_keeps_what_it_finished():
     every = [results.fixed(), results.passing()]
     with suppress(KeyboardInterrupt), reporter_for(every, to_file("r.json")) as reporter:
-        reporter.finished(1, every[1])
+        reporter.handle(results.finished(1, every[1]))
         raise KeyboardInterrupt
     report = record.load(Path("r.json"))
     assert [entry.standing for entry in report.briefs()] == ["unfinished", "passed"]
@@ -124,7 +117,7 @@ def test_a_killed_run_leaves_its_results_and_no_stale_report():
     in_a_process(
         "outputs = Outputs(destinations=(Destination('json', 'r.json'),))\n"
         "with Reporter(outputs, subjects=[fixed().subject, subject('b')], redactor=Redactor()) as reporter:\n"
-        "    reporter.finished(0, fixed()); os.kill(os.getpid(), 9)"
+        "    reporter.handle(finished(0, fixed())); os.kill(os.getpid(), 9)"
     )
     assert Path("r.json").read_text() == ""
     with record.newest(RECORDS, 1)[0].open("ab") as journal:
@@ -137,7 +130,7 @@ def test_memory_does_not_grow_with_output():
     with reporter_for([result] * 40, results.all_formats(Path())) as reporter:
         tracemalloc.start()
         for index in range(40):
-            reporter.finished(index, result)
+            reporter.handle(results.finished(index, result))
         reporter.close(None)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
@@ -261,7 +254,8 @@ def test_a_terminal_gets_progress_and_then_the_lines(env):
     code = (
         "result = confirmed('[blink]x\\x1b]0;title')\n"
         "with Reporter(Outputs(), subjects=[result.subject], redactor=Redactor()) as reporter:\n"
-        "    reporter.started(0); reporter.warn('[bold]careful'); reporter.finished(0, result)"
+        "    from nyx_orch.orchestrator.report.events import Warned\n"
+        "    for event in Started(0), Warned('[bold]careful'), finished(0, result): reporter.handle(event)"
     )
     process = start(code, env, stdout=theirs, stderr=theirs)
     os.close(theirs)

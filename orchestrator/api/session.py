@@ -1,0 +1,159 @@
+"""Plan and run cases. A session holds the backends and all else that its runs share."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.log import log
+from nyx_orch.backends.selection import Selector
+from nyx_orch.orchestrator.api.event_stream import EventStream
+from nyx_orch.orchestrator.credentials import add_credentials
+from nyx_orch.orchestrator.errors import Refused
+from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.passes.trial import Trial, run_trial
+from nyx_orch.orchestrator.execute.plan.planner import Planner
+from nyx_orch.orchestrator.execute.proof.trials import Trials
+from nyx_orch.orchestrator.execute.resources.run_context import RunContext
+from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.execute.schedule.lanes import Judge, run_jobs, verified
+from nyx_orch.orchestrator.options import BackendOptions, Cluster, grant
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.redaction import REDACTOR
+from nyx_orch.orchestrator.report.document import Entry
+from nyx_orch.orchestrator.report.entries import unfinished_entry
+from nyx_orch.orchestrator.report.events import Event, Finished, Note, Warned
+from nyx_orch.orchestrator.results import Run
+from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.read.cases import Overrides
+
+
+class Session:
+    """A context manager. Leaving it stops what still runs, and removes all that was made.
+
+    It does one run at a time. Setting `cancel`, from any thread, stops that run and ends the session's use.
+    """
+
+    def __init__(self, permissions: Permissions | None = None, backend: BackendOptions | None = None) -> None:
+        self.permissions = permissions = permissions or grant()
+        self.backend = backend = backend or BackendOptions()
+        self.cancel = threading.Event()
+        REDACTOR.add(permissions.env.values())
+        self._closing = ExitStack()
+        run_context = RunContext(self.cancel, self.note)
+        self._closing.callback(run_context.close)
+        selector = self._closing.enter_context(Selector(backend.needs(permissions), backend.minimum))
+        self.planner = Planner(selector, run_context, permissions, backend.backend)
+        self._planning = threading.Lock()
+        self._stream: EventStream | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._closing:
+            if stream := self._stream:
+                stream.stop()
+        self.cancel.set()
+
+    def plan(self, cases: Sequence[Case]) -> list[Job]:
+        """Give each case its backend. Nothing of a spec runs. Raises `Refused`."""
+        with self._planning:
+            self.planner.problems.clear()
+            try:
+                return self.planner.plan(cases)
+            except (SandboxError, OSError) as error:
+                raise Refused(f"the run could not be prepared: {error}") from None
+
+    def run(
+        self,
+        jobs: Sequence[Job],
+        caps: Caps | None = None,
+        *,
+        fail_fast: bool = False,
+        judge: Judge = verified,
+    ) -> Iterator[Event]:
+        """Run the jobs side by side, from the first event that is asked for. Stopping early cancels."""
+        work = partial(
+            run_jobs,
+            jobs,
+            caps or Caps(),
+            cancel=self.cancel,
+            kill_all=self.planner.selector.close,
+            judge=judge,
+        )
+        return self._events(work, fail_fast)
+
+    def results(self, cases: Sequence[Case], caps: Caps | None = None) -> list[Entry]:
+        """Plan and run the cases. Each has a result, in order; one that was cancelled is not `ok`."""
+        results = [unfinished_entry(case.subject, REDACTOR) for case in cases]
+        for event in self.run(self.plan(cases), caps):
+            match event:
+                case Finished(index, result):
+                    results[index] = result
+                case Note(text):
+                    log.info(text)
+                case Warned(text):
+                    log.warning(text)
+        return results
+
+    def run_on_cluster(
+        self, cluster: Cluster, cases: Sequence[Case], overrides: Overrides, caps: Caps, *, fail_fast: bool
+    ) -> Iterator[Event]:
+        """As `run`, on workers, which read each spec again with `overrides`. Connects at once."""
+        from nyx_orch.orchestrator.cluster.client import run
+        from nyx_orch.orchestrator.cluster.client.link import ClusterError, Endpoint
+        from nyx_orch.orchestrator.cluster.messages import Terms
+
+        terms = Terms(
+            permissions=self.permissions,
+            overrides=overrides,
+            needs=self.backend.needs(self.permissions),
+            minimum=self.backend.minimum,
+            pinned=self.backend.backend,
+        )
+        try:
+            endpoint = Endpoint(cluster.address, *cluster.tls_files)
+            prepared = self._closing.enter_context(run.prepare(endpoint, terms, cases, self.cancel))
+        except (ClusterError, OSError) as error:
+            raise Refused(str(error)) from None
+        return self._events(partial(prepared.run, caps, cluster.patience), fail_fast)
+
+    def trials(self, job: Job) -> Trials:
+        """For a command that prints its decisions itself, which may quote a credential of a pass."""
+
+        def masked(trial: Trial) -> list[Run]:
+            add_credentials(REDACTOR, runs := run_trial(job, trial))
+            return runs
+
+        return replace(Trials.here(job), run_trial=masked)
+
+    def note(self, text: str) -> None:
+        """Tell of progress: by an event during a run, and else by `tell`."""
+        (self._stream.note if self._stream else self.tell)(text)
+
+    def warn(self, text: str) -> None:
+        if self._stream:
+            self._stream.warn(text)
+        else:
+            self.tell(f"warning: {text}")
+
+    def tell(self, text: str) -> None:
+        log.info(text)
+
+    def _events(self, work: Callable[[EventStream], None], fail_fast: bool) -> Iterator[Event]:
+        if self._stream or self.cancel.is_set():
+            raise Refused("this session is busy with another run, or was stopped; open a new one")
+        self._stream = stream = EventStream(self.cancel, fail_fast)
+        try:
+            for warning in self.planner.warnings:
+                stream.warn(warning)
+            yield from stream.of(work)
+        finally:
+            self._stream = None
