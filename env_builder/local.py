@@ -3,15 +3,15 @@
 import signal
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import CapturedFile, Exited, Layout, Outcome, Output, RunOptions, Signaled
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.env_builder.contract import Ready
 
 
-@dataclass(frozen=True)
-class ServiceLaunch:
+class ServiceLaunch(Struct, frozen=True):
     name: str
     options: Callable[[Layout], RunOptions]
     ready: Ready

@@ -1,6 +1,6 @@
 """A case that is ready to run."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from nyx_orch.backends.selection import Choice
 from nyx_orch.orchestrator.baselines.source import Baselines
@@ -9,8 +9,7 @@ from nyx_orch.orchestrator.results import BackendUsed
 from nyx_orch.orchestrator.spec.model import Case
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     case: Case
     choice: Choice
     current: VariantPlan

@@ -19,7 +19,6 @@ from pathlib import Path
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
-from nyx_orch.orchestrator.packages import pip_wrapper
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed, Interpreter
 
 _PIP_SECONDS = 900
@@ -67,6 +66,8 @@ def install(
 def _install(
     interpreter: Interpreter, requirements: tuple[str, ...], target: Path, cancel: threading.Event
 ) -> None:
+    from nyx_orch.orchestrator.packages import pip_wrapper
+
     for left_over in target.parent.glob(f"{target.name}.*.partial"):
         remove_tree(left_over)
     # It gets its name only when it is whole. Until then it has one that no other pip ever wrote to.
@@ -83,6 +84,8 @@ def _install(
 
 
 def _run_pip(argv: list[str], requirements: tuple[str, ...], cancel: threading.Event) -> None:
+    from nyx_orch.orchestrator.packages import pip_wrapper
+
     env = os.environ | {"TMPDIR": str(temporary_folder()), "PIP_REQUIRE_VIRTUALENV": "0"}
     # The operator's constraints are for their own installs, and would forbid an affected release.
     env["PIP_CONSTRAINT"] = os.devnull

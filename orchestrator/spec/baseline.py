@@ -1,14 +1,14 @@
 """The forms of `baseline.undo`."""
 
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.spec.parse.document import KeyPath
 from nyx_orch.orchestrator.spec.parse.unified_diff import FilePatch
 
 
-@dataclass(frozen=True)
-class UndoCommit:
+class UndoCommit(Struct, frozen=True):
     revision: str
     # The repo or service of `in`.
     within: str | None = None
@@ -16,15 +16,13 @@ class UndoCommit:
     place: KeyPath = ()
 
 
-@dataclass(frozen=True)
-class UndoPatch:
+class UndoPatch(Struct, frozen=True):
     # The folder that its paths start from.
     base: Path
     files: tuple[FilePatch, ...]
 
 
-@dataclass(frozen=True)
-class UndoEdit:
+class UndoEdit(Struct, frozen=True):
     path: Path
     old: str
     new: str

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from msgspec import Struct
+
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.env_builder.contract import Ready, Repo
@@ -23,8 +25,7 @@ Fixtures = Deferred[dict[str, bytes]]
 NO_ENTRIES: Deferred[dict[str, Any]] = Deferred({})
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(Struct, frozen=True):
     data: bytes
     # Text reaches Python as `str`, the rest as `bytes`.
     is_text: bool = True
@@ -43,8 +44,7 @@ def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(Struct, frozen=True):
     # A bare name is the operator's, or the image's.
     program: str
     # What the sandbox must be able to read for it, when the spec gave a path.
@@ -54,8 +54,7 @@ class Runtime:
 DEFAULT_PYTHON = Runtime("python3")
 
 
-@dataclass(frozen=True, kw_only=True)
-class NamedTests:
+class NamedTests(Struct, frozen=True, kw_only=True):
     """Tests that the project has already. A pass's payload is their ids, one on each line."""
 
     args: tuple[str, ...] = ()
@@ -81,15 +80,13 @@ class Action:
         return None
 
 
-@dataclass(frozen=True)
-class Extractor:
+class Extractor(Struct, frozen=True):
     source: Literal["json", "regex", "header", "file"]
     expression: str
     secret: bool = False
 
 
-@dataclass(frozen=True)
-class Until:
+class Until(Struct, frozen=True):
     condition: Deferred[Condition]
     within: float
     every: float
@@ -118,8 +115,7 @@ class Step:
         return [c for c in (self.rejected_when, self.check, self.until and self.until.condition) if c]
 
 
-@dataclass(frozen=True, kw_only=True)
-class SandboxSettings:
+class SandboxSettings(Struct, frozen=True, kw_only=True):
     backend: str | None = None
     image: str | None = None
     timeout: float = DEFAULT_TIMEOUT
@@ -135,8 +131,7 @@ class SandboxSettings:
     capture: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class ServiceSpec:
+class ServiceSpec(Struct, frozen=True, kw_only=True):
     name: str
     command: Deferred[tuple[str, ...]]
     workspace: Path
@@ -148,8 +143,7 @@ class ServiceSpec:
     depends_on: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class RepoSpec:
+class RepoSpec(Struct, frozen=True):
     repo: Repo
     env: Variables
 

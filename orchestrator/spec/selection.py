@@ -1,9 +1,10 @@
 """Choose among valid specs by tag, name and severity."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from nyx_orch.orchestrator.results import Subject
@@ -11,8 +12,7 @@ if TYPE_CHECKING:
 SEVERITIES = ("info", "low", "medium", "high", "critical")
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     """A spec must fit each kind of choice that is given, and any one value of it."""
 
     tags: tuple[str, ...] = ()

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Self
+
+from msgspec import Struct
 
 _TEST_FILE = re.compile(r"(test_.*|.*_tests?|tests?)\.py")
 _TEST_FOLDER = re.compile(r"(.*[_-])?(unit)?(tests?|testing|testsuite)([_-].*)?")
@@ -18,8 +19,7 @@ def is_test_folder(name: str) -> bool:
     return bool(_TEST_FOLDER.fullmatch(name))
 
 
-@dataclass(frozen=True)
-class Suite:
+class Suite(Struct, frozen=True):
     workspace: Path
     # The named files, or the folders of tests that hold them.
     places: frozenset[Path]

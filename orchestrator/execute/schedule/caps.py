@@ -1,14 +1,14 @@
 """How the lanes share what may run at once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.selection import LANE_CAPS
 
 
-@dataclass(frozen=True)
-class Caps:
+class Caps(Struct, frozen=True):
     """How much may run at once. None leaves it to the default."""
 
     total: int | None = None

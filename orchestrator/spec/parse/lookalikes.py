@@ -12,14 +12,15 @@ _OPENING_QUOTES = "\u2018\u201a\u201c\u201e"
 _CLOSING_QUOTES = "\u2018\u2019\u201c\u201d"
 _DASHES = "\u2010-\u2015\u2022\u2212"
 
-_ANY = re.compile(rf"([{_INVISIBLE}\uff1a])|(?:^|[-:,\[{{]) *([{_OPENING_QUOTES}])|^ *([{_DASHES}])")
-_IN_A_KEY = re.compile(f"([{_INVISIBLE}])|^([{_OPENING_QUOTES}]|[{_DASHES}](?= ))")
-_IN_A_VALUE = re.compile(
+# Not compiled, since few files need them.
+_ANY = rf"([{_INVISIBLE}\uff1a])|(?:^|[-:,\[{{]) *([{_OPENING_QUOTES}])|^ *([{_DASHES}])"
+_IN_A_KEY = f"([{_INVISIBLE}])|^([{_OPENING_QUOTES}]|[{_DASHES}](?= ))"
+_IN_A_VALUE = (
     # At either end, or where the space of a list entry, a key or a comment belongs.
     rf"^(?:-|[\w-]+:)?([{_INVISIBLE}])|([{_INVISIBLE}])(?:#|\Z)"
     rf"|^([{_OPENING_QUOTES}])(?=.*[{_CLOSING_QUOTES}]\Z)"
 )
-_AFTER_A_KEY = re.compile(rf"^[ -]*[\w-]+(?::([{_INVISIBLE}])|(\uff1a))")
+_AFTER_A_KEY = rf"^[ -]*[\w-]+(?::([{_INVISIBLE}])|(\uff1a))"
 
 
 def in_line(line: str) -> str | None:
@@ -42,6 +43,6 @@ def describe(character: str) -> str:
     return f"{'an' if name[0] in 'aeiou' else 'a'} {name} (U+{ord(character):04X})"
 
 
-def _found(pattern: re.Pattern[str], text: str) -> str | None:
-    found = pattern.search(text)
+def _found(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text)
     return found[found.lastindex or 0] if found else None

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from msgspec import Struct
+
 Lines = tuple[str, ...]
 
 _RANGES = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
@@ -37,8 +39,7 @@ class Hunk:
     below: Lines = ()
 
 
-@dataclass(frozen=True)
-class FilePatch:
+class FilePatch(Struct, frozen=True):
     # None for a file that is made, or removed.
     old_path: str | None
     new_path: str | None

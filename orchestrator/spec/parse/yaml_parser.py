@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.parse import lookalikes
@@ -32,8 +33,7 @@ _PROSE = {"description", "finding"}
 _JSON_ONLY = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|[\x7f-\x9f\u2028\u2029]")
 
 
-@dataclass(frozen=True)
-class Parsed:
+class Parsed(Struct, frozen=True):
     data: Any
     # Which document of its file it is, and its first line, both from 0.
     number: int

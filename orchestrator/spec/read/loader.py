@@ -1,7 +1,8 @@
 """From paths to valid cases, or to every problem in one go."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec import limits
@@ -14,8 +15,7 @@ from nyx_orch.orchestrator.spec.read.cases import Overrides, read_cases
 from nyx_orch.orchestrator.spec.read.discovery import find_sources
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     cases: list[Case]
     overrides: Overrides
     tally: Tally
