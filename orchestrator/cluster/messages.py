@@ -26,7 +26,7 @@ class Terms:
 
 
 @dataclass(frozen=True, repr=False)
-class Piece:
+class Chunk:
     """The next part of a tree's archive. An empty one ends it."""
 
     tree: str
@@ -54,7 +54,7 @@ class Renewal:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Answer:
+class Reply:
     runs: tuple[Run, ...] = ()
     backend: BackendUsed | None = None
     # Why this worker cannot do what was asked. Another may.
@@ -63,4 +63,4 @@ class Answer:
     secrets: tuple[str, ...] = ()
 
 
-Request = Terms | Piece | Bundle | Renewal
+Request = Terms | Chunk | Bundle | Renewal

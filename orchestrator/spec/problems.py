@@ -63,18 +63,25 @@ class InvalidSpecs(Refused):
         super().__init__("\n\n".join(map(str, self.problems)))
 
 
-def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A hint for a word that is not one of those known."""
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that this is most likely a misspelling of."""
     import difflib
 
     by_lower = {name.lower(): name for name in known}
     # Full-width letters, as some keyboards type them, become plain ones.
     plain = unicodedata.normalize("NFKC", word[:100]).lower()
-    if close := difflib.get_close_matches(plain, by_lower, n=1, cutoff=0.7):
-        return f"did you mean `{by_lower[close[0]]}`?"
-    if otherwise or not by_lower:
+    close = difflib.get_close_matches(plain, by_lower, n=1, cutoff=0.7)
+    return by_lower[close[0]] if close else None
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A hint for a word that is not one of those known."""
+    names = list(dict.fromkeys(known))
+    if meant := closest(word, names):
+        return f"did you mean `{meant}`?"
+    if otherwise or not names:
         return otherwise
-    return f"use one of: {', '.join(list(by_lower.values())[:30])}"
+    return f"use one of: {', '.join(names[:30])}"
 
 
 def shortened(text: str, width: int = 60) -> str:

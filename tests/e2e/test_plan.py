@@ -122,6 +122,13 @@ def test_what_is_not_granted_is_not_read(here):
     assert nyx("plan", "a.yaml", "--allow-path", outside, cwd=here).returncode == 2
 
 
+def test_the_history_of_a_commit_to_undo_needs_its_folder(here):
+    outside = here.parent / "outside"
+    fix = Repo(outside).commit({"app.py": FIXED})
+    write(here, {"a.yaml": harness("workspace: ../outside", f"baseline: {{undo: {{commit: '{fix}'}}}}")})
+    assert needs(plan(".", cwd=here)) == {("--allow-path", str(outside)): False}
+
+
 def test_a_variable_that_names_a_path(here):
     write(here, {"a.yaml": harness('workspace: "{{ env.CODE }}"')})
     document = plan(".", cwd=here)

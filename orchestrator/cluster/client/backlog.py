@@ -19,7 +19,7 @@ class Ticket:
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _QueueKey:
     """What decides who may take a ticket. There are few kinds, so no search walks all tickets."""
 
     lane: Lane
@@ -29,13 +29,13 @@ class _Kind:
 
 class Backlog:
     def __init__(self) -> None:
-        self._queues: dict[_Kind, deque[Ticket]] = {}
+        self._queues: dict[_QueueKey, deque[Ticket]] = {}
 
     def __bool__(self) -> bool:
         return any(self._queues.values())
 
     def add(self, ticket: Ticket) -> None:
-        kind = _Kind(ticket.case.lane, frozenset(ticket.refusals), bool(ticket.lost_on))
+        kind = _QueueKey(ticket.case.lane, frozenset(ticket.refusals), bool(ticket.lost_on))
         self._queues.setdefault(kind, deque()).append(ticket)
 
     def take(self, lane: Lane, address: str, has_suspect: bool) -> Ticket | None:

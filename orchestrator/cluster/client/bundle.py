@@ -25,7 +25,7 @@ _NOT_SENT = Path("not-sent")
 
 
 @dataclass(frozen=True)
-class Tree:
+class PackedTree:
     # The name of its folder on a worker.
     name: str
     digest: str
@@ -40,9 +40,9 @@ class Packer:
     def __init__(self, terms: Terms, cancel: threading.Event) -> None:
         self.terms = terms
         self.cancel = cancel
-        self._packed: dict[Group, Tree] = {}
+        self._packed: dict[Group, PackedTree] = {}
 
-    def bundle(self, case: Case, trial: Trial) -> tuple[Bundle, list[Tree]]:
+    def bundle(self, case: Case, trial: Trial) -> tuple[Bundle, list[PackedTree]]:
         """Raises `WorkspaceError` or `OSError` if its files cannot be read any more."""
         mentions = case.mentions
         content = {path for (_, _, use), path in mentions.items() if use == "content"}
@@ -89,8 +89,8 @@ class Packer:
             )
             yield frozenset({path, *_read_by_compose(request)} - {environment.env_file})
 
-    def _trees(self, groups: Iterable[Group], spec_folder: Path) -> dict[Path, Tree]:
-        trees: dict[Path, Tree] = {}
+    def _trees(self, groups: Iterable[Group], spec_folder: Path) -> dict[Path, PackedTree]:
+        trees: dict[Path, PackedTree] = {}
         seen: Counter[str] = Counter()
         for group in groups:
             if group not in self._packed:
@@ -101,7 +101,7 @@ class Packer:
             trees |= dict.fromkeys(group, replace(tree, name=f"{tree.name}-{seen[tree.digest]}"))
         return trees
 
-    def _pack(self, group: Group, spec_folder: Path) -> Tree:
+    def _pack(self, group: Group, spec_folder: Path) -> PackedTree:
         paths = sorted(group)
         base = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
         packing = temporary_folder() / "packing.tar.gz"
@@ -112,7 +112,7 @@ class Packer:
         # The one that is there may be on its way to a worker.
         if not stored.exists():
             packing.rename(stored)
-        return Tree(digest[:32], digest, stored, base)
+        return PackedTree(digest[:32], digest, stored, base)
 
 
 def _read_by_compose(request: StackRequest) -> set[Path]:

@@ -17,11 +17,11 @@ from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.cluster.client.backlog import Backlog, Ticket
 from nyx_orch.orchestrator.cluster.client.bundle import Packer
-from nyx_orch.orchestrator.cluster.client.link import Link, Lost
+from nyx_orch.orchestrator.cluster.client.link import Lost, SchedulerLink
 from nyx_orch.orchestrator.cluster.client.remote_case import NO_BACKEND, RemoteCase, WorkerRefused
-from nyx_orch.orchestrator.cluster.client.worker import Member
+from nyx_orch.orchestrator.cluster.client.worker import RemoteWorker
 from nyx_orch.orchestrator.cluster.client.workers import Workers
-from nyx_orch.orchestrator.cluster.messages import Answer
+from nyx_orch.orchestrator.cluster.messages import Reply
 from nyx_orch.orchestrator.execute.passes.trial import Trial
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.execute.schedule.lanes import Listener
@@ -44,7 +44,7 @@ class ClusterListener(Listener, Protocol):
 
 class Dispatcher:
     def __init__(
-        self, link: Link, packer: Packer, caps: Caps, patience: float, listener: ClusterListener
+        self, link: SchedulerLink, packer: Packer, caps: Caps, patience: float, listener: ClusterListener
     ) -> None:
         """`patience` is how long a case waits for a worker to come, or to come back."""
         self._caps = caps
@@ -58,7 +58,7 @@ class Dispatcher:
         self._cases: Sequence[Baselines] = ()
         self._workers = Workers(link, packer.terms, self._take_back, listener.warn)
         self._backlog = Backlog()
-        self._running: dict[asyncio.Task[Result | WorkerRefused], tuple[Ticket, Member]] = {}
+        self._running: dict[asyncio.Task[Result | WorkerRefused], tuple[Ticket, RemoteWorker]] = {}
 
     async def run(self, cases: Sequence[Baselines]) -> None:
         """Return when all have a result, or, once `cancel` is set, when the workers have cleaned up."""
@@ -88,7 +88,7 @@ class Dispatcher:
     def _hand_out(self) -> None:
         """Harnesses first, and one case to each worker in turn."""
         for lane, cap in ((Lane.FAST, self._caps.fast), (Lane.CHAIN, self._caps.chain)):
-            held: dict[Member, list[Ticket]] = {member: [] for member in self._workers.ready}
+            held: dict[RemoteWorker, list[Ticket]] = {member: [] for member in self._workers.ready}
             for ticket, member in self._running.values():
                 held[member].append(ticket)
             in_lane = {member: sum(each.case.lane is lane for each in held[member]) for member in held}
@@ -109,7 +109,7 @@ class Dispatcher:
                 else:
                     willing.remove(member)
 
-    async def _attempt(self, ticket: Ticket, member: Member) -> Result | WorkerRefused:
+    async def _attempt(self, ticket: Ticket, member: RemoteWorker) -> Result | WorkerRefused:
         self._listener.started(ticket.index)
         send = partial(self._send, ticket.case, member)
         try:
@@ -124,7 +124,7 @@ class Dispatcher:
             advice = "Check that they can be read, and that TMPDIR has room."
             return _errored(ticket, f"its files could not be sent: {error}", advice)
 
-    async def _send(self, case: Case, member: Member, trial: Trial) -> Answer:
+    async def _send(self, case: Case, member: RemoteWorker, trial: Trial) -> Reply:
         bundle, trees = await asyncio.wrap_future(self._packing.submit(self._packer.bundle, case, trial))
         answer = await member.run(case.lane, bundle, trees)
         if answer.secrets:
@@ -147,7 +147,7 @@ class Dispatcher:
             del self._running[task]
             self._settle(ticket, member, task.result())
 
-    def _settle(self, ticket: Ticket, member: Member, result: Result | WorkerRefused) -> None:
+    def _settle(self, ticket: Ticket, member: RemoteWorker, result: Result | WorkerRefused) -> None:
         if isinstance(result, WorkerRefused):
             ticket.refusals[member.address] = f"worker {member.name}: {result}"
             self._backlog.add(ticket)
@@ -155,7 +155,7 @@ class Dispatcher:
             backend = replace(result.backend, reason=f"on worker {member.name}: {result.backend.reason}")
             self._listener.finished(ticket.index, replace(result, backend=backend))
 
-    def _take_back(self, member: Member) -> None:
+    def _take_back(self, member: RemoteWorker) -> None:
         for task in [task for task, (_, holder) in self._running.items() if holder is member]:
             task.cancel()
             ticket, _ = self._running.pop(task)

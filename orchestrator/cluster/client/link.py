@@ -47,12 +47,12 @@ class WorkerInfo:
     is_paused: bool = False
 
 
-class Link:
+class SchedulerLink:
     def __init__(self, client: Any) -> None:
         self._client = client
 
     @classmethod
-    async def open(cls, endpoint: Endpoint) -> "Link":
+    async def open(cls, endpoint: Endpoint) -> "SchedulerLink":
         """Raises `ClusterError`."""
         distributed = _import_dask()
         client = distributed.Client(

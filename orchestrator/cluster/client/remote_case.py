@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Executor, Future
 from typing import Any
 
 from nyx_orch.orchestrator.baselines.source import Baselines
-from nyx_orch.orchestrator.cluster.messages import Answer
+from nyx_orch.orchestrator.cluster.messages import Reply
 from nyx_orch.orchestrator.execute.passes.trial import Trial
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import verify
@@ -27,7 +27,7 @@ class RemoteCase:
     def __init__(
         self,
         baselines: Baselines,
-        send: Callable[[Trial], Coroutine[Any, Any, Answer]],
+        send: Callable[[Trial], Coroutine[Any, Any, Reply]],
         note: Callable[[str], None],
     ) -> None:
         self._trials = Trials(baselines.case, baselines, self._run_trial, note)
@@ -35,7 +35,7 @@ class RemoteCase:
         self._loop = asyncio.get_running_loop()
         self._backend = NO_BACKEND
         self._lock = threading.Lock()
-        self._under_way: Future[Answer] | None = None
+        self._under_way: Future[Reply] | None = None
         self._is_given_up = False
 
     async def result(self, threads: Executor) -> Result:

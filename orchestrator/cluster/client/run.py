@@ -10,7 +10,7 @@ from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.cluster.client.bundle import Packer
 from nyx_orch.orchestrator.cluster.client.dispatch import ClusterListener, Dispatcher
-from nyx_orch.orchestrator.cluster.client.link import Endpoint, Link
+from nyx_orch.orchestrator.cluster.client.link import Endpoint, SchedulerLink
 from nyx_orch.orchestrator.cluster.messages import Terms
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.spec.model import Case
@@ -20,7 +20,7 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 @dataclass(frozen=True)
 class ClusterRun:
     loop: asyncio.Runner
-    link: Link
+    link: SchedulerLink
     packer: Packer
     cases: Sequence[Baselines]
 
@@ -42,7 +42,7 @@ def prepare(
     if problems:
         raise InvalidSpecs(problems)
     with asyncio.Runner() as loop:
-        link = loop.run(Link.open(endpoint))
+        link = loop.run(SchedulerLink.open(endpoint))
         try:
             loop.run(link.check_versions())
             yield ClusterRun(loop, link, Packer(terms, cancel), baselines)

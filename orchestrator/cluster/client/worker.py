@@ -5,9 +5,9 @@ import uuid
 from contextlib import suppress
 
 from nyx_orch.backends.contract import Lane
-from nyx_orch.orchestrator.cluster.client.bundle import Tree
-from nyx_orch.orchestrator.cluster.client.link import Link, Lost, WorkerInfo
-from nyx_orch.orchestrator.cluster.messages import Answer, Bundle, Piece, Renewal, Terms
+from nyx_orch.orchestrator.cluster.client.bundle import PackedTree
+from nyx_orch.orchestrator.cluster.client.link import Lost, SchedulerLink, WorkerInfo
+from nyx_orch.orchestrator.cluster.messages import Bundle, Chunk, Renewal, Reply, Terms
 from nyx_orch.orchestrator.cluster.worker import tasks
 
 # Each side gives the other up after this long without a word.
@@ -22,24 +22,24 @@ def slots_of(info: WorkerInfo) -> dict[Lane, int]:
     return {Lane.FAST: info.threads, Lane.CHAIN: max(1, info.threads // 2)}
 
 
-class Member:
+class RemoteWorker:
     """Its methods raise `Lost`."""
 
-    def __init__(self, link: Link, address: str, info: WorkerInfo) -> None:
+    def __init__(self, link: SchedulerLink, address: str, info: WorkerInfo) -> None:
         self.address = address
         self.name = info.name
         self.slots = slots_of(info)
         self._link = link
         self._resources = info.resources
         self._token = uuid.uuid4().hex
-        self._sent: dict[str, Answer] = {}
+        self._sent: dict[str, Reply] = {}
         self._sending: dict[str, asyncio.Lock] = {}
 
     async def join(self, terms: Terms) -> str | None:
         """Why it cannot take part, if it cannot."""
         if fault := await self._link.wrong_version(self.address):
             return f"it {fault}"
-        answer: Answer | None = await self._link.call(
+        answer: Reply | None = await self._link.call(
             self.address, tasks.begin, self._token, terms, _LEASE_SECONDS, within=3 * _LEASE_SECONDS
         )
         return answer.refusal if answer else "nyx-orch did not start there; the worker's log says why"
@@ -50,7 +50,7 @@ class Member:
             await asyncio.sleep(_LEASE_SECONDS / 4)
             await self._ask(Renewal(), _LEASE_SECONDS)
 
-    async def run(self, lane: Lane, bundle: Bundle, trees: list[Tree]) -> Answer:
+    async def run(self, lane: Lane, bundle: Bundle, trees: list[PackedTree]) -> Reply:
         for tree in trees:
             async with self._sending.setdefault(tree.name, asyncio.Lock()):
                 if tree.name not in self._sent:
@@ -65,19 +65,19 @@ class Member:
         with suppress(Lost):
             await self._link.call(self.address, tasks.end, self._token, within=_LEASE_SECONDS)
 
-    async def _send(self, tree: Tree) -> Answer:
+    async def _send(self, tree: PackedTree) -> Reply:
         with tree.archive.open("rb") as file:
             while True:
-                piece = Piece(tree.name, tree.digest, file.read(_PIECE_BYTES))
+                piece = Chunk(tree.name, tree.digest, file.read(_PIECE_BYTES))
                 answer = await self._ask(piece, None)
                 if answer.refusal or not piece.data:
                     return answer
 
-    async def _ask(self, request: Piece | Renewal, within: float | None) -> Answer:
+    async def _ask(self, request: Chunk | Renewal, within: float | None) -> Reply:
         return _given(await self._link.call(self.address, tasks.ask, self._token, request, within=within))
 
 
-def _given(answer: Answer | None) -> Answer:
+def _given(answer: Reply | None) -> Reply:
     if answer is None:
         raise Lost("its nyx-orch process ended")
     return answer

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from nyx_orch.orchestrator.cluster.client.link import Link, Lost, WorkerInfo
-from nyx_orch.orchestrator.cluster.client.worker import Member
+from nyx_orch.orchestrator.cluster.client.link import Lost, SchedulerLink, WorkerInfo
+from nyx_orch.orchestrator.cluster.client.worker import RemoteWorker
 from nyx_orch.orchestrator.cluster.messages import Terms
 
 _ROLL_CALL_SECONDS = 0.5
@@ -14,11 +14,15 @@ _PAUSED = "Dask has paused it, as it does when a worker nears its --memory-limit
 
 class Workers:
     def __init__(
-        self, link: Link, terms: Terms, on_loss: Callable[[Member], None], warn: Callable[[str], None]
+        self,
+        link: SchedulerLink,
+        terms: Terms,
+        on_loss: Callable[[RemoteWorker], None],
+        warn: Callable[[str], None],
     ) -> None:
         # Those that are joining too.
-        self.members: dict[str, Member] = {}
-        self.ready: set[Member] = set()
+        self.members: dict[str, RemoteWorker] = {}
+        self.ready: set[RemoteWorker] = set()
         # The names of those that Dask has paused, by address. Each joins when it resumes.
         self.paused: dict[str, str] = {}
         self.last_loss: float | None = None
@@ -28,7 +32,7 @@ class Workers:
         self._on_loss = on_loss
         self._warn = warn
         self._unfit: set[str] = set()
-        self._attending: dict[Member, asyncio.Task[None]] = {}
+        self._attending: dict[RemoteWorker, asyncio.Task[None]] = {}
         self._leaving: list[asyncio.Task[None]] = []
 
     async def call_the_roll(self) -> None:
@@ -52,7 +56,7 @@ class Workers:
         self._unfit &= present.keys()
         for address, info in present.items():
             if address not in self.members and address not in self._unfit and not info.is_paused:
-                member = self.members[address] = Member(self._link, address, info)
+                member = self.members[address] = RemoteWorker(self._link, address, info)
                 self._attending[member] = asyncio.create_task(self._attend(member))
 
     async def watch(self) -> None:
@@ -60,7 +64,7 @@ class Workers:
             await asyncio.sleep(_ROLL_CALL_SECONDS)
             await self.call_the_roll()
 
-    def lose(self, member: Member, why: str) -> None:
+    def lose(self, member: RemoteWorker, why: str) -> None:
         """If the scheduler still lists it, it joins again with nothing in hand."""
         if member in self._attending:
             self._warn(f"worker {member.name} was lost: {why}")
@@ -74,7 +78,7 @@ class Workers:
             self._dismiss(member)
         await asyncio.gather(*self._leaving, return_exceptions=True)
 
-    async def _attend(self, member: Member) -> None:
+    async def _attend(self, member: RemoteWorker) -> None:
         try:
             refusal = await member.join(self._terms)
         except Lost as lost:
@@ -90,13 +94,13 @@ class Workers:
         except Lost as lost:
             self.lose(member, str(lost))
 
-    def _release(self, member: Member) -> None:
+    def _release(self, member: RemoteWorker) -> None:
         """Give its cases to others."""
         self.last_loss = time.monotonic()
         self._dismiss(member)
         self._on_loss(member)
 
-    def _dismiss(self, member: Member) -> None:
+    def _dismiss(self, member: RemoteWorker) -> None:
         del self.members[member.address]
         self.ready.discard(member)
         self._attending.pop(member).cancel()

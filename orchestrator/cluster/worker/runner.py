@@ -20,7 +20,7 @@ from nyx_orch.backends.folders import sweep_dead_folders, temporary_folder
 from nyx_orch.backends.selection import Selector
 from nyx_orch.orchestrator.cancel import Cancelled
 from nyx_orch.orchestrator.cluster import archive
-from nyx_orch.orchestrator.cluster.messages import Answer, Bundle, Piece, Request, Terms
+from nyx_orch.orchestrator.cluster.messages import Bundle, Chunk, Reply, Request, Terms
 from nyx_orch.orchestrator.cluster.worker import grants
 from nyx_orch.orchestrator.execute.passes.trial import run_trial
 from nyx_orch.orchestrator.execute.plan.planner import Planner
@@ -55,23 +55,23 @@ class Runner:
         self._selector.close()
         self._run_context.close()
 
-    def _answer(self, request: Request) -> Answer:
+    def _answer(self, request: Request) -> Reply:
         try:
             if isinstance(request, Bundle):
                 return self._run(request)
-            if isinstance(request, Piece):
+            if isinstance(request, Chunk):
                 self._receive(request)
         except archive.BadArchive as error:
-            return Answer(refusal=f"a workspace could not be unpacked: {error}")
+            return Reply(refusal=f"a workspace could not be unpacked: {error}")
         except (SandboxError, OSError) as error:
-            return Answer(refusal=f"the run could not be prepared: {error}")
+            return Reply(refusal=f"the run could not be prepared: {error}")
         except Cancelled:
             raise
         except Exception as error:  # Without an answer, the client would give up all that runs here.
-            return Answer(refusal=f"nyx-orch itself failed: {type(error).__name__}: {error}")
-        return Answer()
+            return Reply(refusal=f"nyx-orch itself failed: {type(error).__name__}: {error}")
+        return Reply()
 
-    def _receive(self, piece: Piece) -> None:
+    def _receive(self, piece: Chunk) -> None:
         received = self._store / f"{piece.tree}.tar.gz"
         with received.open("ab") as file:
             file.write(piece.data)
@@ -84,7 +84,7 @@ class Runner:
         finally:
             received.unlink()
 
-    def _run(self, bundle: Bundle) -> Answer:
+    def _run(self, bundle: Bundle) -> Reply:
         terms, store = self._terms, self._store
         permissions = grants.for_bundle(terms.permissions, bundle, store)
         # It is read again, since its runtimes and grants mean something else on each machine.
@@ -94,15 +94,15 @@ class Runner:
             replace(bundle.document, source=source), permissions, terms.overrides, problems, bundle.matrix
         )
         if not cases:
-            return Answer(refusal=grants.explained(problems))
+            return Reply(refusal=grants.explained(problems))
         planner = Planner(self._selector, self._run_context, permissions, terms.pinned)
         try:
             [job] = planner.plan([_without_git(case) for case in cases])
         except InvalidSpecs as invalid:
-            return Answer(refusal=grants.explained(invalid.problems), secrets=tuple(planner.secrets))
+            return Reply(refusal=grants.explained(invalid.problems), secrets=tuple(planner.secrets))
         runs = run_trial(job, replace(bundle.trial, stand_ins=bundle.trial.stand_ins.moved(store.joinpath)))
         warnings, secrets = tuple(planner.warnings), tuple(planner.secrets)
-        return Answer(runs=tuple(runs), backend=job.backend_used, warnings=warnings, secrets=secrets)
+        return Reply(runs=tuple(runs), backend=job.backend_used, warnings=warnings, secrets=secrets)
 
 
 def _without_git(case: Case) -> Case:
@@ -132,9 +132,9 @@ def main(lease: float) -> None:
     try:
         runner = Runner(first.recv())
     except (ValueError, OSError) as error:
-        first.send(Answer(refusal=str(error)))
+        first.send(Reply(refusal=str(error)))
         return
-    first.send(Answer())
+    first.send(Reply())
     serving: list[threading.Thread] = []
     try:
         for channel in channels:

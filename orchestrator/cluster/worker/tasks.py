@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from nyx_orch.orchestrator.cluster.messages import Answer, Bundle, Request, Terms
+from nyx_orch.orchestrator.cluster.messages import Bundle, Reply, Request, Terms
 
 # By the client's token: the socket to each runner, and the thread that waits for its end.
 _runners: dict[str, tuple[socket.socket, threading.Thread]] = {}
@@ -20,7 +20,7 @@ _runners: dict[str, tuple[socket.socket, threading.Thread]] = {}
 _waiting = ThreadPoolExecutor(256, "nyx-orch")
 
 
-async def begin(token: str, terms: Terms, lease: float) -> Answer | None:
+async def begin(token: str, terms: Terms, lease: float) -> Reply | None:
     """The runner ends by itself once it has had no request for `lease` seconds."""
     control, theirs = socket.socketpair()
     with theirs:
@@ -41,11 +41,11 @@ async def begin(token: str, terms: Terms, lease: float) -> Answer | None:
     return await ask(token, terms)
 
 
-async def ask(token: str, request: Request) -> Answer | None:
+async def ask(token: str, request: Request) -> Reply | None:
     return await asyncio.wrap_future(_waiting.submit(_ask, token, request))
 
 
-def run(token: str, bundle: Bundle) -> Answer | None:
+def run(token: str, bundle: Bundle) -> Reply | None:
     from distributed import secede
 
     # Only the lane's slots count. If chains could fill the worker's threads, harnesses would starve.
@@ -61,12 +61,12 @@ async def end(token: str) -> None:
         await asyncio.wrap_future(_waiting.submit(reaper.join))
 
 
-def _ask(token: str, request: Request) -> Answer | None:
+def _ask(token: str, request: Request) -> Reply | None:
     ours, theirs = socket.socketpair()
     with Connection(ours.detach()) as channel, suppress(KeyError, OSError, EOFError):
         with theirs:
             socket.send_fds(_runners[token][0], [b"."], [theirs.fileno()])
         channel.send(request)
-        answer: Answer = channel.recv()
+        answer: Reply = channel.recv()
         return answer
     return None

@@ -17,8 +17,8 @@ from nyx_orch.orchestrator.results import Observation, Role, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition, needs_of
 from nyx_orch.orchestrator.spec.model import Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
-from nyx_orch.orchestrator.spec.read.target import unknown_step
-from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
+from nyx_orch.orchestrator.spec.templates.unknown import UNKNOWN_YET, unknown_step
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import kind_of
 
@@ -83,7 +83,7 @@ class PassRunner:
         if not condition.uses:
             return condition.sample
         known = self._names["steps"]
-        steps = {step.id: {**unknown_step(list(step.outputs.sample))} for step in self.target.steps}
+        steps = {step.id: {**unknown_step(step.outputs.sample)} for step in self.target.steps}
         for step_id, given in known.items():
             steps[step_id] = given | {"outputs": steps[step_id]["outputs"] | given["outputs"]}
         is_whole = len(known) == len(steps) and self.taken[-1].record.clean

@@ -14,7 +14,7 @@ from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import Runtime, Target
-from nyx_orch.orchestrator.spec.read.target import unknown_step
+from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class PassContext:
     def previewed_conditions(self) -> list[Condition]:
         """Every condition, right in the files and services that it names, before any step has run."""
         target = self.variant_plan.target
-        steps = {step.id: unknown_step(list(step.outputs.sample)) for step in target.steps}
+        steps = {step.id: unknown_step(step.outputs.sample) for step in target.steps}
         payload = next((step.payloads[0].sample.text for step in target.steps if step.payloads), "")
         names = self.names | {"steps": steps, "payload": payload}
         return [

@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.spec.fields.reading import Reading, Scope
 from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
 from nyx_orch.orchestrator.spec.problems import LimitExceeded, Problem, SpecError, shortened, suggest
 from nyx_orch.orchestrator.spec.templates.bounded import OverLimit
-from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred, Large, is_made_up
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred, Large
 from nyx_orch.orchestrator.spec.templates.rendering import (
     PASS_NAMES,
     Lookup,
@@ -28,6 +28,7 @@ from nyx_orch.orchestrator.spec.templates.rendering import (
     render,
     values_read,
 )
+from nyx_orch.orchestrator.spec.templates.unknown import UNKNOWN_YET, is_made_up
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
 
 T = TypeVar("T")

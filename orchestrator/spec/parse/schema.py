@@ -12,7 +12,7 @@ import jsonschema_rs
 
 from nyx_orch import schemas
 from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
-from nyx_orch.orchestrator.spec.problems import Problem, shortened, suggest
+from nyx_orch.orchestrator.spec.problems import Problem, closest, shortened, suggest
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -102,16 +102,16 @@ def _explain(document: Document, error: "ValidationError", path: KeyPath) -> Ite
     if error.validator == "additionalProperties":
         for key in _unknown_keys(schema, value):
             place = document.place((*path, key), of_key=True)
-            yield Problem(place, f"unknown key `{shortened(key)}`", _mend_for_key(key, schema, path))
+            yield Problem(place, f"unknown key `{shortened(key)}`", _hint_for_key(key, schema, path))
     elif error.validator == "required":
         if list(error.schema_path)[-2:] == ["else", "required"]:
             # The keys are described beside the `if`.
             schema = _owner_of_else(error) | schema
-        mends = [suggest(key, schema["properties"]) for key in _unknown_keys(schema, value)]
+        misspelt = [closest(key, schema["properties"]) for key in _unknown_keys(schema, value)]
         for key in schema["required"]:
-            if key not in value and f"did you mean `{key}`?" not in mends:
+            if key not in value and key not in misspelt:
                 yield Problem(
-                    document.place(path), f"{_name(path)} lacks `{key}`", _mend_for_lack(key, schema)
+                    document.place(path), f"{_name(path)} lacks `{key}`", _hint_for_lack(key, schema)
                 )
     elif "propertyNames" in error.schema_path:
         place = document.place((*path, value), of_key=True)
@@ -156,7 +156,7 @@ def _unknown_keys(schema: Any, value: dict[str, Any]) -> list[str]:
     ]
 
 
-def _mend_for_key(key: str, schema: Any, path: KeyPath) -> str:
+def _hint_for_key(key: str, schema: Any, path: KeyPath) -> str:
     if not path:
         if key in ("steps", "environment"):
             return "this belongs in a spec of `kind: Chain`"
@@ -167,7 +167,7 @@ def _mend_for_key(key: str, schema: Any, path: KeyPath) -> str:
     return suggest(key, (name for name in schema["properties"] if name != "$schema"))
 
 
-def _mend_for_lack(key: str, schema: Any) -> str:
+def _hint_for_lack(key: str, schema: Any) -> str:
     about = schema["properties"].get(key, {})
     if "enum" in about:
         return "add " + " or ".join(f"`{key}: {value}`" for value in about["enum"])

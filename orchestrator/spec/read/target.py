@@ -17,18 +17,13 @@ from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Target
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
 from nyx_orch.orchestrator.spec.read.step import Setting, read_harness_spec, read_step
-from nyx_orch.orchestrator.spec.templates.deferred import UNKNOWN_YET, Deferred
-from nyx_orch.orchestrator.spec.templates.rendering import Names
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
+from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
 from nyx_orch.orchestrator.steps.table import TEST_RUNNERS
 
 # As long as a real canary, and of the same letters.
 _MADE_UP_PASS = {"canary": "c4n4ry0f4tr14lp4ss000000", "callback_url": "http://127.0.0.1:49153"}
 _SETTLE = 0.5
-
-
-def unknown_step(outputs: "list[str]") -> Names:
-    """What templates see of a step that has not run."""
-    return {"stdout": UNKNOWN_YET, "status": 0, "outputs": dict.fromkeys(outputs, UNKNOWN_YET)}
 
 
 def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:

@@ -1,32 +1,12 @@
 """A part of a spec that cannot be rendered until its pass has begun."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from nyx_orch.orchestrator.spec.templates.rendering import Lookup, Names
+from nyx_orch.orchestrator.spec.templates.rendering import Names
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-
-# Stands in for what a step will give, while a spec is checked. No real output matches it.
-UNKNOWN_YET = "8160472935018273645"
-
-
-def is_made_up(lookup: Lookup, names: Names) -> bool:
-    """Whether it reads what stands in for a payload, or for what a step has not given."""
-    if lookup[0] not in ("steps", "payload"):
-        return False
-    found: Any = names
-    # A status has no stand-in of its own, and comes when the output does.
-    for key in (*lookup[:2], "stdout") if lookup[2:3] == ("status",) else lookup:
-        if isinstance(found, Mapping):
-            found = found.get(key)
-    return _holds_stand_in(found)
-
-
-def _holds_stand_in(value: object) -> bool:
-    return any(map(_holds_stand_in, value.values())) if isinstance(value, Mapping) else value == UNKNOWN_YET
 
 
 class Renderable(Protocol[T_co]):

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from nyx_orch.orchestrator.cluster.client.bundle import Packer
-from nyx_orch.orchestrator.cluster.messages import Piece, Renewal
+from nyx_orch.orchestrator.cluster.messages import Chunk, Renewal
 from nyx_orch.orchestrator.cluster.worker import tasks
 from nyx_orch.orchestrator.execute.passes.trial import Trial
 from support.processes import carrying, eventually
@@ -36,7 +36,7 @@ def test_when_the_client_goes_silent_its_work_stops_and_nothing_is_left(tmp_path
     bundle, (tree,) = packer.bundle(load(tmp_path, spec, "specs/spec.yaml").cases[0], Trial())
     ask = begin(lease=3)
     for data in (tree.archive.read_bytes(), b""):
-        assert ask(Piece(tree.name, tree.digest, data)).refusal is None
+        assert ask(Chunk(tree.name, tree.digest, data)).refusal is None
 
     answers = []
     (running := threading.Thread(target=lambda: answers.append(ask(bundle)))).start()
@@ -52,5 +52,5 @@ def test_a_tree_that_does_not_match_its_hash_is_refused(tmp_path, terms, begin):
     packer = Packer(terms(), cancel)
     _, (tree,) = packer.bundle(load(tmp_path, harness(), "specs/spec.yaml").cases[0], Trial())
     ask = begin(lease=60)
-    ask(Piece(tree.name, "0" * 64, tree.archive.read_bytes()))
-    assert "does not match its hash" in ask(Piece(tree.name, "0" * 64, b"")).refusal
+    ask(Chunk(tree.name, "0" * 64, tree.archive.read_bytes()))
+    assert "does not match its hash" in ask(Chunk(tree.name, "0" * 64, b"")).refusal

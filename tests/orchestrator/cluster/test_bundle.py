@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.orchestrator.cluster.client.bundle import Packer
 from nyx_orch.orchestrator.execute.passes.trial import Trial
 from support.command import write
@@ -40,6 +41,15 @@ def test_only_what_a_spec_names_is_sent(tmp_path, bundle):
     sent, trees = bundle(spec)
     assert contents(trees) == [["code.py", "inner"], ["payload"]]
     assert sent.places[tmp_path / "specs", "../read", "grant"] == tmp_path / "read"
+
+
+def test_a_folder_that_has_become_a_link_is_not_sent(tmp_path, terms):
+    write(tmp_path, {"project/app/code.py": "", "outside/private": ""})
+    [case] = load(tmp_path / "project", harness(workspace="app")).cases
+    (tmp_path / "project/app").rename(tmp_path / "project/old")
+    (tmp_path / "project/app").symlink_to(tmp_path / "outside")
+    with pytest.raises(WorkspaceError, match="has become a link"):
+        Packer(terms(), threading.Event()).bundle(case, Trial())
 
 
 def test_a_tree_is_packed_once_in_a_run(tmp_path, bundle):
