@@ -50,7 +50,7 @@ def add_credentials(redactor: Redactor, runs: Iterable[Run]) -> None:
         for effect in run.effects:
             found |= credentials_printed_in(effect.content.data)
         for step in run.steps:
-            found.update(*map(_observed, (step.observation, *step.observation.other_answers)))
+            found.update(*map(_observed, step.observations))
             outputs.update(secret_outputs(step).values())
     redactor.add(found, whole_words=True)
     redactor.add(outputs)

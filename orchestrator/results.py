@@ -170,7 +170,7 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """What one process or one request was seen to do."""
+    """What one process was seen to do, or one answer to a request."""
 
     # Standard output, or the response body.
     output: Output = field(default_factory=Output)
@@ -182,8 +182,8 @@ class Observation:
     http_status: int | None = None
     # Trailers come last.
     http_headers: tuple[tuple[str, str], ...] = ()
-    # What else the request brought, in order: 1xx answers, followed redirects, bytes past an answer's end.
-    other_answers: tuple["Observation", ...] = ()
+    # It is no request's own last answer: a 1xx, a followed redirect, or bytes past an answer's end.
+    is_interim: bool = False
     # Seconds that `invoke` or the request took, less any time spent waiting for a busy CPU.
     elapsed: float = 0.0
     # Where load or emulation leaves `elapsed` in doubt: the longest that it may really have taken.
@@ -202,7 +202,8 @@ class StepRecord:
 
     id: str
     payload: bytes | None = None
-    observation: Observation
+    # In order, and at least one. Conditions look at them all.
+    observations: tuple[Observation, ...]
     outputs: dict[str, str] = field(default_factory=dict)
     # The names of those that say `secret: true`.
     secret_outputs: tuple[str, ...] = ()
@@ -210,6 +211,11 @@ class StepRecord:
     rejected: bool = False
     # Why it was not clean.
     problem: str = ""
+
+    @property
+    def observation(self) -> Observation:
+        """The last one, which is how the step ended."""
+        return self.observations[-1]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the conditions of the table are built on: one about the step, or one about an effect of it."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import ClassVar
@@ -85,23 +85,24 @@ class StepCondition(Key, frozen=True):
         """Whether another answer of the step, such as a followed redirect, counts too."""
         return True
 
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
-        if seen is None:
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
+        if not seen:
             return CANNOT_TELL
+        *earlier, last = seen
         try:
-            answer = self.of_step(seen)
+            answer = self.of_step(last)
         except matching.CannotTell as doubt:
             answer = in_doubt(self, doubt.reason, str(doubt))
         if not answer.holds:
-            others = map(self._of_other_answer, filter(self.is_about, seen.other_answers))
+            others = map(self._of_other_answer, filter(self.is_about, earlier))
             answer = combined([answer, *others], decisive=True)
         # What has not been seen by the time a step is stopped might still have come.
-        has_ended = (seen.exit_code, seen.signal, seen.http_status) != (None, None, None)
+        has_ended = (last.exit_code, last.signal, last.http_status) != (None, None, None)
         return CANNOT_TELL if answer.holds is False and not has_ended else answer
 
     def _of_other_answer(self, other: Observation) -> Answer:
         """Its evidence names it, and marks nothing in the last answer."""
-        answer, where = self.evaluate(other, None), f" (in the answer {other.ending})"
+        answer, where = self.evaluate([other], None), f" (in the answer {other.ending})"
         return Answer(
             answer.holds,
             tuple(Evidence(says=each.says + where) for each in answer.evidence),
@@ -122,7 +123,7 @@ class EffectCondition(Key, frozen=True):
     def needs(self) -> Needs:
         return Needs(effects=(self.watched,))
 
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
         if effects is None:
             return CANNOT_TELL
         if self.watched not in effects:

@@ -1,7 +1,6 @@
 """Conditions that are made of others: several keys side by side, `any` and `not`."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
@@ -25,7 +24,7 @@ class AllOf(_Group, frozen=True):
     def describe(self) -> str:
         return " and ".join(part.describe() for part in self.parts)
 
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
         return combined([part.evaluate(seen, effects) for part in self.parts], decisive=False)
 
 
@@ -33,7 +32,7 @@ class AnyOf(_Group, frozen=True):
     def describe(self) -> str:
         return f"({either(part.describe() for part in self.parts)})"
 
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
         return combined([part.evaluate(seen, effects) for part in self.parts], decisive=True)
 
 
@@ -43,18 +42,14 @@ class Not(Condition, frozen=True):
     def describe(self) -> str:
         return f"not ({self.part.describe()})"
 
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
         inner = self.part.evaluate(seen, effects)
         if inner.holds is None:
             return inner
         if not inner.holds:
             return Answer(True, (Evidence(says=f"it is not so that {self.part.describe()}"),))
         # A protective header that only a redirect has must not pass for the page's own.
-        if (
-            seen
-            and seen.other_answers
-            and not self.part.evaluate(replace(seen, other_answers=()), effects).holds
-        ):
+        if len(seen) > 1 and not self.part.evaluate(seen[-1:], effects).holds:
             why = "it is so for a redirect or another answer on the way, and not for the last one"
             return in_doubt(self.part, Reason.EVIDENCE_UNREADABLE, why)
         return NO
@@ -76,7 +71,7 @@ class Unknown(Condition, frozen=True):
     def describe(self) -> str:
         return self.part.describe()
 
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
         return CANNOT_TELL
 
     @property

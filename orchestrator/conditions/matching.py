@@ -7,7 +7,7 @@ and otherwise raises `CannotTell`.
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -121,13 +121,13 @@ def may_hold_json(answer: Observation) -> bool:
     return bool(output.truncated or output.unreadable or b"{" in output.data or b"[" in output.data)
 
 
-def extract(extractor: Extractor, seen: Observation) -> str | None:
+def extract(extractor: Extractor, answers: Sequence[Observation]) -> str | None:
     """A step's output, from the last of its answers that has it."""
-    wanted, answers = extractor.expression, [*seen.other_answers, seen]
+    wanted = extractor.expression
     if extractor.source == "header" and wanted.lower() == "set-cookie":
         return _one_per_line([value for answer in answers for value in header_values(answer, wanted)])
     for answer in reversed(answers):
-        if extractor.source == "json" and answer is not seen and not may_hold_json(answer):
+        if extractor.source == "json" and answer is not answers[-1] and not may_hold_json(answer):
             continue
         if (found := _extract_from(extractor, answer)) is not None:
             return found

@@ -52,10 +52,10 @@ class TestFails(Condition, frozen=True):
     def describe(self) -> str:
         return "a named test fails"
 
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
-        if seen is None:
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
+        if not seen:
             return CANNOT_TELL
-        says = [describe(each) for each in seen.tests if each.status is TestStatus.FAILED]
+        says = [describe(each) for each in seen[-1].tests if each.status is TestStatus.FAILED]
         more = [f"and so did {len(says) - _MOST_NAMED} more"] if says[_MOST_NAMED:] else []
         return Answer(bool(says), tuple(Evidence(says=each) for each in (*says[:_MOST_NAMED], *more)))
 

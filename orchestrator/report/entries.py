@@ -143,7 +143,7 @@ class _Copier:
             http_status=seen.http_status,
             http_headers=self.headers(seen.http_headers),
             output=self.content(seen.output),
-            other_answers=tuple(map(self.answer, seen.other_answers)),
+            other_answers=tuple(map(self.answer, step.observations[:-1])),
             stderr=self.content(seen.stderr),
             files=self.contents(seen.files),
             outputs=self.texts(step.outputs | dict.fromkeys(secret_outputs(step), MASK)),
@@ -219,7 +219,11 @@ def _source_of(evidence: results.Evidence, run: results.Run) -> Output:
     last = run.steps[-1].observation
     if kind == "file":
         return last.files.get(name, Output())
-    outputs = [last.stderr] if kind == "stderr" else [seen.output for seen in (last, *last.other_answers)]
+    outputs = (
+        [last.stderr]
+        if kind == "stderr"
+        else [seen.output for seen in (last, *run.steps[-1].observations[:-1])]
+    )
     return next((output for output in outputs if evidence.excerpt in output.data), Output())
 
 

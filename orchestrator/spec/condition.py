@@ -1,7 +1,7 @@
 """A condition, as the rest of nyx-orch sees it. The conditions themselves are in `conditions/`."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -68,8 +68,8 @@ class Condition(Struct, frozen=True):
         """As a clause, for messages."""
 
     @abstractmethod
-    def evaluate(self, seen: Observation | None, effects: Effects | None) -> Answer:
-        """`seen` is None for a step that never ran, and `effects` if the time that counts never began."""
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
+        """`seen` is empty if the step never ran. `effects` is None if the time that counts never began."""
 
     @property
     def needs(self) -> Needs:

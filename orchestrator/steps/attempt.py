@@ -29,7 +29,9 @@ class StepInputs:
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
+    # How it ended, and what it brought before that.
     seen: Observation
+    earlier: tuple[Observation, ...] = ()
     faults: tuple[Fault, ...] = ()
     # Why it can count as neither clean nor rejected, whatever the conditions say.
     broken: str = ""
@@ -38,3 +40,7 @@ class Attempt:
     # What suggests that the sandbox refused it something.
     denial: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def observations(self) -> tuple[Observation, ...]:
+        return *self.earlier, self.seen

@@ -90,7 +90,7 @@ ANSWERS = {
         ),
     ),
     "followed-redirect-is-no-refusal": (
-        SILENT,
+        "inconclusive rejection_missing",
         wired(answering(moved(), {"rejected_when": {"http_status": 302}}, **FOLLOW)),
     ),
     "ten-redirects": (SILENT, wired(ask("/hops/{{ payload }}", {"payload": 10, "control": 0}, **FOLLOW))),

@@ -40,10 +40,12 @@ def subject(name, **fields):
     return Subject(name=name, **defaults | {"expected": Verdict.NOT_CONFIRMED} | fields)
 
 
-def step(payload=b"march.txt", output=b"March: 12 orders\n", *, id="harness", clean=True, **seen):
+def step(payload=b"march.txt", output=b"March: 12 orders\n", *, id="harness", clean=True, earlier=(), **seen):
     seen = {"exit_code": 0, "ending": "exit 0", "elapsed": 0.004} | seen
     output = output if isinstance(output, Output) else Output(output)
-    return StepRecord(id=id, payload=payload, observation=Observation(output=output, **seen), clean=clean)
+    return StepRecord(
+        id=id, payload=payload, observations=(*earlier, Observation(output=output, **seen)), clean=clean
+    )
 
 
 def control():

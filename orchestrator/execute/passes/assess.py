@@ -1,6 +1,6 @@
 """From a walked pass to its `Run`: wait for late effects, then ask the oracle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nyx_orch.backends.contract import Lane, Output
@@ -19,7 +19,7 @@ from nyx_orch.orchestrator.spec.condition import Answer, Condition, Effects, nee
 def assess(runner: PassRunner) -> Run:
     target, context = runner.target, runner.context
     is_control = runner.plan.role is Role.CONTROL
-    seen = runner.taken[-1].record.observation if len(runner.taken) == len(target.steps) else None
+    seen = runner.taken[-1].record.observations if len(runner.taken) == len(target.steps) else ()
     oracle = runner.final(target.oracle)
     shows = runner.final(target.control_shows) if is_control and target.control_shows else None
     effects, impatience = _settled(runner, oracle, shows, seen)
@@ -56,7 +56,7 @@ def assess(runner: PassRunner) -> Run:
 
 
 def _settled(
-    runner: PassRunner, oracle: Condition, shows: Condition | None, seen: Observation | None
+    runner: PassRunner, oracle: Condition, shows: Condition | None, seen: Sequence[Observation]
 ) -> tuple[Effects | None, list[Fault]]:
     """Wait for late effects and for a service's death, unless the oracle has fired for good.
 
@@ -84,7 +84,11 @@ def _settled(
 
 
 def _doubts(
-    runner: PassRunner, oracle: Condition, answer: Answer, seen: Observation | None, effects: Effects | None
+    runner: PassRunner,
+    oracle: Condition,
+    answer: Answer,
+    seen: Sequence[Observation],
+    effects: Effects | None,
 ) -> Iterator[Fault]:
     last = runner.taken[-1]
     # A refusal need not be in the form that the oracle reads, and nor need a control's answer.
@@ -128,7 +132,7 @@ def _where_it_stopped(runner: PassRunner, run: Run) -> Run:
 
 
 def _control_failure(
-    run: Run, shows: Condition | None, seen: Observation | None, effects: Effects | None
+    run: Run, shows: Condition | None, seen: Sequence[Observation], effects: Effects | None
 ) -> str:
     if shows and not shows.evaluate(seen, effects).holds:
         return f"`control_shows` did not hold: expected that {shows.describe()}"

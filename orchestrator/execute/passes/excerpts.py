@@ -104,7 +104,6 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
             output=change(seen.output),
             stderr=change(seen.stderr),
             files={path: change(file) for path, file in seen.files.items()},
-            other_answers=tuple(map(observation, seen.other_answers)),
             http_headers=named(seen.http_headers),
             request=seen.request and request(seen.request),
             raised=seen.raised and replace(seen.raised, message=text(seen.raised.message)),
@@ -114,7 +113,7 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
         return replace(
             record,
             payload=record.payload and data(record.payload),
-            observation=observation(record.observation),
+            observations=tuple(map(observation, record.observations)),
             outputs=dict(named(record.outputs.items(), record.secret_outputs)),
             problem=text(record.problem, _LONG_MESSAGE),
         )

@@ -65,8 +65,7 @@ def _denied(run: Run, causes: list[str]) -> Run:
 def _logs(runner: PassRunner) -> Iterator[tuple[str, Output, bool]]:
     """Each stream of the pass: whose it is, and whether to read it strictly: not after a server error."""
     services = runner.context.environment.services
-    for taken in runner.taken:
-        seen = taken.record.observation
+    for seen in (each for taken in runner.taken for each in taken.record.observations):
         # An exception's message may be the payload's words, and its errno has been judged already.
         told = to_bytes(f"{seen.raised.names[0]}: {seen.raised.message}") if seen.raised else b""
         yield "the code", replace(seen.stderr, data=seen.stderr.data.replace(told, b"")), True

@@ -146,7 +146,7 @@ class PassRunner:
         except SpecError as error:
             problem = f"it could not be rendered: {explain(error)}"
             seen = Observation(ending="not run")
-            record = StepRecord(id=step.id, observation=seen, clean=False, problem=problem)
+            record = StepRecord(id=step.id, observations=(seen,), clean=False, problem=problem)
             return StepResult(record, Attempt(seen=seen, broken=problem))
 
 

@@ -1,7 +1,7 @@
 """Take one step: try it (again, while it polls), and say whether it was clean or rejected."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
@@ -43,7 +43,7 @@ class StepTaker:
         self, attempt_once: Callable[[StepInputs], Attempt], inputs: StepInputs, oracle: Condition | None
     ) -> StepResult:
         attempt, problem = self._poll(lambda: attempt_once(inputs), oracle)
-        seen, faults = attempt.seen, list(attempt.faults)
+        seen, faults = attempt.observations, list(attempt.faults)
         problem = attempt.broken or problem or self._unclean(attempt, faults)
         outputs, missing = _extract(self.rules.outputs, seen, faults)
         problem = problem or missing
@@ -57,7 +57,7 @@ class StepTaker:
         record = StepRecord(
             id=self.step.id,
             payload=inputs.payload.data if inputs.payload else None,
-            observation=seen,
+            observations=seen,
             outputs=outputs,
             secret_outputs=tuple(name for name, each in self.rules.outputs.items() if each.secret),
             clean=not problem,
@@ -74,10 +74,10 @@ class StepTaker:
         while True:
             attempt = attempt_once()
             attempt = replace(attempt, faults=(*attempt.faults, *buried))
-            if self._own_answer(self.rules.until, attempt.seen).holds and not attempt.broken:
+            if self._own_answer(self.rules.until, attempt.observations).holds and not attempt.broken:
                 return attempt, ""
             # A later try must not bury one that showed the bug, or that was too long to tell.
-            answer = self._answer(oracle, attempt.seen) if oracle else CANNOT_TELL
+            answer = self._answer(oracle, attempt.observations) if oracle else CANNOT_TELL
             if not (buried or attempt.broken):
                 buried += (doubt for doubt in answer.doubts if doubt.reason is Reason.OUTPUT_TRUNCATED)
             left = deadline.left()
@@ -97,13 +97,15 @@ class StepTaker:
     def _unclean(self, attempt: Attempt, faults: list[Fault]) -> str:
         seen = attempt.seen
         if check := self.rules.check:
-            answer = self._settled(check, seen, faults, waits=True)
+            answer = self._settled(check, attempt.observations, faults, waits=True)
             why = answer.doubts[0].message if answer.doubts else ""
             problem = f"for `check` {why}" if why else f"`check` expects that {check.describe()}"
             return "" if answer.holds else f"{seen.ending}, but {problem}"
         return "" if kind_of(self.step).is_clean(attempt) else seen.ending
 
-    def _settled(self, condition: Condition, seen: Observation, faults: list[Fault], waits: bool) -> Answer:
+    def _settled(
+        self, condition: Condition, seen: Sequence[Observation], faults: list[Fault], waits: bool
+    ) -> Answer:
         """An effect may lag behind the step that caused it, so it is given until `settle`."""
         answer = self._own_answer(condition, seen)
         if waits and condition.needs.effects and not answer.holds:
@@ -114,12 +116,13 @@ class StepTaker:
         faults += (doubt for doubt in answer.doubts if doubt.reason is Reason.LIMIT_REACHED)
         return answer
 
-    def _own_answer(self, condition: Condition, seen: Observation) -> Answer:
+    def _own_answer(self, condition: Condition, seen: Sequence[Observation]) -> Answer:
         """The step's status is that of its last answer: a redirect that it followed was no refusal."""
-        others = tuple(replace(other, http_status=seen.http_status) for other in seen.other_answers)
-        return self._answer(condition, replace(seen, other_answers=others))
+        status = seen[-1].http_status
+        own = [replace(each, http_status=status) if each.is_interim else each for each in seen]
+        return self._answer(condition, own)
 
-    def _answer(self, condition: Condition, seen: Observation) -> Answer:
+    def _answer(self, condition: Condition, seen: Sequence[Observation]) -> Answer:
         return condition.evaluate(seen, self.watch.since_mark() if condition.needs.effects else None)
 
 
@@ -135,7 +138,7 @@ def rejection_hint(seen: Observation) -> str:
 
 
 def _extract(
-    extractors: dict[str, Extractor], seen: Observation, faults: list[Fault]
+    extractors: dict[str, Extractor], seen: Sequence[Observation], faults: list[Fault]
 ) -> tuple[dict[str, str], str]:
     """The outputs that are there, and what is missing."""
     outputs, missing = {}, ""
@@ -149,7 +152,7 @@ def _extract(
             if doubt.reason is not Reason.EVIDENCE_UNREADABLE:
                 faults.append(Fault(doubt.reason, f"the output `{name}` could not be read: {why}"))
         if found is None:
-            missing = missing or f"{seen.ending}, and its output `{name}` is not there: {why}"
+            missing = missing or f"{seen[-1].ending}, and its output `{name}` is not there: {why}"
         else:
             outputs[name] = found
     return outputs, missing

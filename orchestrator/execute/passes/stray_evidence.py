@@ -30,8 +30,7 @@ _TRACEBACK = re.compile(
 
 
 def sightings(oracle: Condition, steps: Sequence[StepRecord], logs: Logs) -> Iterator[Sighting]:
-    seen = steps[-1].observation
-    answers = [*seen.other_answers, seen]
+    answers = steps[-1].observations
     for number, marker in enumerate(oracle.needs.markers):
         if len(marker.text) < _LEAST_MARKER:
             continue
@@ -40,7 +39,7 @@ def sightings(oracle: Condition, steps: Sequence[StepRecord], logs: Logs) -> Ite
             continue
         places = {
             "the output": "\n".join(to_text(answer.output.data) for answer in answers),
-            "stderr": to_text(seen.stderr.data),
+            "stderr": "\n".join(to_text(answer.stderr.data) for answer in answers),
             "a header": "\n".join(value for answer in answers for _, value in answer.http_headers),
         }
         own = "stderr" if marker.stream == "stderr" else "the output"
@@ -53,7 +52,7 @@ def sightings(oracle: Condition, steps: Sequence[StepRecord], logs: Logs) -> Ite
 
 
 def logged_errors(steps: Sequence[StepRecord], logs: Logs) -> Iterator[LoggedError]:
-    streams = [("stderr", step.observation.stderr) for step in steps]
+    streams = [("stderr", seen.stderr) for step in steps for seen in step.observations]
     streams += [(f"the log of {name}", stream) for name, log in logs.items() for stream in log]
     for where, stream in streams:
         if name := sandbox_error_in(stream):

@@ -51,14 +51,14 @@ class HttpStep:
         for _ in range(1 + MOST_REDIRECTS):
             response = Response()
             attempt = self._ask(self._request(message), response, clock, stop_after)
-            seen = attempt.seen
-            attempt = replace(attempt, seen=replace(seen, other_answers=(*earlier, *seen.other_answers)))
+            earlier += response.other_answers(self.context.target.sandbox.max_output)
+            attempt = replace(attempt, earlier=tuple(earlier))
             message = self._keep_cookies(message, response)
             onward = redirected(message, response.status, response.values("location"), self._address)
             if not (onward and self.call.follow_redirects) or attempt.broken or attempt.was_stopped:
                 return attempt
             message = onward
-            earlier += (*seen.other_answers, replace(seen, other_answers=()))
+            earlier.append(replace(attempt.seen, is_interim=True))
         return replace(attempt, broken=f"it was redirected more than {MOST_REDIRECTS} times")
 
     def _ask(

@@ -61,6 +61,15 @@ class Response:
         return [item for item in items if item]
 
     def observation(self, most: int) -> Observation:
+        return Observation(
+            output=self._body(bytes(self.raw), most, self.is_whole),
+            http_status=self.status,
+            http_headers=(*self.headers, *self.trailers),
+            ending=f"HTTP {self.status}",
+        )
+
+    def other_answers(self, most: int) -> tuple[Observation, ...]:
+        """The 1xx answers before it, and itself with any bytes that came past its end."""
         others = [each.observation(most) for each in self.interim]
         if self.surplus.strip():
             longer = self._body(bytes(self.raw + self.surplus), most, len(self.surplus) <= most)
@@ -70,13 +79,7 @@ class Response:
                     output=longer, http_status=self.status, http_headers=tuple(self.headers), ending=ending
                 )
             )
-        return Observation(
-            output=self._body(bytes(self.raw), most, self.is_whole),
-            http_status=self.status,
-            http_headers=(*self.headers, *self.trailers),
-            other_answers=tuple(others),
-            ending=f"HTTP {self.status}",
-        )
+        return tuple(replace(each, is_interim=True) for each in others)
 
     def _body(self, data: bytes, most: int, is_whole: bool) -> Output:
         """With its encodings undone, the last one first."""

@@ -55,24 +55,24 @@ EFFECTS = {
 )
 def test_each_condition_and_its_combinations(holding, failing):
     def holds(condition):
-        return condition.evaluate(SEEN, EFFECTS).holds
+        return condition.evaluate([SEEN], EFFECTS).holds
 
     assert (holds(holding), holds(failing)) == (True, False)
     assert (holds(AnyOf((failing, holding))), holds(AllOf((failing, holding)))) == (True, False)
     assert holds(AllOf((holding, Not(failing)))) is True
-    assert holding.evaluate(SEEN, EFFECTS).evidence[0].says
+    assert holding.evaluate([SEEN], EFFECTS).evidence[0].says
 
 
 @pytest.mark.parametrize("condition", [OutputContains("z"), OutputMatches("z"), JsonEquals("z", 1)])
 def test_cut_output_gives_no_answer_either_way(condition):
     cut = replace(SEEN, output=replace(SEEN.output, truncated=True))
     for asked in (condition, Not(condition)):
-        answer = asked.evaluate(cut, None)
+        answer = asked.evaluate([cut], None)
         assert (answer.holds, answer.doubts[0].reason) == (None, "output_truncated")
-    assert OutputContains("true").evaluate(cut, None).holds
+    assert OutputContains("true").evaluate([cut], None).holds
 
 
-@pytest.mark.parametrize("seen", [None, Observation(ending="killed")])
+@pytest.mark.parametrize("seen", [[], [Observation(ending="killed")]])
 @pytest.mark.parametrize("condition", [ExitCode((0,)), OutputContains("x"), Callback()])
 def test_not_makes_no_finding_of_a_step_that_never_ended(seen, condition):
     assert Not(condition).evaluate(seen, None).holds is None
@@ -82,7 +82,7 @@ def test_not_makes_no_finding_of_a_step_that_never_ended(seen, condition):
 def test_a_response_is_read_in_its_own_character_set(charset):
     headers = (("Content-Type", f"text/html; charset={charset}"),)
     seen = Observation(output=Output("café".encode(charset)), http_status=200, http_headers=headers)
-    assert AllOf((OutputContains("é"), OutputMatches("fé"))).evaluate(seen, None).holds
+    assert AllOf((OutputContains("é"), OutputMatches("fé"))).evaluate([seen], None).holds
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_response_is_read_in_its_own_character_set(charset):
     [(OutputMatches(r"^(a|aa)+\1$"), b"a" * 200 + b"!"), (JsonEquals("a", 1), b"[" * 10**6)],
 )
 def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
-    answer = condition.evaluate(Observation(output=Output(output), exit_code=0), None)
+    answer = condition.evaluate([Observation(output=Output(output), exit_code=0)], None)
     assert (answer.holds, answer.doubts[0].reason) == (None, "limit_reached")
 
 
@@ -117,47 +117,46 @@ def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
     ids=lambda value: str(value)[:30],
 )
 def test_only_what_was_read_can_say_no(condition, output, wanted):
-    assert condition.evaluate(Observation(output=Output(output), exit_code=0), None).holds is wanted
+    assert condition.evaluate([Observation(output=Output(output), exit_code=0)], None).holds is wanted
 
 
 def test_a_file_that_could_not_be_looked_for_is_neither_there_nor_missing():
     seen = Observation(exit_code=0, files={"f": Output(unreadable="its folder is locked")})
-    assert SinkProbe("f").evaluate(seen, None).holds is None
+    assert SinkProbe("f").evaluate([seen], None).holds is None
 
 
 def test_a_time_in_doubt_decides_nothing():
     seen = Observation(exit_code=0, elapsed=1, elapsed_at_most=3)
-    assert [SlowerThan(limit).evaluate(seen, None).holds for limit in (1, 2, 4)] == [True, None, False]
+    assert [SlowerThan(limit).evaluate([seen], None).holds for limit in (1, 2, 4)] == [True, None, False]
 
 
 def test_an_output_leaves_out_the_carriage_return_at_its_end():
     seen = Observation(output=Output(b"token: abc\r\n"))
-    assert extract(Extractor("regex", "^token: (.*)$"), seen) == "abc"
+    assert extract(Extractor("regex", "^token: (.*)$"), [seen]) == "abc"
 
 
 @pytest.mark.parametrize("actual", ["latin-1", "utf-8"])
 def test_json_is_found_even_if_its_character_set_is_declared_wrongly(actual):
     headers = (("Content-Type", "application/json; charset=iso-8859-1"),)
     seen = Observation(output=Output('{"a": "é"}'.encode(actual)), http_status=200, http_headers=headers)
-    assert JsonEquals("a", "é").evaluate(seen, None).holds
+    assert JsonEquals("a", "é").evaluate([seen], None).holds
 
 
 def test_an_output_is_text_in_the_declared_character_set():
     headers = (("Content-Type", "text/html; charset=gbk"),)
     seen = Observation(output=Output("name=管理;".encode("gbk")), http_headers=headers)
-    assert extract(Extractor("regex", "name=(.*);"), seen) == "管理"
+    assert extract(Extractor("regex", "name=(.*);"), [seen]) == "管理"
 
 
 def test_stderr_and_files_are_read_as_output_is():
     seen = Observation(exit_code=0, stderr=Output(b"caf\xe9"), files={"f": Output("key".encode("utf-16"))})
-    assert StderrContains("café").evaluate(seen, None).holds is None
-    assert SinkProbe("f", "key").evaluate(seen, None).holds
+    assert StderrContains("café").evaluate([seen], None).holds is None
+    assert SinkProbe("f", "key").evaluate([seen], None).holds
 
 
 def answer(status, body=b"", headers=(), others=(), **lost):
-    return Observation(
-        http_status=status, output=Output(body, **lost), http_headers=headers, other_answers=others
-    )
+    last = Observation(http_status=status, output=Output(body, **lost), http_headers=headers)
+    return [*(seen for other in others for seen in other), last]
 
 
 CSP = (("CSP", "none"),)
@@ -204,7 +203,7 @@ CHUNKED = (("Transfer-Encoding", "chunked"),)
     ],
 )
 def test_yes_no_or_cannot_tell_and_why(condition, seen, wanted):
-    found = condition.evaluate(seen, None)
+    found = condition.evaluate(seen if isinstance(seen, list) else [seen], None)
     assert found.holds is wanted
     assert found.doubts or wanted is not None
 
@@ -217,17 +216,17 @@ def test_yes_no_or_cannot_tell_and_why(condition, seen, wanted):
     ],
 )
 def test_an_effect_that_was_not_watched_whole_is_no_silence(effects, reason):
-    found = LogContains("web", "key").evaluate(SEEN, effects)
+    found = LogContains("web", "key").evaluate([SEEN], effects)
     assert (found.holds, found.doubts[0].reason) == (None, reason)
 
 
 def test_a_callback_that_never_came_is_a_no_only_once_effects_count():
-    assert Callback().evaluate(SEEN, {Watched("callback"): ()}).holds is False
-    assert Callback().evaluate(SEEN, None).doubts == ()
+    assert Callback().evaluate([SEEN], {Watched("callback"): ()}).holds is False
+    assert Callback().evaluate([SEEN], None).doubts == ()
 
 
 @pytest.mark.parametrize("extractor", [Extractor("regex", r"key=(\w+)"), Extractor("file", "f")])
 def test_half_a_value_is_no_output(extractor):
     cut = Output(b"key=ab", truncated=True)
     with pytest.raises(CannotTell):
-        extract(extractor, Observation(output=cut, files={"f": cut}))
+        extract(extractor, [Observation(output=cut, files={"f": cut})])

@@ -19,7 +19,7 @@ def test_only_a_pass_is_silent_and_only_a_failure_fires(status, may_skip_some):
     tests = (outcome(status),)
     fault = named_tests.obstacle(tests, ["t.py::a"], may_skip_some)
     assert (fault is None) == (status in ("passed", "failed"))
-    assert named_tests.tests_oracle(AllOf(())).evaluate(Observation(tests=tests), None).holds is (
+    assert named_tests.tests_oracle(AllOf(())).evaluate([Observation(tests=tests)], None).holds is (
         status == "failed"
     )
 
@@ -56,5 +56,5 @@ def test_an_exception_fails_a_test_only_if_its_body_raised_one_that_the_oracle_n
 
 def test_the_written_oracle_counts_beside_the_tests():
     oracle = named_tests.tests_oracle(SlowerThan(1))
-    assert oracle.evaluate(Observation(elapsed=2), None).holds
-    assert named_tests.TestFails().evaluate(None, None).holds is None
+    assert oracle.evaluate([Observation(elapsed=2)], None).holds
+    assert named_tests.TestFails().evaluate([], None).holds is None

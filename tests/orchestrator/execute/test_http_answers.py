@@ -43,7 +43,7 @@ def received(answer, most=MOST, method="GET"):
         theirs.shutdown(socket.SHUT_WR)
         with suppress(OSError):
             exchange(ours, Request(service="s", method=method, target="/"), response, most, lambda: None, 5)
-    return response.observation(most)
+    return [*response.other_answers(most), response.observation(most)]
 
 
 def holds(condition, answer, **options):
@@ -147,7 +147,7 @@ def test_an_answer_that_has_no_body_may_still_leak_one(method, status):
 
 def test_what_is_kept_is_bounded():
     bomb = received(OK + b"Content-Encoding: gzip, gzip\r\n\r\n" + gzip.compress(gzip.compress(bytes(10**7))))
-    assert (len(bomb.output.data), bomb.output.truncated) == (MOST, True)
+    assert (len(bomb[-1].output.data), bomb[-1].output.truncated) == (MOST, True)
 
 
 def test_an_unknown_encoding_is_named():

@@ -61,7 +61,9 @@ def with_tests(run, **statuses):
     tests = tuple(
         results.TestResult(id=name, status=results.TestStatus(status)) for name, status in statuses.items()
     )
-    return replace(run, steps=(StepRecord(id="harness", observation=Observation(tests=tests), clean=True),))
+    return replace(
+        run, steps=(StepRecord(id="harness", observations=(Observation(tests=tests),), clean=True),)
+    )
 
 
 def result_of(folder, spec, today=(QUIET,), then=(LOUD,), witness=([WITNESS],), **changed):

@@ -177,7 +177,7 @@ def test_the_version_1_record_stays_readable():
 def test_a_followed_redirect_and_an_unreadable_body_are_shown(name):
     headers = [("Set-Cookie", "sid=s3cr3tvalue")]
     redirect = results.http_step("a", "/old", 302, b"leaked s3cr3tvalue", received=headers).observation
-    step = results.step(output=Output(unreadable="an unknown encoding"), other_answers=(redirect,))
+    step = results.step(output=Output(unreadable="an unknown encoding"), earlier=(redirect,))
     report = results.report_of([results.confirmed(trigger=replace(results.firing(b""), steps=(step,)))])
     page = rendered(name, report)
     assert "leaked [redacted]" in page
