@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout
 from nyx_orch.orchestrator.spec.model import Value, to_bytes
@@ -13,8 +15,7 @@ from nyx_orch.orchestrator.spec.model import Value, to_bytes
 Span = tuple[Literal["string", "comment"], int, int]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Script:
+class Script(Struct, frozen=True, kw_only=True):
     """The code of a harness or a `run` step. `@PAYLOAD` is already a reference to the payload."""
 
     setup: str = ""
@@ -26,8 +27,7 @@ class Script:
     reads_path: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Invocation:
+class ScriptRun(Struct, frozen=True, kw_only=True):
     """One run of a script."""
 
     program: str
@@ -48,11 +48,10 @@ class Invocation:
         return {f"{self.layout.scratch}/{name}.code": to_bytes(code) for name, code in parts.items() if code}
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     argv: tuple[str, ...]
     # By inner path.
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes] = {}
     # Inner paths of the files in which it tells what happened.
     reports_in: tuple[str, ...] = ()
 
@@ -80,7 +79,7 @@ class Language(ABC):
         """Where the strings and comments are."""
 
     @abstractmethod
-    def command(self, script: Script, run: Invocation) -> Command: ...
+    def command(self, script: Script, run: ScriptRun) -> Command: ...
 
     def variables(self, layout: Layout, tree: Path, given: Mapping[str, str]) -> dict[str, str]:
         """For every sandbox, since any command may start this interpreter. `given` are the spec's own."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nyx_orch.backends.contract import Layout
-from nyx_orch.orchestrator.languages.base import Command, Invocation, Language, Script, Span, driver
+from nyx_orch.orchestrator.languages.base import Command, Language, Script, ScriptRun, Span, driver
 from nyx_orch.orchestrator.spec.model import to_bytes
 
 _TOKEN = re.compile(
@@ -20,7 +20,7 @@ _ES_MODULE = re.compile(
 )
 
 
-class Node(Language):
+class JavaScript(Language):
     @staticmethod
     def spans(code: str) -> Iterator[Span]:
         # For each open brace: whether it began a `${...}` of a template literal.
@@ -40,7 +40,7 @@ class Node(Language):
                 if text[1] == "${":
                     braces.append(True)
 
-    def command(self, script: Script, run: Invocation) -> Command:
+    def command(self, script: Script, run: ScriptRun) -> Command:
         path, file = f"{run.layout.scratch}/driver.cjs", run.file or f"{run.cwd}/harness.js"
         invoke = re.sub(r"\A#!", "//", script.invoke)
         # As a function declared beside `invoke`, `teardown` sees its names whenever the driver calls it.

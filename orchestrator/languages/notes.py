@@ -7,20 +7,20 @@ apart from the code's own output: `version`, `interpreter` and `package` (what r
 """
 
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout
 from nyx_orch.orchestrator.results import Raised
 
 
-@dataclass(frozen=True)
-class Notes:
+class Notes(Struct, frozen=True):
     began: bool = False
     stopped: bool = False
     # The exit code that `invoke` earned, whatever `teardown` did after it.
     code: int | None = None
     raised: Raised | None = None
-    versions: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = {}
     unrun: str = ""
     # The numbers of the probed files that could not be read before `teardown`.
     unkept: frozenset[str] = frozenset()

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from nyx_orch.backends.contract import Layout
-from nyx_orch.orchestrator.languages.base import Command, Invocation, Language, Script, Span, driver
+from nyx_orch.orchestrator.languages.base import Command, Language, Script, ScriptRun, Span, driver
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)|(?P<prefix>(?<!\w)[a-zA-Z]{1,2})?"""
@@ -47,7 +47,7 @@ class Python(Language):
                         start = field.end(1)
             yield "string", start, token.end()
 
-    def command(self, script: Script, run: Invocation) -> Command:
+    def command(self, script: Script, run: ScriptRun) -> Command:
         layout = run.layout
         files = run.in_scratch(setup=script.setup, invoke=script.invoke, teardown=script.teardown)
         files[f"{layout.scratch}/_nyx_child.py"] = driver("python_child.py")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nyx_orch.orchestrator.languages.base import Command, Invocation, Language, Script, Span, driver
+from nyx_orch.orchestrator.languages.base import Command, Language, Script, ScriptRun, Span, driver
 from nyx_orch.orchestrator.spec.model import to_bytes
 
 _TOKEN = re.compile(
@@ -53,7 +53,7 @@ class Shell(Language):
                 if text[1] in ("$(", "`"):
                     opened.append(("`" if text[1] == "`" else ")", True))
 
-    def command(self, script: Script, run: Invocation) -> Command:
+    def command(self, script: Script, run: ScriptRun) -> Command:
         layout, file = run.layout, run.file
         files = run.in_scratch(
             setup=script.setup and f"{script.setup}\n\n:\n",

@@ -7,6 +7,6 @@ _ALL: tuple[Language, ...] = (
     python.Python("python", interpreter="python3", aliases=("python", "python3")),
     shell.Shell("sh", interpreter="sh"),
     shell.Bash("bash", interpreter="bash"),
-    node.Node("node", interpreter="node", aliases=("node",)),
+    node.JavaScript("node", interpreter="node", aliases=("node",)),
 )
 LANGUAGES = {language.name: language for language in _ALL}

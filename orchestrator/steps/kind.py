@@ -3,9 +3,10 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, cast
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Layout, RunOptions
 from nyx_orch.env_builder.environment import Environment
@@ -17,8 +18,7 @@ from nyx_orch.orchestrator.spec.templates.rendering import Names
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 
 
-@dataclass(frozen=True)
-class StepScope:
+class StepScope(Struct, frozen=True):
     """What a step's key may refer to, and the workspace and timeout that it has."""
 
     workspace: Path
@@ -79,7 +79,8 @@ class StepKind(Action, ABC):
             owner["payload"].report("nothing here uses the payload, so it would never arrive", hint)
 
     @abstractmethod
-    def attempt(self, context: StepContext, step: Step, inputs: StepInputs) -> Attempt: ...
+    def attempt(self, context: StepContext, step: Step, inputs: StepInputs) -> Attempt:
+        """One try. An observation with no exit code, signal or status never gives a condition a "no"."""
 
     @abstractmethod
     def is_clean(self, attempt: Attempt) -> bool:

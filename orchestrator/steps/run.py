@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.spec.model import Runtime, Step
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 from nyx_orch.orchestrator.steps.kind import StepScope
-from nyx_orch.orchestrator.steps.process.code import Code
+from nyx_orch.orchestrator.steps.process.code import ScriptProcess
 from nyx_orch.orchestrator.steps.process.run import Process, ProcessRun
 
 _LONE_VARIABLE = re.compile(r"\$\{?(NYX_\w+)\}?")
@@ -44,7 +44,7 @@ def read(step: Field, scope: StepScope) -> Process:
     if isinstance(step["run"].value, list):
         return read_argv(step["run"], scope.names)
     script = read_bare_script(step["run"], LANGUAGES["sh"])
-    return Code(lang="sh", runtime=Runtime("sh"), script=script, code_at=("run",))
+    return ScriptProcess(lang="sh", runtime=Runtime("sh"), script=script, code_at=("run",))
 
 
 def read_argv(words: Field, names: Names) -> Argv:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from msgspec import structs
+
 from nyx_orch.backends.contract import Layout, Outcome
 from nyx_orch.orchestrator.languages.base import Command, Language, Script
 from nyx_orch.orchestrator.languages.notes import Notes, kept_path
@@ -22,7 +24,7 @@ _NO_NUL = "a shell cannot hold the NUL of this value in @PAYLOAD"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Code(Process):
+class ScriptProcess(Process):
     lang: str
     script: Script
     # The keys that lead to it, from its step or spec.
@@ -62,7 +64,7 @@ class Code(Process):
         invocation, workspace, probed = run.invocation(layout), run.step.workspace, run.inputs.probed
         if file := self.script.file:
             in_view = str(file.relative_to(workspace)) if workspace in file.parents else file.name
-            invocation = replace(invocation, file=in_view)
+            invocation = structs.replace(invocation, file=in_view)
         command = self.language.command(self.script, invocation)
         if not self.script.teardown:
             return command
@@ -87,7 +89,7 @@ class Code(Process):
         return self.script.has_slot and self.language.is_shell and any(b"\0" in each.data for each in values)
 
 
-def read_harness(harness: Field, scope: StepScope) -> Code:
+def read_harness(harness: Field, scope: StepScope) -> ScriptProcess:
     if "args" in harness:
         harness["args"].report("`args` are flags for pytest, and this harness is code", "remove them")
     language = LANGUAGES[harness["lang"].value]
@@ -98,6 +100,6 @@ def read_harness(harness: Field, scope: StepScope) -> Code:
         harness["requirements"].report(message, "remove them")
     script = read_script(harness, language)
     code_at = ("harness", "file" if script.file else "invoke")
-    return Code(
+    return ScriptProcess(
         lang=language.name, runtime=runtime, requirements=requirements, script=script, code_at=code_at
     )

@@ -10,7 +10,7 @@ from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import MOST_STRETCH
 from nyx_orch.orchestrator.conditions.base import COMMAND, SCRIPT, Shows
-from nyx_orch.orchestrator.languages.base import Command, Invocation, Language
+from nyx_orch.orchestrator.languages.base import Command, Language, ScriptRun
 from nyx_orch.orchestrator.languages.notes import Notes, kept_path, notes_path, read_notes
 from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE
 from nyx_orch.orchestrator.packages.interpreter import interpreter_of
@@ -93,9 +93,9 @@ class ProcessRun:
         attempt = attempt_from(outcome, seen, watched, notes, self.step.timeout)
         return self._with_versions(self.process.conclude(self, attempt, outcome, notes, layout), options)
 
-    def invocation(self, layout: Layout) -> Invocation:
+    def invocation(self, layout: Layout) -> ScriptRun:
         target = self.context.target
-        return Invocation(
+        return ScriptRun(
             program=self.process.runtime.program,
             layout=layout,
             payload=self.inputs.payload,
