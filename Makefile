@@ -10,6 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 # These specs are our own, so where no sandbox works they run without one, after a warning.
 demo: .venv/with-nothing
 	$(BIN)/nyx-orch apply --min-isolation none specs/path-traversal specs/two-services
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt pytest
+	rm -rf build/demo && $(BIN)/python specs/existing-tests/make_history.py build/demo
+	. $(BIN)/activate && cd build/demo && nyx-orch prove --min-isolation none HEAD
 
 test: .venv/with-test,cluster
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)

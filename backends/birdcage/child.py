@@ -1,4 +1,4 @@
-"""A child of the Linux tiers. Its keeper drains and times it, so it costs the orchestrator no thread."""
+"""A child of the Linux tiers. Its supervisor drains and times it, so it costs the orchestrator no thread."""
 
 import os
 import select
@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from nyx_orch.backends.birdcage.helper.wire import Channel, close_all
-from nyx_orch.backends.birdcage.keepers import Keeper
+from nyx_orch.backends.birdcage.supervisor.wire import Channel, close_all
+from nyx_orch.backends.birdcage.supervisors import SupervisorHandle
 from nyx_orch.backends.contract import (
     CapturedFile,
     Exited,
@@ -35,7 +35,7 @@ _LONGEST_POLL = 2_000_000
 class KeptChild:
     def __init__(
         self,
-        keeper: Keeper,
+        supervisor: SupervisorHandle,
         descriptors: list[int],
         options: RunOptions,
         layout: Layout,
@@ -44,7 +44,7 @@ class KeptChild:
         on_release: Callable[["KeptChild", bool], None],
     ) -> None:
         stdout, stderr, view, scratch, *listeners = descriptors
-        self._keeper = keeper
+        self._supervisor = supervisor
         self._log_files = stdout, stderr
         self._roots = Roots(view, scratch, layout)
         self._relays = [_relay(listener) for listener in listeners]
@@ -52,7 +52,7 @@ class KeptChild:
         self._refusals = refusals
         self._private_network = private_network
         self._on_release = on_release
-        # Once released, the keeper and the descriptors' numbers may serve another run.
+        # Once released, the supervisor and the descriptors' numbers may serve another run.
         self._lock = threading.RLock()
         self._released = False
         self._last_logs = Logs(Output(), Output())
@@ -60,20 +60,20 @@ class KeptChild:
 
     @property
     def pid(self) -> int:
-        return self._keeper.pid
+        return self._supervisor.pid
 
     def ended(self, within: float) -> bool:
         waiting = select.poll()
         with self._lock:
             if self._released:
                 return True
-            waiting.register(self._keeper.channel, select.POLLIN)
+            waiting.register(self._supervisor.channel, select.POLLIN)
         return bool(waiting.poll(max(0, min(within, _LONGEST_POLL)) * 1000)) or self._released
 
     def kill(self) -> None:
         with self._lock, suppress(OSError):
             if not self._released:
-                self._keeper.channel.send("kill")
+                self._supervisor.channel.send("kill")
 
     def logs(self) -> Logs:
         with self._lock:
@@ -109,21 +109,21 @@ class KeptChild:
             with self._lock:
                 if self._released:
                     return self._outcome(Killed(), 0.0, [], [])
-                kind, body, _ = self._keeper.channel.receive()
+                kind, body, _ = self._supervisor.channel.receive()
                 if kind != "ended":
-                    raise SandboxIOError("the sandbox's keeper died, so what the child did is unknown")
+                    raise SandboxIOError("the sandbox's supervisor died, so what the child did is unknown")
                 cut_short, code, duration, reached, denials = body
                 status = _CUT_SHORT.get(cut_short) or (Signaled(-code) if code < 0 else Exited(code))
                 return self._outcome(status, duration, reached, denials)
         finally:
-            self.release(keeper_is_fit=kind == "ended")
+            self.release(supervisor_is_fit=kind == "ended")
 
-    def release(self, keeper_is_fit: bool) -> None:
+    def release(self, supervisor_is_fit: bool) -> None:
         with self._lock:
             if self._released:
                 return
-            if not keeper_is_fit:
-                self._dismiss_keeper()
+            if not supervisor_is_fit:
+                self._dismiss_supervisor()
                 self.logs()
             self._released = True
             for relay in self._relays:
@@ -131,13 +131,13 @@ class KeptChild:
             self._roots.close()
             close_all((*self._log_files, *self._spare_sockets))
             self._spare_sockets.clear()
-        self._on_release(self, keeper_is_fit)
+        self._on_release(self, supervisor_is_fit)
 
-    def _dismiss_keeper(self) -> None:
+    def _dismiss_supervisor(self) -> None:
         """It ends the tree before it goes, so the view can be removed afterwards."""
         with suppress(OSError):
-            self._keeper.channel.hang_up()
-            while self._keeper.channel.receive()[0] != "gone":
+            self._supervisor.channel.hang_up()
+            while self._supervisor.channel.receive()[0] != "gone":
                 pass
 
     def _outcome(self, status: Status, duration: float, reached: list[str], denials: list[str]) -> Outcome:
@@ -174,7 +174,7 @@ class KeptChild:
         ours, theirs = Channel.pair()
         with self._lock, suppress(OSError):
             if not self._released:
-                self._keeper.channel.send("sockets", None, [theirs.fileno()])
+                self._supervisor.channel.send("sockets", None, [theirs.fileno()])
         theirs.close()
         _, _, descriptors = ours.receive()
         ours.close()

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nyx_orch.backends.birdcage.surveys import Survey
+from nyx_orch.backends.birdcage.listing import Listing
 from nyx_orch.backends.folders import remove_tree
 from nyx_orch.backends.views import copy_entries, copy_tree
 
@@ -41,7 +41,7 @@ class Copies:
         self._can_reuse = _shows_every_change(home)
 
     @contextmanager
-    def at(self, view: Path, survey: Survey) -> Iterator[None]:
+    def at(self, view: Path, survey: Listing) -> Iterator[None]:
         """The caller removes whatever is at `view` afterwards."""
         if survey.is_small or not self._can_reuse:
             copy_tree(survey.workspace, view)
@@ -77,7 +77,7 @@ class Copies:
                 remove_tree(old.folder)
 
 
-def _restore(copy: _Copy, view: Path, survey: Survey) -> None:
+def _restore(copy: _Copy, view: Path, survey: Listing) -> None:
     sources = {path: _stamp(info) for path, info in survey.entries}
     expected = {path: own for path, (source, own) in copy.stamps.items() if sources.get(path) == source}
     intact = _remove_changed(view, expected) if copy.stamps else set()

@@ -1,6 +1,6 @@
 """One line that says what a Linux tier is made of, and what it leaves open or cannot offer."""
 
-from nyx_orch.backends.birdcage.helper import landlock
+from nyx_orch.backends.birdcage.kernel import landlock
 from nyx_orch.backends.peers import open_to_strangers
 
 

@@ -13,15 +13,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.birdcage.surveys import Survey
+from nyx_orch.backends.birdcage.listing import Listing
 from nyx_orch.backends.folders import remove_tree
 from nyx_orch.backends.views import Entry, copied_mode, copy_entries
 
 
 @dataclass
 class _Patch:
-    survey: Survey
-    # Two surveys with the same key need the same patch.
+    survey: Listing
+    # Two listings with the same key need the same patch.
     key: object
     folder: Path | None
     lower: list[str]
@@ -35,7 +35,7 @@ class Layers:
         self._lock = threading.Lock()
 
     @contextmanager
-    def of(self, survey: Survey) -> Iterator[list[str]]:
+    def of(self, survey: Listing) -> Iterator[list[str]]:
         with self._lock:
             patch = self._current(survey)
             patch.users += 1
@@ -46,7 +46,7 @@ class Layers:
                 patch.users -= 1
                 self._remove_if_unused(patch)
 
-    def _current(self, survey: Survey) -> _Patch:
+    def _current(self, survey: Listing) -> _Patch:
         old = self._patches.get(survey.workspace)
         if old and old.survey is survey:
             return old
@@ -60,7 +60,7 @@ class Layers:
             self._remove_if_unused(old)
         return patch
 
-    def _make(self, survey: Survey, copies: list[Entry], key: object) -> _Patch:
+    def _make(self, survey: Listing, copies: list[Entry], key: object) -> _Patch:
         workspace = str(survey.workspace.absolute())
         if not copies and not survey.left_out:
             return _Patch(survey, key, None, [workspace])
@@ -83,7 +83,7 @@ class Layers:
             remove_tree(patch.folder)
 
 
-def _needing_copies(survey: Survey) -> list[Entry]:
+def _needing_copies(survey: Listing) -> list[Entry]:
     uid, gid = os.geteuid(), os.getegid()
     fit_modes = {mode for mode in {info.st_mode for _, info in survey.entries} if _is_fit(mode)}
     unfit = [

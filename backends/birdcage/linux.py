@@ -14,13 +14,13 @@ from nyx_orch.backends import host
 from nyx_orch.backends.birdcage import policy
 from nyx_orch.backends.birdcage.child import KeptChild
 from nyx_orch.backends.birdcage.copies import Copies
-from nyx_orch.backends.birdcage.helper.syscalls import ARCHITECTURES, MACHINE
-from nyx_orch.backends.birdcage.helper.wire import Plan, Setup
 from nyx_orch.backends.birdcage.isolation import describe
-from nyx_orch.backends.birdcage.keepers import Keeper, Keepers
+from nyx_orch.backends.birdcage.kernel.syscalls import ARCHITECTURES, MACHINE
 from nyx_orch.backends.birdcage.layers import Layers
+from nyx_orch.backends.birdcage.listing import Listing, Listings
 from nyx_orch.backends.birdcage.probe import prove_confinement
-from nyx_orch.backends.birdcage.surveys import Survey, Surveys
+from nyx_orch.backends.birdcage.supervisor.wire import Plan, Setup
+from nyx_orch.backends.birdcage.supervisors import SupervisorHandle, Supervisors
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
     DEFAULT_MEMORY,
@@ -69,13 +69,13 @@ class LinuxBackend:
     def __init__(self, namespaces: bool, highest_abi: int) -> None:
         self.private_network = self._namespaces = namespaces
         readable, devices = policy.system_paths(), list(policy.DEVICES)
-        self.keepers = Keepers(
+        self.supervisors = Supervisors(
             Setup(namespaces=namespaces, abi=highest_abi, readable=readable, devices=devices)
         )
-        self.isolation = describe(namespaces, self.keepers.abi)
+        self.isolation = describe(namespaces, self.supervisors.abi)
         self._home = Path(tempfile.mkdtemp(prefix="birdcage-", dir=temporary_folder()))
         (self._home / "box").mkdir()
-        self._surveys = Surveys()
+        self._listings = Listings()
         self._layers = Layers(self._home)
         self._cannot_overlay: set[Path] = set()
         self._upper_fits_in_memory = _tmpfs_has_user_attributes()
@@ -114,8 +114,8 @@ class LinuxBackend:
             self._changed.wait_for(lambda: not self._starting)
             children = list(self._children)
         for child in children:
-            child.release(keeper_is_fit=False)
-        self.keepers.close()
+            child.release(supervisor_is_fit=False)
+        self.supervisors.close()
         remove_tree(self._home)
 
     @cached_property
@@ -126,22 +126,22 @@ class LinuxBackend:
         launch = host.resolve(options, layout)
         plan, refusals = _plan(options, layout, launch)
         with ExitStack() as cleanup:
-            self._stage(plan, self._surveys.of(options.workspace), cleanup)
-            keeper, more_refusals, descriptors = self._hand_over(plan)
+            self._stage(plan, self._listings.of(options.workspace), cleanup)
+            supervisor, more_refusals, descriptors = self._hand_over(plan)
             child = KeptChild(
-                keeper,
+                supervisor,
                 descriptors,
                 options,
                 layout,
                 (*launch.refusals, *refusals, *more_refusals),
                 self._namespaces,
-                partial(self._release, keeper, cleanup.pop_all()),
+                partial(self._release, supervisor, cleanup.pop_all()),
             )
         with self._changed:
             self._children.add(child)
         return child
 
-    def _stage(self, plan: Plan, survey: Survey, cleanup: ExitStack) -> None:
+    def _stage(self, plan: Plan, survey: Listing, cleanup: ExitStack) -> None:
         plan.stage, plan.lower, plan.small = "", [], survey.is_small
         if self._namespaces and survey.workspace not in self._cannot_overlay:
             try:
@@ -158,46 +158,48 @@ class LinuxBackend:
         if not plan.lower:
             cleanup.enter_context(self._copies.at(stage / "view", survey))
 
-    def _hand_over(self, plan: Plan) -> tuple[Keeper, list[str], list[int]]:
-        keeper = self._send(plan)
+    def _hand_over(self, plan: Plan) -> tuple[SupervisorHandle, list[str], list[int]]:
+        supervisor = self._send(plan)
         try:
-            kind, body, descriptors = keeper.channel.receive()
+            kind, body, descriptors = supervisor.channel.receive()
         except BaseException:
-            keeper.channel.close()
+            supervisor.channel.close()
             raise
         if kind == "started":
-            return keeper, body, descriptors
+            return supervisor, body, descriptors
         if not body:
-            keeper.channel.close()
-            raise Shortage("cannot make a sandbox: its keeper was killed, as when memory is short")
+            supervisor.channel.close()
+            raise Shortage("cannot make a sandbox: its supervisor was killed, as when memory is short")
         stage, message = body
-        if stage == "keeper":
-            keeper.channel.close()
+        if stage == "supervisor":
+            supervisor.channel.close()
             raise SpawnError(f"cannot make a sandbox: {message}")
-        self.keepers.give_back(keeper)
+        self.supervisors.give_back(supervisor)
         if stage == "overlay":
             raise_if_shortage(message)
         raise {"overlay": _NoOverlay, "workspace": WorkspaceError, "spawn": SpawnError}[stage](message)
 
-    def _send(self, plan: Plan) -> Keeper:
-        """A keeper that died while idle is skipped. Nothing has run yet, so that is safe."""
+    def _send(self, plan: Plan) -> SupervisorHandle:
+        """A supervisor that died while idle is skipped. Nothing has run yet, so that is safe."""
         for _ in range(32):
             with suppress(ConnectionError), ExitStack() as on_failure:
-                keeper = self.keepers.take()
-                on_failure.callback(keeper.channel.close)
-                keeper.channel.send("run", vars(plan))
+                supervisor = self.supervisors.take()
+                on_failure.callback(supervisor.channel.close)
+                supervisor.channel.send("run", vars(plan))
                 on_failure.pop_all()
-                return replace(keeper, is_bloated=True) if _bloats_keeper(plan) else keeper
-        raise Shortage("cannot make a sandbox: its keepers keep dying, as when memory is short")
+                return replace(supervisor, is_bloated=True) if _bloats_supervisor(plan) else supervisor
+        raise Shortage("cannot make a sandbox: its supervisors keep dying, as when memory is short")
 
-    def _release(self, keeper: Keeper, cleanup: ExitStack, child: KeptChild, keeper_is_fit: bool) -> None:
+    def _release(
+        self, supervisor: SupervisorHandle, cleanup: ExitStack, child: KeptChild, supervisor_is_fit: bool
+    ) -> None:
         with cleanup:
-            if keeper_is_fit:
+            if supervisor_is_fit:
                 with suppress(OSError):
-                    keeper.channel.send("release")
-                self.keepers.give_back(keeper)
+                    supervisor.channel.send("release")
+                self.supervisors.give_back(supervisor)
             else:
-                keeper.channel.close()
+                supervisor.channel.close()
         with self._changed:
             self._children.discard(child)
 
@@ -234,8 +236,8 @@ def _plan(options: RunOptions, layout: Layout, launch: host.Launch) -> tuple[Pla
     return plan, refusals
 
 
-def _bloats_keeper(plan: Plan) -> bool:
-    """A keeper's memory shows in each child's peak, where it would mask a later run's own."""
+def _bloats_supervisor(plan: Plan) -> bool:
+    """A supervisor's memory shows in each child's peak, where it would mask a later run's own."""
     return sum(map(len, plan.files.values())) > 2 * MIB
 
 

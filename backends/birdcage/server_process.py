@@ -16,7 +16,7 @@ import sys
 for name, path in ("nyx_orch", []), ("nyx_orch.backends", sys.argv[1:]):
     sys.modules[name] = type(sys)(name)
     sys.modules[name].__path__ = path
-from nyx_orch.backends.birdcage.helper.server import main
+from nyx_orch.backends.birdcage.supervisor.fork_server import main
 main()
 """
 

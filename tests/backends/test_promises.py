@@ -14,20 +14,20 @@ from support.command import ROOT
 
 ROWS = re.findall(r"^\| ([A-Z]\d+) \|.*\|(.*)\|$", (ROOT / "docs/security.md").read_text(), re.MULTILINE)
 PROMISES = {number: re.findall(r"`(\w+)`", tests) for number, tests in ROWS}
-HELPER = "backends/birdcage/helper"
+BIRDCAGE = "backends/birdcage"
 
 # For a promise: the file of one of its guards, the guard, what takes its place, and which cases to run.
 GUARDS = {
     "S6": ("backends/selection.py", "self._minimum is Strength.NONE", "True", "arguments0"),
     "S7": ("backends/birdcage/backend.py", "raise_if_shortage(reasons[-1])", "pass", "28"),
     "A3": ("backends/views.py", "name in ALWAYS_HIDDEN", "False", "landlock"),
-    "A8": (f"{HELPER}/box.py", "if name in withheld:", "if False:", "landlock"),
+    "A8": (f"{BIRDCAGE}/supervisor/filesystem.py", "if name in withheld:", "if False:", "landlock"),
     "A9": ("backends/selection.py", "self._sweeper.watch(paths)", "pass", "auto"),
-    "A10": (f"{HELPER}/accepts.py", "is_stranger(connection)", "False", "landlock"),
-    "B1": (f"{HELPER}/metadata.py", "for root in writable", "for root in '/'", "landlock"),
-    "B4": (f"{HELPER}/sockets.py", "if address in self._reachable:", "if True:", "landlock"),
-    "B7": (f"{HELPER}/launcher.py", "kernel.drop_privileges,", "", "namespaces"),
-    "B8": (f"{HELPER}/launcher.py", "os.setsid,", "", "landlock"),
+    "A10": (f"{BIRDCAGE}/syscall_broker/accepts.py", "is_stranger(connection)", "False", "landlock"),
+    "B1": (f"{BIRDCAGE}/syscall_broker/metadata.py", "for root in writable", "for root in '/'", "landlock"),
+    "B4": (f"{BIRDCAGE}/syscall_broker/sockets.py", "if address in self._reachable:", "if True:", "landlock"),
+    "B7": (f"{BIRDCAGE}/supervisor/launcher.py", "libc.drop_privileges,", "", "namespaces"),
+    "B8": (f"{BIRDCAGE}/supervisor/launcher.py", "os.setsid,", "", "landlock"),
     "M1": ("backends/birdcage/seatbelt.py", "(deny default)", "(allow default)", "profile"),
 }
 

@@ -4,9 +4,9 @@ import errno
 import os
 import sys
 
-from nyx_orch.backends.birdcage.helper import bpf, kernel, syscalls
+from nyx_orch.backends.birdcage.kernel import bpf, libc, syscalls
 
-_NO_NEW_USER = bpf.when(bpf.fail(errno.EPERM), bpf.has_flag(0, kernel.CLONE_NEWUSER))
+_NO_NEW_USER = bpf.when(bpf.fail(errno.EPERM), bpf.has_flag(0, libc.CLONE_NEWUSER))
 _RULES = {
     "landlock": {"landlock_create_ruleset": bpf.always(bpf.fail(errno.ENOSYS))},
     "namespaces": {"unshare": _NO_NEW_USER, "clone": _NO_NEW_USER},
@@ -21,6 +21,6 @@ def without(features):
 
 if __name__ == "__main__":
     rules = {name: code for feature in sys.argv[1].split(",") for name, code in _RULES[feature].items()}
-    kernel.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    libc.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     bpf.load(bpf.assemble(rules, syscalls.MACHINE), listen=False)
     os.execvp(sys.argv[2], sys.argv[2:])

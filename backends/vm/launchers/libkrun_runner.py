@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import Any
 
-from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, seccomp, syscalls
+from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, seccomp, syscalls
 
 _LOG_TO_STDERR, _LOG_WARNINGS, _LOG_PLAIN = -1, 2, 2
 
@@ -70,7 +70,7 @@ def _confine_on_linux(root_disk: str, data_disk: str) -> None:
     ruleset.grant(root_disk, landlock.READ)
     for path in filter(os.path.exists, (data_disk, "/dev/kvm")):
         ruleset.grant(path, landlock.DEVICE)
-    kernel.drop_privileges()
+    libc.drop_privileges()
     ruleset.enforce()
     # There is no keeper to ask, so the calls that birdcage would put to one fail.
     rules = seccomp.rules(namespaces=False, abi=abi)

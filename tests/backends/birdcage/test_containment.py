@@ -301,7 +301,7 @@ sys.exit(socket.socket().connect_ex(address))
     assert eventually(lambda: child.logs().stdout.data.endswith(b"\n"))
 
     def take_port():
-        """A keeper holds a listener for a moment longer than the child does."""
+        """A supervisor holds a listener for a moment longer than the child does."""
         with suppress(OSError):
             return taken.enter_context(socket.create_server(("127.0.0.1", int(child.logs().stdout.data))))
 

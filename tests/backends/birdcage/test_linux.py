@@ -161,14 +161,14 @@ def test_the_namespaces_tier_falls_back_to_the_disk(tmp_path, monkeypatch, fault
     assert flood.limits_reached == ("disk",)
 
 
-@pytest.mark.parametrize("victim", ["server", "keeper"])
+@pytest.mark.parametrize("victim", ["server", "supervisor"])
 @pytest.mark.parametrize("tier", TIERS)
 def test_a_helpers_death_ends_the_run_and_is_recovered_from(tier, victim, tmp_path):
     mark = secrets.token_hex(8)
     with opened(tier) as backend, Sandbox(backend) as sandbox:
         sandbox.run(sh("setsid sh -c 'sleep 99; :' $1 & wait", tmp_path, mark))
         assert eventually(lambda: len(carrying(mark)) >= 2)
-        os.kill(backend.keepers.server_pid if victim == "server" else sandbox.pid, signal.SIGKILL)
+        os.kill(backend.supervisors.server_pid if victim == "server" else sandbox.pid, signal.SIGKILL)
         with pytest.raises(SandboxIOError):
             sandbox.wait()
         assert eventually(lambda: not carrying(mark), within=10)
@@ -180,10 +180,10 @@ def test_runs_leak_no_descriptor(cage, tmp_path):
         for _ in range(runs):
             with Sandbox(cage) as sandbox:
                 sandbox.run(sh("touch file", tmp_path, reach_ports=(1234,)))
-                keeper = sandbox.pid
+                supervisor = sandbox.pid
                 sandbox.wait()
         time.sleep(0.2)
-        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in ("self", keeper)]
+        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in ("self", supervisor)]
 
     before = descriptors_after(6)
     assert all(now - then < 10 for now, then in zip(descriptors_after(60), before, strict=True))

@@ -1,4 +1,4 @@
-"""A keeper keeps its network namespace from run to run only while no run has left anything in it."""
+"""A supervisor keeps its network namespace from run to run only while no run has left anything in it."""
 
 import pytest
 
@@ -48,8 +48,10 @@ def cage():
         yield backend
 
 
-def run_on(keeper, cage, options):
-    """Run it until that keeper is the one that takes it. Gives the keeper, the cookie and the rest."""
+def run_on(supervisor, cage, options):
+    """Run it until that supervisor is the one that takes it. Gives the supervisor, the cookie and
+    the rest.
+    """
     for _ in range(10):
         with Sandbox(cage) as sandbox:
             sandbox.run(options)
@@ -57,22 +59,22 @@ def run_on(keeper, cage, options):
         if b"Protocol not available" in outcome.stderr.data or b"Address family" in outcome.stderr.data:
             lacking("Linux 5.14 with IPv6")
         assert outcome.status == Exited(0), outcome.stderr.data.decode()
-        if keeper in (None, pid):
+        if supervisor in (None, pid):
             return pid, *outcome.stdout.data.split(b"\n", 1)
-    raise AssertionError("the keeper was never used again")
+    raise AssertionError("the supervisor was never used again")
 
 
 def test_an_untouched_network_serves_the_next_run(cage, tmp_path):
-    keeper, first, _ = run_on(None, cage, python(SHOW_NAMESPACE, tmp_path))
-    assert run_on(keeper, cage, python(SHOW_NAMESPACE, tmp_path))[1] == first
+    supervisor, first, _ = run_on(None, cage, python(SHOW_NAMESPACE, tmp_path))
+    assert run_on(supervisor, cage, python(SHOW_NAMESPACE, tmp_path))[1] == first
 
 
 @pytest.mark.parametrize("leaving", LEAVINGS)
 def test_nothing_that_a_run_left_in_its_network_reaches_the_next(cage, tmp_path, leaving):
     look = python(SHOW_NAMESPACE + SHOW_TRACES, tmp_path)
     _, _, when_new = run_on(None, cage, look)
-    keeper, _, _ = run_on(None, cage, python(SHOW_NAMESPACE + LEAVINGS[leaving], tmp_path))
-    assert run_on(keeper, cage, look)[2] == when_new
+    supervisor, _, _ = run_on(None, cage, python(SHOW_NAMESPACE + LEAVINGS[leaving], tmp_path))
+    assert run_on(supervisor, cage, look)[2] == when_new
 
 
 def test_a_multicast_group_is_left_with_its_run(cage, tmp_path):
@@ -83,18 +85,18 @@ group = socket.inet_aton("239.1.2.3") + socket.inet_aton("127.0.0.1")
 member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group)
 """
     show = 'print("030201EF" in open("/proc/net/igmp").read())'
-    keeper, _, joined = run_on(None, cage, python(SHOW_NAMESPACE + join + show, tmp_path))
-    _, _, inherited = run_on(keeper, cage, python(SHOW_NAMESPACE + show, tmp_path))
+    supervisor, _, joined = run_on(None, cage, python(SHOW_NAMESPACE + join + show, tmp_path))
+    _, _, inherited = run_on(supervisor, cage, python(SHOW_NAMESPACE + show, tmp_path))
     assert (joined, inherited) == (b"True\n", b"False\n")
 
 
 def test_a_network_in_which_the_orchestrator_still_holds_a_socket_is_replaced(cage, tmp_path):
-    from nyx_orch.backends.birdcage.helper.wire import close_all
+    from nyx_orch.backends.birdcage.supervisor.wire import close_all
 
     with Sandbox(cage) as sandbox:
         sandbox.run(python(SHOW_NAMESPACE + "import time; time.sleep(1)", tmp_path))
         held = sandbox._child._ask_for_sockets()
-        keeper, first = sandbox.pid, sandbox.wait().stdout.data.strip()
+        supervisor, first = sandbox.pid, sandbox.wait().stdout.data.strip()
     assert held
-    assert run_on(keeper, cage, python(SHOW_NAMESPACE, tmp_path))[1] != first
+    assert run_on(supervisor, cage, python(SHOW_NAMESPACE, tmp_path))[1] != first
     close_all(held)

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from nyx_orch.backends.birdcage.helper import bpf, seccomp, syscalls
+from nyx_orch.backends.birdcage.kernel import bpf, seccomp, syscalls
 
 
 def decide(program, machine, number, *arguments):
@@ -45,7 +45,7 @@ def test_each_call_meets_its_own_rule(machine, namespaces, abi):
     # The kernel reads an int, so the high half of the register must not change the answer.
     vsock = 40
     assert decide(program, machine, numbers["socket"], vsock | 2 << 32) == bpf.fail(errno.EACCES)
-    wanted = bpf.ALLOW if namespaces else bpf.ASK_KEEPER
+    wanted = bpf.ALLOW if namespaces else bpf.ASK_SUPERVISOR
     assert decide(program, machine, numbers["socket"], socket.AF_INET | 1 << 32) == wanted
 
 

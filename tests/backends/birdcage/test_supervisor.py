@@ -1,4 +1,4 @@
-"""What the keeper does for a child, and which of its refusals it reports."""
+"""What the supervisor does for a child, and which of its refusals it reports."""
 
 import ast
 import shutil

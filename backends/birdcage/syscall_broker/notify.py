@@ -1,4 +1,4 @@
-"""A system call that the child has made, and that waits for the keeper's answer."""
+"""A system call that the child has made, and that waits for the supervisor's answer."""
 
 import errno
 import fcntl
@@ -7,7 +7,7 @@ import select
 import struct
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper.syscalls import NUMBERS
+from nyx_orch.backends.birdcage.kernel.syscalls import NUMBERS
 
 _RECEIVE, _SEND, _ID_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _REQUEST = struct.Struct("QIIiIQ6Q")

@@ -1,6 +1,6 @@
 """`accept`, done for a child that shares the host's network, so that it never hears from another user.
 
-The keeper holds a copy of each listener for as long as the child does, and a call that would block
+The supervisor holds a copy of each listener for as long as the child does, and a call that would block
 waits here.
 """
 
@@ -13,9 +13,9 @@ import struct
 import time
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper.kernel import read_small
-from nyx_orch.backends.birdcage.helper.notify import Call, refusal
-from nyx_orch.backends.birdcage.helper.run import Run
+from nyx_orch.backends.birdcage.kernel.libc import read_small
+from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun
+from nyx_orch.backends.birdcage.syscall_broker.notify import Call, refusal
 from nyx_orch.backends.peers import is_stranger
 
 # The kernel turns this into a restart or EINTR, as the signal's handler asked.
@@ -25,9 +25,9 @@ _TIMEVAL = struct.Struct("ll")
 
 
 class Acceptor:
-    """Owns the keeper's copy of one listener."""
+    """Owns the supervisor's copy of one listener."""
 
-    def __init__(self, listener: socket.socket, run: Run) -> None:
+    def __init__(self, listener: socket.socket, run: SupervisedRun) -> None:
         self._listener = listener
         self._run = run
         # Each blocked call, and when it gives up.
@@ -88,7 +88,7 @@ class Acceptor:
 
 
 def _accept(listener: socket.socket) -> tuple[socket.socket, tuple[str, int]]:
-    """The child decides whether the listener blocks, and must not be able to stall its keeper."""
+    """The child decides whether the listener blocks, and must not be able to stall its supervisor."""
     signal.signal(signal.SIGALRM, _give_up)
     signal.setitimer(signal.ITIMER_REAL, _LONGEST_ACCEPT)
     try:

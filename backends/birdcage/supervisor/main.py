@@ -5,12 +5,13 @@ import select
 import signal
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock, namespaces, renames, seccomp, syscalls
-from nyx_orch.backends.birdcage.helper.network import Network
-from nyx_orch.backends.birdcage.helper.run import Dismissed, Run, take_order
-from nyx_orch.backends.birdcage.helper.tree import Tree
-from nyx_orch.backends.birdcage.helper.turns import Turns
-from nyx_orch.backends.birdcage.helper.wire import Channel, Failure, Plan, Setup
+from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, namespaces, seccomp, syscalls
+from nyx_orch.backends.birdcage.kernel.network import Network
+from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor.run import Dismissed, SupervisedRun, take_order
+from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
+from nyx_orch.backends.birdcage.supervisor.wire import Channel, Failure, Plan, Setup
+from nyx_orch.backends.birdcage.syscall_broker import renames
 
 
 def compile_filter(setup: Setup) -> bytes:
@@ -25,8 +26,10 @@ def wake_on_child_exit() -> int:
     return readable
 
 
-class Keeper:
-    def __init__(self, setup: Setup, program: bytes, turns: Turns, channel: Channel, lifeline: int) -> None:
+class Supervisor:
+    def __init__(
+        self, setup: Setup, program: bytes, turns: StartThrottle, channel: Channel, lifeline: int
+    ) -> None:
         self._setup = setup
         self._program = program
         self._turns = turns
@@ -37,14 +40,15 @@ class Keeper:
         if setup.namespaces:
             self._base = namespaces.seal_host()
             self._network = Network()
-            # This tier's filter asks nothing and leaves a keeper all it needs, so one load serves every run.
+            # This tier's filter asks nothing and leaves a supervisor all it needs, so one load serves every
+            # run.
             bpf.load(program, listen=False)
             self._renames = renames.listen()
         else:
-            kernel.become_subreaper()
+            libc.become_subreaper()
             # It acts for the child, so it must be able to do no more than the child's user.
-            kernel.drop_privileges()
-        self._tree = Tree(setup.namespaces)
+            libc.drop_privileges()
+        self._tree = ProcessTree(setup.namespaces)
         self._child_ended = wake_on_child_exit()
         self._system = _open_system_paths(setup)
         self._poll = select.poll()
@@ -60,16 +64,16 @@ class Keeper:
                 finally:
                     run.close()
 
-    def _prepare(self) -> Run:
+    def _prepare(self) -> SupervisedRun:
         if self._setup.namespaces:
             namespaces.renew(self._base)
             self._network.make_pristine()
         ruleset = landlock.Ruleset(self._setup.abi, deny_tcp=not self._setup.namespaces)
         for handle, rights in self._system:
             ruleset.grant_open(handle, rights)
-        return Run(self._setup, self._tree, ruleset, self._program, self._turns)
+        return SupervisedRun(self._setup, self._tree, ruleset, self._program, self._turns)
 
-    def _carry_out(self, run: Run) -> None:
+    def _carry_out(self, run: SupervisedRun) -> None:
         self._await_message()
         kind, fields, _ = self._channel.receive()
         if kind != "run":

@@ -1,4 +1,4 @@
-"""The orchestrator's side of the fork server: start it, and lend out its keepers."""
+"""The orchestrator's side of the fork server: start it, and lend out its supervisors."""
 
 import subprocess
 import threading
@@ -6,15 +6,15 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nyx_orch.backends.birdcage.helper.wire import Channel, Setup
 from nyx_orch.backends.birdcage.server_process import take_server
+from nyx_orch.backends.birdcage.supervisor.wire import Channel, Setup
 from nyx_orch.backends.errors import Shortage, SpawnError, StateError
 
 _MAX_IDLE = 16
 
 
 @dataclass(frozen=True)
-class Keeper:
+class SupervisorHandle:
     channel: Channel
     pid: int
     server: subprocess.Popen[bytes]
@@ -22,42 +22,37 @@ class Keeper:
     is_bloated: bool = False
 
 
-class Keepers:
+class Supervisors:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._idle: deque[Keeper] = deque()
+        self._idle: deque[SupervisorHandle] = deque()
         self._lock = threading.Lock()
         self._closed = False
-        self._lent = 0
         self._start_server()
 
     @property
     def server_pid(self) -> int:
         return self._server.pid
 
-    def take(self) -> Keeper:
+    def take(self) -> SupervisorHandle:
         with self._lock:
             if self._closed:
                 raise StateError("the birdcage backend is closed")
             if self._server.poll() is not None:
                 self._drop_server()
                 self._start_server()
-            self._lent += 1
-            # Past the first few runs, leave one keeper time to prepare while another is in use.
-            if len(self._idle) > (self._lent > 3):
-                return self._idle.popleft()
-            return self._fork()
+            return self._idle.popleft() if self._idle else self._fork()
 
-    def give_back(self, keeper: Keeper) -> None:
+    def give_back(self, supervisor: SupervisorHandle) -> None:
         with self._lock:
-            is_reusable = keeper.server is self._server and not keeper.is_bloated
+            is_reusable = supervisor.server is self._server and not supervisor.is_bloated
             if not self._closed and is_reusable and len(self._idle) < _MAX_IDLE:
-                self._idle.append(keeper)
+                self._idle.append(supervisor)
                 return
-        keeper.channel.close()
+        supervisor.channel.close()
 
     def close(self) -> None:
-        """Returns when every keeper has ended its run and gone."""
+        """Returns when every supervisor has ended its run and gone."""
         with self._lock:
             self._closed = True
             self._drop_server()
@@ -82,14 +77,14 @@ class Keepers:
             self._idle.pop().channel.close()
         self._server.wait()
 
-    def _fork(self) -> Keeper:
+    def _fork(self) -> SupervisorHandle:
         ours, theirs = Channel.pair()
         with suppress(OSError):
-            self._control.send("keeper", None, [theirs.fileno()])
+            self._control.send("supervisor", None, [theirs.fileno()])
         theirs.close()
         kind, body, _ = ours.receive()
         if kind == "hello":
-            return Keeper(ours, body, self._server)
+            return SupervisorHandle(ours, body, self._server)
         ours.close()
         if kind == "failed":
             raise SpawnError(body[1])

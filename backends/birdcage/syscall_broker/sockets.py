@@ -1,6 +1,6 @@
 """TCP for a child that shares the host's network, held to the run's own loopback ports.
 
-The keeper makes each socket, ties it to the loopback device, and keeps a copy until it is connected.
+The supervisor makes each socket, ties it to the loopback device, and keeps a copy until it is connected.
 It then binds, listens and connects on that copy, with its own copy of the address. The child's
 call never goes on to the kernel, so nothing can be swapped between the check and the use.
 """
@@ -13,14 +13,14 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper import landlock
-from nyx_orch.backends.birdcage.helper.accepts import Acceptor
-from nyx_orch.backends.birdcage.helper.kernel import list_folder
-from nyx_orch.backends.birdcage.helper.notify import Call, Denied, refusal
-from nyx_orch.backends.birdcage.helper.run import Run
-from nyx_orch.backends.birdcage.helper.seccomp import AF_NETLINK
-from nyx_orch.backends.birdcage.helper.tree import Tree
-from nyx_orch.backends.birdcage.helper.wire import Plan
+from nyx_orch.backends.birdcage.kernel import landlock
+from nyx_orch.backends.birdcage.kernel.libc import list_folder
+from nyx_orch.backends.birdcage.kernel.seccomp import AF_NETLINK
+from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun
+from nyx_orch.backends.birdcage.supervisor.wire import Plan
+from nyx_orch.backends.birdcage.syscall_broker.accepts import Acceptor
+from nyx_orch.backends.birdcage.syscall_broker.notify import Call, Denied, refusal
 
 _MAX_COPIES = 256
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -31,7 +31,7 @@ Address = tuple[str, int]
 
 
 class Sockets:
-    def __init__(self, plan: Plan, abi: int, tree: Tree, run: Run) -> None:
+    def __init__(self, plan: Plan, abi: int, tree: ProcessTree, run: SupervisedRun) -> None:
         self._tree = tree
         self._run = run
         self._landlock_guards_the_rest = abi >= landlock.ABI_UNIX_PATHS
@@ -160,7 +160,7 @@ class Sockets:
             if not is_runs_own and any(port == other for other, _ in _listening()):
                 raise Denied(errno.ECONNREFUSED, f"connect to the host's port {port}")
             raise refusal(errno.ECONNREFUSED)
-        # The flag is shared with the child, and the keeper must not wait.
+        # The flag is shared with the child, and the supervisor must not wait.
         blocking = os.get_blocking(copy.fileno())
         os.set_blocking(copy.fileno(), False)
         error = copy.connect_ex((host, port))

@@ -9,8 +9,8 @@ import os
 import stat
 import struct
 
-from nyx_orch.backends.birdcage.helper import kernel
-from nyx_orch.backends.birdcage.helper.notify import Call, Denied, refusal
+from nyx_orch.backends.birdcage.kernel import libc
+from nyx_orch.backends.birdcage.syscall_broker.notify import Call, Denied, refusal
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _TWO_TIMESPECS = struct.calcsize("4q")
@@ -40,9 +40,9 @@ def change(call: Call, writable: tuple[str, ...]) -> None:
             raise Denied(errno.EPERM, f"{call.name} of {place}") if is_file else refusal(errno.EPERM)
         if call.name == "utimensat":
             times = call.read(value, _TWO_TIMESPECS) if call.arguments[value] else None
-            kernel.call("utimensat", _AT_FDCWD, pinned.encode(), times, 0)
+            libc.call("utimensat", _AT_FDCWD, pinned.encode(), times, 0)
         elif "chown" in call.name:
-            kernel.call("fchownat", handle, b"", call.integer(value), call.integer(value + 1), _AT_EMPTY_PATH)
+            libc.call("fchownat", handle, b"", call.integer(value), call.integer(value + 1), _AT_EMPTY_PATH)
         else:
             os.chmod(pinned, stat.S_IMODE(call.integer(value) & 0xFFFF))
     finally:

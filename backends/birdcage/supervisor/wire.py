@@ -8,7 +8,7 @@ import socket
 import struct
 from collections.abc import Sequence
 
-# `typing` would be a fifth of a keeper's memory, and each fork costs in proportion to that.
+# `typing` would be a fifth of a supervisor's memory, and each fork costs in proportion to that.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

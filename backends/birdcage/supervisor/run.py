@@ -1,4 +1,4 @@
-"""One run, as its keeper sees it: start the child, drain it, time it, and end all of it."""
+"""One run, as its supervisor sees it: start the child, drain it, time it, and end all of it."""
 
 import os
 import select
@@ -9,13 +9,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from nyx_orch.backends import inner
-from nyx_orch.backends.birdcage.helper import box, kernel, landlock, network, renames
-from nyx_orch.backends.birdcage.helper.launcher import launch
-from nyx_orch.backends.birdcage.helper.notify import next_call
-from nyx_orch.backends.birdcage.helper.tree import Tree
-from nyx_orch.backends.birdcage.helper.turns import LONGEST_TURN, Turns
-from nyx_orch.backends.birdcage.helper.watch import INTERVAL, Watch
-from nyx_orch.backends.birdcage.helper.wire import Channel, Plan, Setup, close_all
+from nyx_orch.backends.birdcage.kernel import landlock, libc, network
+from nyx_orch.backends.birdcage.supervisor import filesystem
+from nyx_orch.backends.birdcage.supervisor.launcher import launch
+from nyx_orch.backends.birdcage.supervisor.limits import INTERVAL, LimitWatch
+from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor.start_throttle import LONGEST_TURN, StartThrottle
+from nyx_orch.backends.birdcage.supervisor.wire import Channel, Plan, Setup, close_all
+from nyx_orch.backends.birdcage.syscall_broker import renames
+from nyx_orch.backends.birdcage.syscall_broker.notify import next_call
 from nyx_orch.backends.os_errors import Sieve
 
 _CHUNK = 65536
@@ -27,18 +29,18 @@ _SOCKETS_AT_ONCE = 24
 
 
 class Dismissed(Exception):
-    """The orchestrator or the server has gone, so the keeper must clean up and go too."""
+    """The orchestrator or the server has gone, so the supervisor must clean up and go too."""
 
 
 class Log:
     """A stream's start, in a memfd that the orchestrator reads."""
 
     def __init__(self) -> None:
-        # The keeper holds the inlet too, so the stream has no end: the run is over when its child is.
+        # The supervisor holds the inlet too, so the stream has no end: the run is over when its child is.
         self.pipe, self.inlet = os.pipe()
         # Through /proc, a child can empty its own pipe between our poll and our read.
         os.set_blocking(self.pipe, False)
-        self.file = kernel.memory_file(b"log")
+        self.file = libc.memory_file(b"log")
         self.sieve = Sieve(0)
 
     def pump(self) -> bool:
@@ -59,9 +61,9 @@ class Log:
                 break
 
 
-class Run:
+class SupervisedRun:
     def __init__(
-        self, setup: Setup, tree: Tree, ruleset: landlock.Ruleset, program: bytes, turns: Turns
+        self, setup: Setup, tree: ProcessTree, ruleset: landlock.Ruleset, program: bytes, turns: StartThrottle
     ) -> None:
         self._setup = setup
         self._tree = tree
@@ -85,12 +87,12 @@ class Run:
     def start(self, plan: Plan, channel: Channel) -> None:
         shared: list[int] = []
         try:
-            refusals = box.build(plan, self._ruleset, self._setup.namespaces, shared)
+            refusals = filesystem.build(plan, self._ruleset, self._setup.namespaces, shared)
             if self._setup.namespaces:
                 refusals += _listen(plan.reach_ports, shared)
             if plan.takes_turns:
                 self._turns.take()
-            self._watch = Watch(plan, self._tree)
+            self._watch = LimitWatch(plan, self._tree)
             inlets = [log.inlet for log in self._logs]
             self._pid, listeners = launch(plan, self._setup, self._ruleset, self._program, inlets)
             for listener in listeners:
@@ -155,13 +157,13 @@ class Run:
         close_all(self._held)
         for close in self._closers:
             close()
-        # They refer back to this run, and the keeper collects no cycles.
+        # They refer back to this run, and the supervisor collects no cycles.
         self._handlers.clear()
         self._closers.clear()
         self.at_each_sample = None
 
     def _broker(self, listener: int, plan: Plan) -> None:
-        from nyx_orch.backends.birdcage.helper.broker import Broker
+        from nyx_orch.backends.birdcage.syscall_broker.broker import Broker
 
         self._closers.append(Broker(listener, plan, self._setup.abi, self._tree, self).close)
 

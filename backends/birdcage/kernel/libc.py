@@ -5,7 +5,7 @@ import os
 import signal
 import struct
 
-from nyx_orch.backends.birdcage.helper.syscalls import NUMBERS
+from nyx_orch.backends.birdcage.kernel.syscalls import NUMBERS
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWIPC = 0x08000000
@@ -45,7 +45,7 @@ def memory_file(name: bytes) -> int:
 
 
 def fork() -> int:
-    """For a child that soon execs. `os.fork` would first mend locks and threads, which a helper lacks."""
+    """For a child that soon execs. `os.fork` would first reset locks and threads, which a helper lacks."""
     return call("clone", signal.SIGCHLD)
 
 

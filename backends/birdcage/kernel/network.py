@@ -1,7 +1,7 @@
 """The namespaces tier's private network.
 
 Making and destroying a network namespace is the most expensive part of a sandbox, and most harnesses never
-touch theirs. So a keeper replaces its own only once a run has sent a packet or left something
+touch theirs. So a supervisor replaces its own only once a run has sent a packet or left something
 behind. The kernel's statistics may still tell of an earlier run: see docs/security.md.
 """
 
@@ -10,8 +10,8 @@ import os
 import socket
 import struct
 
-from nyx_orch.backends.birdcage.helper import kernel
-from nyx_orch.backends.birdcage.helper.wire import close_all
+from nyx_orch.backends.birdcage.kernel import libc
+from nyx_orch.backends.birdcage.supervisor.wire import close_all
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 # A child has no capability, so it can configure nothing. It can leave a flow label, or a socket in
@@ -29,7 +29,7 @@ class Network:
         """Call it when the last run's processes have all ended."""
         if not self._files or self._traces() != self._when_new:
             close_all(self._files)
-            kernel.call("unshare", kernel.CLONE_NEWNET)
+            libc.call("unshare", libc.CLONE_NEWNET)
             with socket.socket() as handle:
                 fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
             self._files = _open_traces()

@@ -6,8 +6,8 @@ import stat
 from contextlib import ExitStack, suppress
 
 from nyx_orch.backends import inner
-from nyx_orch.backends.birdcage.helper import landlock, namespaces
-from nyx_orch.backends.birdcage.helper.wire import Failure, Plan
+from nyx_orch.backends.birdcage.kernel import landlock, namespaces
+from nyx_orch.backends.birdcage.supervisor.wire import Failure, Plan
 
 
 def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: list[int]) -> list[str]:

@@ -1,7 +1,7 @@
 """Limits, by measuring the whole tree many times a second.
 
 A limit that only the kernel enforces is an error that the child may swallow, and then nobody
-knows. So the keeper draws the line, ends the run that crosses it, and says so. Where the kernel
+knows. So the supervisor draws the line, ends the run that crosses it, and says so. Where the kernel
 has a wall to offer, it stands a little behind that line.
 """
 
@@ -10,9 +10,9 @@ import stat
 import time
 
 from nyx_orch.backends import inner
-from nyx_orch.backends.birdcage.helper.kernel import list_folder, read_small
-from nyx_orch.backends.birdcage.helper.tree import Tree
-from nyx_orch.backends.birdcage.helper.wire import Plan
+from nyx_orch.backends.birdcage.kernel.libc import list_folder, read_small
+from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor.wire import Plan
 
 INTERVAL = 0.02
 DISK_SLACK = 64 * 1024 * 1024
@@ -24,8 +24,8 @@ _BLOCK = 512
 _CLOCK_LAG_NS = 10_000_000
 
 
-class Watch:
-    def __init__(self, plan: Plan, tree: Tree) -> None:
+class LimitWatch:
+    def __init__(self, plan: Plan, tree: ProcessTree) -> None:
         self._plan = plan
         self._tree = tree
         self._box = os.path.dirname(plan.view)
@@ -48,7 +48,7 @@ class Watch:
     def note_peak(self, resident_kib: int) -> None:
         """The kernel's record for an ended process catches a spike between two samples.
 
-        The first process began as a fork of the keeper, fixtures and all, so that much proves nothing.
+        The first process began as a fork of the supervisor, fixtures and all, so that much proves nothing.
         """
         peak = resident_kib * 1024
         if peak > self._plan.memory and peak > _kib(read_small("/proc/self/status"), b"VmRSS"):

@@ -52,7 +52,7 @@ def test_a_turn_that_was_lost_holds_up_no_later_run(tier, tmp_path):
 
 
 def test_each_turn_that_is_taken_comes_back_once_and_a_lost_one_is_replaced():
-    from nyx_orch.backends.birdcage.helper.turns import Turns
+    from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
 
     def free(turns):
         count = 0
@@ -61,7 +61,7 @@ def test_each_turn_that_is_taken_comes_back_once_and_a_lost_one_is_replaced():
                 count += 1
         return count
 
-    turns = Turns(2)
+    turns = StartThrottle(2)
     turns.take()
     turns.end()
     turns.end()

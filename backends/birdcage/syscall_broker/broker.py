@@ -5,16 +5,17 @@ import os
 import select
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper import metadata, seccomp
-from nyx_orch.backends.birdcage.helper.notify import Call, Denied, next_call, refusal
-from nyx_orch.backends.birdcage.helper.run import Run
-from nyx_orch.backends.birdcage.helper.sockets import Sockets
-from nyx_orch.backends.birdcage.helper.tree import Tree
-from nyx_orch.backends.birdcage.helper.wire import Plan
+from nyx_orch.backends.birdcage.kernel import seccomp
+from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun
+from nyx_orch.backends.birdcage.supervisor.wire import Plan
+from nyx_orch.backends.birdcage.syscall_broker import metadata
+from nyx_orch.backends.birdcage.syscall_broker.notify import Call, Denied, next_call, refusal
+from nyx_orch.backends.birdcage.syscall_broker.sockets import Sockets
 
 
 class Broker:
-    def __init__(self, listener: int, plan: Plan, abi: int, tree: Tree, run: Run) -> None:
+    def __init__(self, listener: int, plan: Plan, abi: int, tree: ProcessTree, run: SupervisedRun) -> None:
         self._listener = listener
         self._tree = tree
         self._run = run

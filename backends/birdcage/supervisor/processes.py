@@ -5,10 +5,10 @@ import signal
 from collections.abc import Collection
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper.kernel import list_folder, read_small
+from nyx_orch.backends.birdcage.kernel.libc import list_folder, read_small
 
 
-class Tree:
+class ProcessTree:
     def __init__(self, own_namespace: bool) -> None:
         self._root = os.getpid()
         self._own_namespace = own_namespace and self._root == 1

@@ -1,7 +1,7 @@
-"""Start a run's child: a fork of the keeper confines itself, and becomes it.
+"""Start a run's child: a fork of the supervisor confines itself, and becomes it.
 
 Until it does, the two share their memory, and a page that either one writes must be copied. So all
-that can be worked out is worked out before the fork, and the keeper only waits.
+that can be worked out is worked out before the fork, and the supervisor only waits.
 
 Spawning from a confined thread would be cheaper still, but the child could signal that thread, and
 the thread's end would send it its parent-death signal.
@@ -12,9 +12,9 @@ import resource
 from collections.abc import Callable
 from functools import partial
 
-from nyx_orch.backends.birdcage.helper import bpf, kernel, landlock
-from nyx_orch.backends.birdcage.helper.watch import DISK_SLACK, PIDS_SLACK
-from nyx_orch.backends.birdcage.helper.wire import Channel, Failure, Plan, Setup, close_all
+from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc
+from nyx_orch.backends.birdcage.supervisor.limits import DISK_SLACK, PIDS_SLACK
+from nyx_orch.backends.birdcage.supervisor.wire import Channel, Failure, Plan, Setup, close_all
 
 Step = Callable[[], object]
 
@@ -44,19 +44,19 @@ def _steps(
     ruleset: landlock.Ruleset,
     program: bytes,
     outputs: list[int],
-    keeper: Channel,
+    supervisor: Channel,
 ) -> list[Step]:
     steps: list[Step] = [
         *(partial(os.dup2, pipe, number) for number, pipe in enumerate(outputs, start=1)),
         os.setsid,
-        kernel.drop_privileges,
+        libc.drop_privileges,
         partial(os.chdir, plan.cwd),
     ]
-    # In the namespaces tier it inherits the filter from the keeper.
+    # In the namespaces tier it inherits the filter from the supervisor.
     if not setup.namespaces:
         # Only the first process can be given its own folder of a /proc that the host shares.
         steps.append(partial(ruleset.grant, "/proc/self", landlock.READ))
-        steps.append(lambda: keeper.send("listener", None, [bpf.load(program, listen=True)]))
+        steps.append(lambda: supervisor.send("listener", None, [bpf.load(program, listen=True)]))
     return [
         *steps,
         ruleset.enforce,
@@ -65,15 +65,15 @@ def _steps(
     ]
 
 
-def _fork_for(steps: list[Step], keeper: Channel) -> int:
+def _fork_for(steps: list[Step], supervisor: Channel) -> int:
     """The first step that fails is the last: no program runs half confined."""
-    if pid := kernel.fork():
+    if pid := libc.fork():
         return pid
     try:
         for step in steps:
             step()
     except Exception as error:
-        keeper.send("failed", getattr(error, "strerror", None) or str(error))
+        supervisor.send("failed", getattr(error, "strerror", None) or str(error))
     finally:
         os._exit(127)
 

@@ -3,10 +3,10 @@
 import errno
 import struct
 
-from nyx_orch.backends.birdcage.helper import kernel, syscalls
+from nyx_orch.backends.birdcage.kernel import libc, syscalls
 
 ALLOW = 0x7FFF0000
-ASK_KEEPER = 0x7FC00000
+ASK_SUPERVISOR = 0x7FC00000
 KILL = 0x80000000
 
 _LOAD, _AND, _JUMP, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x05, 0x15, 0x35, 0x06
@@ -62,16 +62,16 @@ def assemble(rules: dict[str, Code], machine: str) -> bytes:
 
 
 def load(program: bytes, listen: bool) -> int:
-    """With `listen`, returns the descriptor on which the keeper is asked."""
-    header = struct.pack("HP", len(program) // 8, kernel.address_of(program))
+    """With `listen`, returns the descriptor on which the supervisor is asked."""
+    header = struct.pack("HP", len(program) // 8, libc.address_of(program))
     # Without SPEC_ALLOW, older kernels slow the child down, and timing oracles with it.
     flags = _SPEC_ALLOW | (_NEW_LISTENER if listen else 0)
     try:
-        return kernel.call("seccomp", _SET_MODE_FILTER, flags | (_WAIT_KILLABLE if listen else 0), header)
+        return libc.call("seccomp", _SET_MODE_FILTER, flags | (_WAIT_KILLABLE if listen else 0), header)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
-        return kernel.call("seccomp", _SET_MODE_FILTER, flags, header)
+        return libc.call("seccomp", _SET_MODE_FILTER, flags, header)
 
 
 def _search(rules: list[tuple[int, Code]]) -> Code:

@@ -4,7 +4,7 @@ import os
 import stat
 import struct
 
-from nyx_orch.backends.birdcage.helper import kernel
+from nyx_orch.backends.birdcage.kernel import libc
 
 # The ABI from which Landlock governs each of these.
 ABI_REFER = 2
@@ -38,7 +38,7 @@ _ASK_VERSION = 1
 
 
 def abi() -> int:
-    return kernel.call("landlock_create_ruleset", None, 0, _ASK_VERSION)
+    return libc.call("landlock_create_ruleset", None, 0, _ASK_VERSION)
 
 
 class Ruleset:
@@ -49,7 +49,7 @@ class Ruleset:
         network = _TCP_BIND_AND_CONNECT if deny_tcp and abi >= ABI_TCP else 0
         scopes = _SCOPE_SOCKETS_AND_SIGNALS if abi >= ABI_SCOPES else 0
         attributes = struct.pack("QQQ", self._handled, network, scopes)
-        self.descriptor = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
+        self.descriptor = libc.call("landlock_create_ruleset", attributes, len(attributes), 0)
 
     def grant(self, path: str, rights: int) -> None:
         handle = os.open(path, os.O_PATH)
@@ -60,10 +60,10 @@ class Ruleset:
 
     def grant_open(self, handle: int, rights: int) -> None:
         rule = struct.pack("=Qi", rights & self._handled, handle)
-        kernel.call("landlock_add_rule", self.descriptor, _RULE_PATH_BENEATH, rule, 0)
+        libc.call("landlock_add_rule", self.descriptor, _RULE_PATH_BENEATH, rule, 0)
 
     def enforce(self) -> None:
-        kernel.call("landlock_restrict_self", self.descriptor, 0)
+        libc.call("landlock_restrict_self", self.descriptor, 0)
 
 
 def fitting(handle: int, rights: int) -> int:

@@ -4,10 +4,10 @@ import errno
 import os
 import socket
 
-from nyx_orch.backends.birdcage.helper import landlock
-from nyx_orch.backends.birdcage.helper.bpf import (
+from nyx_orch.backends.birdcage.kernel import landlock
+from nyx_orch.backends.birdcage.kernel.bpf import (
     ALLOW,
-    ASK_KEEPER,
+    ASK_SUPERVISOR,
     Code,
     always,
     equals,
@@ -15,7 +15,7 @@ from nyx_orch.backends.birdcage.helper.bpf import (
     has_flag,
     when,
 )
-from nyx_orch.backends.birdcage.helper.kernel import CLONE_NEWNS, CLONE_NEWUSER
+from nyx_orch.backends.birdcage.kernel.libc import CLONE_NEWNS, CLONE_NEWUSER
 
 _REFUSE = fail(errno.EPERM)
 _DENY = fail(errno.EACCES)
@@ -108,17 +108,17 @@ def _own_network() -> dict[str, Code]:
 
 
 def _own_mounts() -> dict[str, Code]:
-    """The keeper is under this filter too, and returns to its first mounts. That takes a capability."""
+    """The supervisor is under this filter too, and returns to its first mounts. That takes a capability."""
     return {"setns": when(ALLOW, equals(1, CLONE_NEWNS)) + always(_REFUSE)}
 
 
 def _shared_network() -> dict[str, Code]:
     return {
-        "socket": when(ASK_KEEPER, equals(0, socket.AF_INET))
-        + when(ASK_KEEPER, equals(0, socket.AF_INET6))
-        + when(ASK_KEEPER, equals(0, AF_NETLINK))
+        "socket": when(ASK_SUPERVISOR, equals(0, socket.AF_INET))
+        + when(ASK_SUPERVISOR, equals(0, socket.AF_INET6))
+        + when(ASK_SUPERVISOR, equals(0, AF_NETLINK))
         + always(_DENY),
-        **_each("bind listen connect accept accept4", ASK_KEEPER),
+        **_each("bind listen connect accept accept4", ASK_SUPERVISOR),
         # Fast Open connects without `connect`, and a source route goes elsewhere first.
         "sendto": when(_DENY, has_flag(3, _MSG_FASTOPEN)),
         "sendmsg": when(_DENY, has_flag(2, _MSG_FASTOPEN)),
@@ -131,10 +131,10 @@ def _shared_network() -> dict[str, Code]:
 def _shared_files() -> dict[str, Code]:
     """Landlock does not govern a file's metadata, and here no read-only mount does."""
     return {
-        **_each("chmod fchmod fchmodat chown fchown lchown fchownat utimensat", ASK_KEEPER),
+        **_each("chmod fchmod fchmodat chown fchown lchown fchownat utimensat", ASK_SUPERVISOR),
         **_each("fchmodat2 setxattrat removexattrat file_setattr", _ABSENT),
         **_each("utime utimes futimesat", _REFUSE),
-        **{name: always(ASK_KEEPER) for name in ATTRIBUTES},
+        **{name: always(ASK_SUPERVISOR) for name in ATTRIBUTES},
         **_no_truncating_reads(),
         "ioctl": _ioctls(_FILE_ATTRIBUTES),
     }
@@ -144,12 +144,12 @@ def _shared_processes(abi: int) -> dict[str, Code]:
     found = {
         **_each("shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl", _DENY),
         **_each("setns mq_open mq_unlink migrate_pages move_pages", _REFUSE),
-        **{name: when(ALLOW, equals(0, 0)) + always(ASK_KEEPER) for name in SCHEDULING},
+        **{name: when(ALLOW, equals(0, 0)) + always(ASK_SUPERVISOR) for name in SCHEDULING},
         "setpriority": when(ALLOW, equals(0, _PRIO_PROCESS), equals(1, 0)) + always(_REFUSE),
         "ioprio_set": when(ALLOW, equals(0, _IOPRIO_WHO_PROCESS), equals(1, 0)) + always(_REFUSE),
     }
     if abi < landlock.ABI_SCOPES:
-        found |= {name: always(ASK_KEEPER) for name in SIGNALLING}
+        found |= {name: always(ASK_SUPERVISOR) for name in SIGNALLING}
         found["pidfd_send_signal"] = always(_ABSENT)
         found["fcntl"] = when(_REFUSE, equals(1, _F_SETOWN)) + when(_REFUSE, equals(1, _F_SETOWN_EX))
         found["ioctl"] = _ioctls(_SIGNAL_OWNER)

@@ -12,8 +12,8 @@ LONGEST_TURN = 0.1
 _LONGEST_WAIT_SECONDS = 1
 
 
-class Turns:
-    """A token for each turn, in a socket that all keepers inherit. It wakes one waiter at a time."""
+class StartThrottle:
+    """A token for each turn, in a socket that all supervisors inherit. It wakes one waiter at a time."""
 
     def __init__(self, count: int) -> None:
         self._free, self._returns = socket.socketpair(type=socket.SOCK_DGRAM)
@@ -26,7 +26,7 @@ class Turns:
             self._add_token()
 
     def take(self) -> None:
-        """If none comes, go ahead. That makes a new token, in place of one that a killed keeper held."""
+        """If none comes, go ahead. That makes a new token, in place of one that a killed supervisor held."""
         with suppress(BlockingIOError):
             self._free.recv(1)
         self._is_ours = True

@@ -1,6 +1,6 @@
 """Let a child rename a folder of the workspace in an overlay, where the kernel would answer EXDEV.
 
-Without root, overlayfs renames only a folder that lies wholly in its upper layer. So the keeper hears
+Without root, overlayfs renames only a folder that lies wholly in its upper layer. So the supervisor hears
 of each rename, rebuilds the folder there if need be, and lets the call go on.
 """
 
@@ -9,27 +9,27 @@ import os
 import stat
 from contextlib import ExitStack, suppress
 
-from nyx_orch.backends.birdcage.helper import bpf, kernel, syscalls
-from nyx_orch.backends.birdcage.helper.notify import Call
-from nyx_orch.backends.birdcage.helper.tree import Tree
-from nyx_orch.backends.birdcage.helper.wire import Plan
+from nyx_orch.backends.birdcage.kernel import bpf, libc, syscalls
+from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor.wire import Plan
+from nyx_orch.backends.birdcage.syscall_broker.notify import Call
 
 _NOREPLACE, _EXCHANGE = 1, 2
-# The keeper is under the filter too, and marks its own calls in an argument that they do not use.
+# The supervisor is under the filter too, and marks its own calls in an argument that they do not use.
 _OUR_OWN = 0x6E79786F
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def listen() -> int | None:
     """Hear of every later child's renames. None if something above us holds the one listener allowed."""
-    ask = bpf.when(bpf.ALLOW, bpf.equals(5, _OUR_OWN)) + bpf.always(bpf.ASK_KEEPER)
+    ask = bpf.when(bpf.ALLOW, bpf.equals(5, _OUR_OWN)) + bpf.always(bpf.ASK_SUPERVISOR)
     rules = dict.fromkeys(("rename", "renameat", "renameat2"), ask)
     with suppress(OSError):
         return bpf.load(bpf.assemble(rules, syscalls.MACHINE), listen=True)
     return None
 
 
-def prepare(call: Call, plan: Plan, tree: Tree) -> str | None:
+def prepare(call: Call, plan: Plan, tree: ProcessTree) -> str | None:
     """Make the call's folders movable. Returns the path in the view of one that stays fixed."""
     sides: list[tuple[int | None, int]] = [(None, 0)] if call.name == "rename" else [(0, 1)]
     if call.name == "renameat2" and call.integer(4) & _EXCHANGE:
@@ -48,7 +48,7 @@ def prepare(call: Call, plan: Plan, tree: Tree) -> str | None:
     return None
 
 
-def _is_in_use(place: str, tree: Tree) -> bool:
+def _is_in_use(place: str, tree: ProcessTree) -> bool:
     """A process that works in the folder would be left in the old one."""
     for pid in tree.members():
         with suppress(OSError):
@@ -87,4 +87,4 @@ def _move(source: int, name: str, target: int, new_name: str) -> None:
 
 
 def _rename(source: int, name: str, target: int, new_name: str) -> None:
-    kernel.call("renameat2", source, os.fsencode(name), target, os.fsencode(new_name), _NOREPLACE, _OUR_OWN)
+    libc.call("renameat2", source, os.fsencode(name), target, os.fsencode(new_name), _NOREPLACE, _OUR_OWN)

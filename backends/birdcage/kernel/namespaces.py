@@ -8,9 +8,9 @@ import errno
 import os
 import struct
 
-from nyx_orch.backends.birdcage.helper import kernel
-from nyx_orch.backends.birdcage.helper.watch import DISK_SLACK, MAX_NEW_FILES
-from nyx_orch.backends.birdcage.helper.wire import Failure, Plan, close_all
+from nyx_orch.backends.birdcage.kernel import libc
+from nyx_orch.backends.birdcage.supervisor.limits import DISK_SLACK, MAX_NEW_FILES
+from nyx_orch.backends.birdcage.supervisor.wire import Failure, Plan, close_all
 
 SHARED_MEMORY = "/dev/shm"
 
@@ -22,10 +22,10 @@ def enter() -> None:
     """Take a user and a mount namespace. The next child is PID 1 of a new PID namespace."""
     # The kernel would answer ENOSPC, as it does when it has run out of them for a moment.
     for kind in ("user", "pid", "mnt", "net", "ipc"):
-        if kernel.read_small(f"/proc/sys/user/max_{kind}_namespaces") == b"0\n":
+        if libc.read_small(f"/proc/sys/user/max_{kind}_namespaces") == b"0\n":
             raise OSError(errno.EPERM, f"user.max_{kind}_namespaces is 0")
     uid, gid = os.geteuid(), os.getegid()
-    kernel.call("unshare", kernel.CLONE_NEWUSER | kernel.CLONE_NEWPID | kernel.CLONE_NEWNS)
+    libc.call("unshare", libc.CLONE_NEWUSER | libc.CLONE_NEWPID | libc.CLONE_NEWNS)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
         with open(f"/proc/self/{name}", "wb", buffering=0) as file:
             file.write(text.encode())
@@ -40,8 +40,8 @@ def seal_host() -> int:
 
 def renew(base: int) -> None:
     """Drop the last run's mounts and IPC objects, and take fresh ones."""
-    kernel.call("setns", base, kernel.CLONE_NEWNS)
-    kernel.call("unshare", kernel.CLONE_NEWNS | kernel.CLONE_NEWIPC)
+    libc.call("setns", base, libc.CLONE_NEWNS)
+    libc.call("unshare", libc.CLONE_NEWNS | libc.CLONE_NEWIPC)
 
 
 def mount_box(plan: Plan) -> None:
@@ -91,9 +91,9 @@ def bind_writable(source: str, target: str) -> None:
 
 
 def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    kernel.call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+    libc.call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
 
 
 def _change_mount(path: str, flags: int, add: int = 0, remove: int = 0, propagation: int = 0) -> None:
     attributes = struct.pack("QQQQ", add, remove, propagation, 0)
-    kernel.call("mount_setattr", _AT_FDCWD, os.fsencode(path), flags, attributes, len(attributes))
+    libc.call("mount_setattr", _AT_FDCWD, os.fsencode(path), flags, attributes, len(attributes))

@@ -13,7 +13,7 @@ _MAX_REMEMBERED = 32
 
 
 @dataclass(frozen=True)
-class Survey:
+class Listing:
     workspace: Path
     entries: list[Entry]
     left_out: list[str]
@@ -23,12 +23,12 @@ class Survey:
         return len(self.entries) <= 64 and sum(info.st_size for _, info in self.entries) <= 4 * MIB
 
 
-class Surveys:
+class Listings:
     def __init__(self) -> None:
-        self._known: dict[Path, tuple[Survey, tuple[int, int], float]] = {}
+        self._known: dict[Path, tuple[Listing, tuple[int, int], float]] = {}
         self._lock = threading.Lock()
 
-    def of(self, workspace: Path) -> Survey:
+    def of(self, workspace: Path) -> Listing:
         root = workspace.stat()
         stamp = root.st_ino, root.st_ctime_ns
         with self._lock:
@@ -36,7 +36,7 @@ class Surveys:
             if survey is None or stamp != old_stamp or time.monotonic() > good_until:
                 began = time.thread_time()
                 left_out: list[str] = []
-                survey = Survey(workspace, list(walk(workspace, left_out)), left_out)
+                survey = Listing(workspace, list(walk(workspace, left_out)), left_out)
                 took = time.thread_time() - began
                 good_until = 0 if survey.is_small else time.monotonic() + _stands_for(took)
             self._known[workspace] = survey, stamp, good_until

@@ -1,4 +1,4 @@
-"""The fork server. It makes a keeper for each channel that it is sent, and ends when its own closes."""
+"""The fork server. It makes a supervisor for each channel that it is sent, and ends when its own closes."""
 
 import gc
 import os
@@ -8,11 +8,11 @@ import signal
 import time
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.helper import kernel, landlock, namespaces
-from nyx_orch.backends.birdcage.helper.keeper import Keeper, compile_filter, wake_on_child_exit
-from nyx_orch.backends.birdcage.helper.tree import Tree
-from nyx_orch.backends.birdcage.helper.turns import Turns
-from nyx_orch.backends.birdcage.helper.wire import Channel, Setup, close_all
+from nyx_orch.backends.birdcage.kernel import landlock, libc, namespaces
+from nyx_orch.backends.birdcage.supervisor.main import Supervisor, compile_filter, wake_on_child_exit
+from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
+from nyx_orch.backends.birdcage.supervisor.wire import Channel, Setup, close_all
 
 
 def main() -> None:
@@ -40,41 +40,41 @@ class Server:
         self._setup = setup
         self._control = control
         self._program = compile_filter(setup)
-        self._turns = Turns(len(os.sched_getaffinity(0)))
-        self._keepers: set[int] = set()
-        # Only this process holds the writing end, so keepers see it close if this process dies.
+        self._turns = StartThrottle(len(os.sched_getaffinity(0)))
+        self._supervisors: set[int] = set()
+        # Only this process holds the writing end, so supervisors see it close if this process dies.
         self._lifeline, self._alive = os.pipe()
         self._child_ended = wake_on_child_exit()
-        kernel.become_subreaper()
+        libc.become_subreaper()
         if not setup.namespaces:
-            # Once here, and not in every keeper.
-            __import__("nyx_orch.backends.birdcage.helper.broker")
+            # Once here, and not in every supervisor.
+            __import__("nyx_orch.backends.birdcage.syscall_broker.broker")
 
     def serve(self) -> None:
         while True:
             ready, _, _ = select.select([self._control.fileno(), self._child_ended], [], [])
             if self._child_ended in ready:
                 os.read(self._child_ended, 4096)
-                self._bury_keepers()
+                self._bury_supervisors()
                 continue
             kind, _, descriptors = self._control.receive()
             if kind == "gone":
                 break
-            self._fork_keeper(descriptors[0])
+            self._fork_supervisor(descriptors[0])
             close_all(descriptors)
         os.close(self._alive)
-        while self._bury_keepers():
+        while self._bury_supervisors():
             select.select([self._child_ended], [], [])
             os.read(self._child_ended, 4096)
 
-    def _fork_keeper(self, descriptor: int) -> None:
+    def _fork_supervisor(self, descriptor: int) -> None:
         try:
             if pid := os.fork():
-                self._keepers.add(pid)
+                self._supervisors.add(pid)
                 return
         except OSError as error:
             refused = Channel.adopt(os.dup(descriptor))
-            refused.send("failed", ("keeper", f"cannot start a keeper: {error.strerror}"))
+            refused.send("failed", ("supervisor", f"cannot start a supervisor: {error.strerror}"))
             refused.close()
             return
         channel = Channel.adopt(descriptor)
@@ -85,16 +85,16 @@ class Server:
                 namespaces.enter()
                 if os.fork():
                     return
-            keeper = Keeper(self._setup, self._program, self._turns, channel, self._lifeline)
-            channel.send("hello", keeper.host_pid)
-            keeper.serve()
+            supervisor = Supervisor(self._setup, self._program, self._turns, channel, self._lifeline)
+            channel.send("hello", supervisor.host_pid)
+            supervisor.serve()
         except Exception as error:
-            channel.send("failed", ("keeper", getattr(error, "strerror", None) or repr(error)))
+            channel.send("failed", ("supervisor", getattr(error, "strerror", None) or repr(error)))
         finally:
             os._exit(0)
 
-    def _bury_keepers(self) -> bool:
-        """True while keepers remain. Without a PID namespace, a killed one leaves its run to us."""
+    def _bury_supervisors(self) -> bool:
+        """True while supervisors remain. Without a PID namespace, a killed one leaves its run to us."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -102,17 +102,17 @@ class Server:
                 return False
             if pid == 0:
                 return True
-            self._keepers.discard(pid)
+            self._supervisors.discard(pid)
             if status and not self._setup.namespaces:
                 self._end_orphans()
 
     def _end_orphans(self) -> None:
-        tree = Tree(own_namespace=False)
-        while tree.kill(spared=self._keepers):
+        tree = ProcessTree(own_namespace=False)
+        while tree.kill(spared=self._supervisors):
             time.sleep(0.001)
             with suppress(ChildProcessError):
                 while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                    self._keepers.discard(pid)
+                    self._supervisors.discard(pid)
 
 
 def _allow_many_in_flight() -> None:

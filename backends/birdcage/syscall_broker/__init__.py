@@ -1,0 +1,1 @@
+"""System calls that the supervisor judges, or makes, for the child."""
