@@ -142,7 +142,6 @@ class Build:
             return str(target)
 
         build = self._with_contexts(copied)
-        build["labels"] = build.get("labels", {}) | dict(labels)
         # In a shared cache mount, the code of one revision would get into builds of another, the user's too.
         build["args"] = build.get("args", {}) | {"BUILDKIT_CACHE_MOUNT_NS": f"nyx-orch-{key}"}
         if self._plan.request.pull == "never":
@@ -151,9 +150,13 @@ class Build:
             if context.startswith("service:"):
                 build["additional_contexts"][name] = f"docker-image://{needed[context.partition(':')[2]]}"
         build.pop("dockerfile_inline", None)
+        tags = {image: needed[service] for image, service in self._bases.items()}
+        unlabelled = dockerfile.with_bases(self._dockerfile, tags)
+        text = dockerfile.with_labels(unlabelled, labels)
+        # Only as a second choice, since the classic builder commits a layer for each of these.
+        if text == unlabelled:
+            build["labels"] = build.get("labels", {}) | dict(labels)
         if self._dockerfile or is_local(build["context"]):
-            tags = {image: needed[service] for image, service in self._bases.items()}
-            text = dockerfile.with_labels(dockerfile.with_bases(self._dockerfile, tags), labels)
             build["dockerfile"] = str(folder / "Dockerfile")
             Path(build["dockerfile"]).write_text(text, encoding="utf-8", errors="surrogateescape")
         service = {"image": tag, "build": build}
