@@ -100,6 +100,8 @@ def desk(tmp_path):
 
 def test_the_example_is_fixed_with_scripts_on_docker_and_on_birdcage_both_at_once(desk):
     shutil.copytree(ROOT / "specs/two-repos", desk.folder, dirs_exist_ok=True)
+    with open(desk.folder / "chain.yaml", "a") as chain_file:
+        chain_file.write("replay: 0\n")
     before = desk.content()
 
     def on(backend):
