@@ -17,7 +17,7 @@ demo: .venv/with-nothing
 test: .venv/with-test,cluster
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: .venv/with-test,cluster,lint build/types/nyx_orch
+lint: .venv/with-test,cluster,lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,7 +27,7 @@ bench: .venv/with-test,cluster
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Rewrite constraints.txt with the newest versions of everything.
-pins:
+pins: | build/types/nyx_orch
 	$(PYTHON) -m venv --clear build/pins
 	build/pins/bin/pip install --quiet '.[test,cluster,lint]'
 	build/pins/bin/pip freeze --exclude nyx-orch > constraints.txt
@@ -36,7 +36,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # The name of the stamp lists the extras to install.
-.venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip build/types/nyx_orch
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.$(patsubst %,[%],$(filter-out nothing,$*))'
 	@touch $@
 

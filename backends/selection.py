@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from nyx_orch.backends.contract import Backend, Lane, Needs, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, raise_if_shortage
+from nyx_orch.backends.log import log
 
 if TYPE_CHECKING:
     from nyx_orch.backends.setuid import SetuidSweeper
@@ -127,6 +128,8 @@ def _open(name: str, needs: Needs) -> Backend | BackendUnavailable:
     try:
         backend: Backend = importlib.import_module(BACKENDS[name]).open_backend(needs)
     except BackendUnavailable as unavailable:
+        log.debug("the backend %s cannot run here: %s", name, unavailable.reason)
         raise_if_shortage(unavailable.reason)
         return unavailable
+    log.debug("the backend %s works: %s", name, backend.isolation)
     return backend

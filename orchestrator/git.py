@@ -10,6 +10,7 @@ from typing import IO
 
 from nyx_orch.backends.contract import MIB
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.log import log
 
 # Some three million paths. A few small tree objects can describe many more.
 _MOST_OUTPUT = 256 * MIB
@@ -57,6 +58,7 @@ def git(root: Path, *arguments: str, given: bytes = b"") -> str:
 @contextmanager
 def streamed(root: Path, *arguments: str, given: bytes = b"") -> Iterator[IO[bytes]]:
     """Its output, to be read to the end."""
+    log.debug("git %s, in %s", " ".join(arguments), root)
     settings = (word for setting in _SETTINGS for word in ("-c", setting))
     # Files, not pipes, so that neither side ever waits for the other.
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:

@@ -62,6 +62,12 @@ def private_beneath(folder: Path) -> tuple[Path, ...]:
     return tuple(sorted((*stores, *_ignored(env_files))))
 
 
+def forget() -> None:
+    """Look at the disk afresh. A process that outlives one run may meet new private files."""
+    for cached in (work_tree, git_store, private_beneath, _is_ignored_env_file):
+        cached.cache_clear()
+
+
 def _entries(folder: str) -> dict[str, os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as entries:
         return {entry.name: entry for entry in entries}

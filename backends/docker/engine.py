@@ -32,6 +32,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.log import log
 
 if TYPE_CHECKING:
     from python_on_whales import DockerClient
@@ -187,6 +188,7 @@ class Engine:
         stderr: int | IO[bytes],
     ) -> subprocess.Popen[bytes]:
         """Start a client that streams. The caller keeps its deadline, and ends it with `kill_client`."""
+        log.debug("docker %s", " ".join(word if len(word) < 200 else "(long)" for word in arguments))
         try:
             return subprocess.Popen(
                 [self.client, *self.flags, *arguments],

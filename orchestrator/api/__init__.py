@@ -6,8 +6,10 @@ The names below are the public API. Every other module of nyx_orch may change in
 from nyx_orch.backends.contract import CapturedFile, Exited, Killed, Outcome, Output, Signaled, TimedOut
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.orchestrator.api.records import explain, read_record
+from nyx_orch.orchestrator.api.sandbox import CommandSandbox
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.api.specs import load, select
+from nyx_orch.orchestrator.cancel import Cancelled
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
@@ -23,9 +25,11 @@ from nyx_orch.orchestrator.spec.selection import Selection
 
 __all__ = [
     "BackendOptions",
+    "Cancelled",
     "Caps",
     "CapturedFile",
     "Case",
+    "CommandSandbox",
     "Entry",
     "Event",
     "Exited",

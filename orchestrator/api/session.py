@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.log import log
 from nyx_orch.backends.selection import Selector
+from nyx_orch.orchestrator import private_files
 from nyx_orch.orchestrator.api.event_stream import EventStream
+from nyx_orch.orchestrator.api.sandbox import CommandSandbox, plain_case
 from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
@@ -20,7 +23,7 @@ from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.resources.run_context import RunContext
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.execute.schedule.lanes import Judge, run_jobs, verified
-from nyx_orch.orchestrator.options import BackendOptions, Cluster, grant
+from nyx_orch.orchestrator.options import BackendOptions, Cluster, StrPath, grant
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.document import Entry
@@ -41,6 +44,7 @@ class Session:
         self.permissions = permissions = permissions or grant()
         self.backend = backend = backend or BackendOptions()
         self.cancel = threading.Event()
+        private_files.forget()
         REDACTOR.add(permissions.env.values())
         self._closing = ExitStack()
         run_context = RunContext(self.cancel, self.note)
@@ -64,6 +68,7 @@ class Session:
 
     def plan(self, cases: Sequence[Case]) -> list[Job]:
         """Give each case its backend. Nothing of a spec runs. Raises `Refused`."""
+        self._refuse_if_stopped()
         with self._planning:
             self.planner.problems.clear()
             try:
@@ -102,6 +107,14 @@ class Session:
                 case Warned(text):
                     log.warning(text)
         return results
+
+    def sandbox(self, workspace: StrPath = ".") -> CommandSandbox:
+        """The sandbox that a Harness in this folder would get. Raises `Refused`."""
+        private_files.forget()
+        [job] = self.plan([plain_case(Path(workspace).resolve(), self.permissions)])
+        for warning in self.planner.warnings:
+            log.warning(warning)
+        return CommandSandbox(job)
 
     def run_on_cluster(
         self, cluster: Cluster, cases: Sequence[Case], overrides: Overrides, caps: Caps, *, fail_fast: bool
@@ -147,9 +160,14 @@ class Session:
     def tell(self, text: str) -> None:
         log.info(text)
 
+    def _refuse_if_stopped(self) -> None:
+        if self.cancel.is_set():
+            raise Refused("this session was stopped; open a new one")
+
     def _events(self, work: Callable[[EventStream], None], fail_fast: bool) -> Iterator[Event]:
-        if self._stream or self.cancel.is_set():
-            raise Refused("this session is busy with another run, or was stopped; open a new one")
+        self._refuse_if_stopped()
+        if self._stream:
+            raise Refused("this session is busy with another run; open a second one")
         self._stream = stream = EventStream(self.cancel, fail_fast)
         try:
             for warning in self.planner.warnings:

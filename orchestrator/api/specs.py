@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from nyx_orch.orchestrator import private_files
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.options import StrPath, each_path, grant
 from nyx_orch.orchestrator.permissions import Permissions
@@ -20,6 +21,7 @@ def load(
 
     Raises `InvalidSpecs` unless there is a spec, and every spec is valid and permitted.
     """
+    private_files.forget()
     return load_specs(each_path(paths), permissions or grant(), overrides or Overrides()).cases
 
 

@@ -29,6 +29,22 @@ COMMANDS = {
 }
 
 
+def _start_log(_ctx: click.Context, _option: click.Parameter, debug: bool) -> None:
+    from nyx_orch.orchestrator.cli.failure import start_log
+
+    start_log(debug)
+
+
+_DEBUG = click.Option(
+    ["--debug"],
+    is_flag=True,
+    envvar="NYX_ORCH_DEBUG",
+    expose_value=False,
+    callback=_start_log,
+    help="Log what nyx-orch does, on stderr.",
+)
+
+
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -39,6 +55,9 @@ class LazyGroup(click.Group):
         with lasting_objects():
             command: click.Command = importlib.import_module(f"{__package__}.commands.{cmd_name}").command
         command.short_help = COMMANDS[cmd_name]
+        for each in (command, *getattr(command, "commands", {}).values()):
+            if _DEBUG not in each.params:
+                each.params.append(_DEBUG)
         return command
 
     def invoke(self, ctx: click.Context) -> object:
@@ -47,7 +66,7 @@ class LazyGroup(click.Group):
         except KeyboardInterrupt:
             # click would exit 1, which means an unexpected verdict.
             sys.exit(130)
-        except (click.exceptions.Exit, click.ClickException):
+        except (click.exceptions.Exit, click.ClickException, BrokenPipeError):
             raise
         except Exception as error:
             from nyx_orch.orchestrator.cli.failure import explain_failure
@@ -59,7 +78,7 @@ class LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, params=[_DEBUG], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="nyx-orch", message="%(prog)s %(version)s")
 def main() -> None:
     """Replay a security finding in a sandbox: is it real, is it fixed, will it stay fixed?"""

@@ -32,6 +32,7 @@ class ExecCommand:
     role: Role
     argv: tuple[str, ...]
     timeout: float
+    adjust: Callable[[RunOptions], RunOptions] = lambda options: options
 
     def run(self, on_output: Callable[[Logs], None]) -> Outcome:
         """Start the services and take the steps before this one, as a pass would. Then run the command."""
@@ -49,7 +50,7 @@ class ExecCommand:
         if process.language and program in process.language.aliases:
             program = process.runtime.program
         options = ProcessRun(process, context, self.step, inputs).options(layout)
-        return replace(options, argv=(program, *arguments), timeout=self.timeout)
+        return self.adjust(replace(options, argv=(program, *arguments), timeout=self.timeout))
 
 
 class _Arrived(Exception):

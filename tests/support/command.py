@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,11 @@ from pathlib import Path
 
 NYX_ORCH = str(Path(sys.executable).with_name("nyx-orch"))
 ROOT = Path(__file__).resolve().parents[2]
+# A traceback of the code under test is evidence, and names none of our files.
+_OUR_CRASH = re.compile(
+    r"nyx-orch itself failed|nyx-orch-crash-"
+    r'|File ".*/(orchestrator|backends|env_builder)/(?!.*drivers/).*", line'
+)
 
 
 def nyx(*args, cwd, env=None, stdin=None, timeout=300):
@@ -21,7 +27,7 @@ def nyx(*args, cwd, env=None, stdin=None, timeout=300):
         text=True,
         timeout=timeout,
     )
-    assert "Traceback (most recent call last)" not in done.stderr or done.returncode in (1, 3), done.stderr
+    assert not _OUR_CRASH.search(done.stdout + done.stderr), done.stdout + done.stderr
     return done
 
 

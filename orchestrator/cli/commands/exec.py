@@ -10,6 +10,7 @@ import click
 from nyx_orch.backends.contract import Exited, Logs, Outcome, Signaled
 from nyx_orch.backends.errors import SandboxError, SpawnError
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.api.sandbox import plain_case
 from nyx_orch.orchestrator.cli.options.common import (
     backend_options,
     name_option,
@@ -31,19 +32,12 @@ from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import visible
 from nyx_orch.orchestrator.report.terminal.streams import Stream
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.model import Case, Step, Target
-from nyx_orch.orchestrator.spec.parse.source import Source
+from nyx_orch.orchestrator.spec.model import Step, Target
 from nyx_orch.orchestrator.spec.problems import SpecError, suggest
-from nyx_orch.orchestrator.spec.read.cases import Overrides
-from nyx_orch.orchestrator.spec.read.loader import load_sources
 from nyx_orch.orchestrator.spec.units import parse_duration, show_duration, show_size
 
 # As `timeout`, `env` and `docker run` have them.
 _TIMED_OUT, _NO_SANDBOX, _NO_PROGRAM, _BROKEN_PIPE = 124, 125, 127, 141
-_PLAIN_HARNESS = """\
-{apiVersion: nyx-orch/v1, kind: Harness, name: exec, harness: {lang: sh, invoke: "echo @PAYLOAD"},
- payload: trigger, control: control, oracle: {output_contains: trigger}}
-"""
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -83,7 +77,11 @@ def command(
             "it must be more than zero, and within --max-timeout", param_hint="--timeout"
         )
     with open_session(permissions, backend_flags) as session:
-        case = load_one(spec, name, permissions, variables) if spec is not None else _plain_case(permissions)
+        case = (
+            load_one(spec, name, permissions, variables)
+            if spec is not None
+            else plain_case(permissions.current_folder, permissions)
+        )
         [job] = session.plan([case if baseline else replace(case, baseline=None)])
         if baseline and not case.baseline:
             raise Refused("this spec has no `baseline`")
@@ -113,14 +111,6 @@ def command(
             echo.fail(fault_of(error).message, _NO_SANDBOX)
         echo.so_far(Logs(outcome.stdout, outcome.stderr), is_all=True)
         sys.exit(_exit_code(outcome, visit, echo))
-
-
-def _plain_case(permissions: Permissions) -> Case:
-    here = permissions.current_folder
-    if not permissions.may_read(here, here):
-        hint = f"change to a project's folder, or pass --allow-path {here}"
-        raise Refused(f"a sandbox gets no view of {here} unasked: {hint}")
-    return load_sources([Source("exec", here, _PLAIN_HARNESS)], permissions, Overrides()).cases[0]
 
 
 def _chosen_step(target: Target, step_id: str | None) -> Step:

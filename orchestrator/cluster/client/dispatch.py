@@ -13,6 +13,7 @@ from functools import partial
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
+from nyx_orch.backends.log import log
 from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.cluster.client.backlog import Backlog, Ticket
@@ -121,6 +122,8 @@ class Dispatcher:
         except Lost:
             raise
         except Exception as error:  # What is wrong with one case must cost no other its result.
+            if not isinstance(error, OSError):
+                log.exception("a spec could not be sent")
             advice = "Check that they can be read, and that TMPDIR has room."
             return _errored(ticket, f"its files could not be sent: {error}", advice)
 

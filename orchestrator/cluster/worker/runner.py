@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.folders import sweep_dead_folders, temporary_folder
+from nyx_orch.backends.log import log
 from nyx_orch.backends.selection import Selector
 from nyx_orch.orchestrator.cancel import Cancelled
 from nyx_orch.orchestrator.cluster import archive
@@ -68,6 +69,7 @@ class Runner:
         except Cancelled:
             raise
         except Exception as error:  # Without an answer, the client would give up all that runs here.
+            log.exception("a trial could not be run")
             return Reply(refusal=f"nyx-orch itself failed: {type(error).__name__}: {error}")
         return Reply()
 

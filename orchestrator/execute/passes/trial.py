@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from nyx_orch.backends.log import log
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.execute.job import Job
@@ -37,7 +38,14 @@ def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
     wanted = [
         replace(plan, awaits_death=not trial.is_repeat) for plan in plans if trial.only in (None, plan.index)
     ]
-    return run_passes(variant_plan, wanted, job.case.attempts, map_passes)
+    name = f"{job.case.subject.label}, {trial.variant} code"
+    log.debug("%s: a trial of %d passes starts on %s", name, len(wanted), variant_plan.backend.name)
+    runs = run_passes(variant_plan, wanted, job.case.attempts, map_passes)
+    for run in runs:
+        # Nothing that the pass printed: its credentials are masked only in its result.
+        facts = f"fired={run.fired} clean={run.clean} rejected={run.rejected} tries={run.tries}"
+        log.debug("%s: %s %d took %.3fs, %s", name, run.role, run.index, run.duration, facts)
+    return runs
 
 
 @contextmanager

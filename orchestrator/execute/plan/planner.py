@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from nyx_orch.backends.contract import Lane, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
+from nyx_orch.backends.log import log
 from nyx_orch.backends.selection import Choice, Selector, ladder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import Baselines
@@ -75,6 +76,7 @@ class Planner:
             self._check_no_sandbox_works(case)
             asked = None
         choice = self.selector.choose(case.lane, asked, settings.image)
+        log.debug("%s gets %s: %s", case.subject.label, choice.backend.name, choice.reason)
         if choice.backend.strength is Strength.NONE:
             self.warnings[
                 f"the process backend isolates nothing: specs run with all your rights ({choice.reason})"

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
+from nyx_orch.backends.log import log
 from nyx_orch.orchestrator.cancel import Cancelled, stop_if_cancelled
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
@@ -115,6 +116,7 @@ def _internal_error(error: Exception) -> Decision:
     if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
         advice = "Raise the limit on processes, or lower --jobs."
         return Decision(Verdict.ERRORED, Reason.SANDBOX_FAILED, "this host is short of processes", advice)
+    log.error("a spec could not be run", exc_info=error)
     where = traceback.extract_tb(error.__traceback__)[-1]
     message = f"nyx-orch itself failed in {where.name}, line {where.lineno}: {type(error).__name__}: {error}"
     return Decision(Verdict.ERRORED, Reason.SANDBOX_FAILED, message, "Please report this, with the spec.")

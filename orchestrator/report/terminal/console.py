@@ -1,9 +1,11 @@
 """What a run prints: progress and warnings on stderr, results on stdout."""
 
+import logging
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from nyx_orch.backends.log import log
 from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.document import Report, Stored
 from nyx_orch.orchestrator.report.errors import why
@@ -31,7 +33,8 @@ class Terminal:
         self._progress: Progress | None = None
 
     def begin(self) -> None:
-        if self._stderr.is_capable and self._stderr.file:
+        # Lines of the log would tear the live display.
+        if self._stderr.is_capable and self._stderr.file and not log.isEnabledFor(logging.DEBUG):
             from nyx_orch.orchestrator.report.terminal.progress import Progress
 
             self._progress = Progress(self._stderr.file, len(self._stored))
