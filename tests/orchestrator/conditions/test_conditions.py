@@ -180,6 +180,13 @@ CHUNKED = (("Transfer-Encoding", "chunked"),)
         (JsonEquals("length(a)", 1), answer(200, b'{"a": 5}'), None),
         (JsonEquals("a", {"b": 1}), answer(200, b'{"a": {"b": 2}}'), False),
         (JsonEquals("a", {"b": 1}), answer(200, b'{"a": {}}'), False),
+        (JsonEquals("a", {"b": 1}), answer(200, b'{"a": [1]}'), False),
+        (JsonEquals("a", ["b"]), answer(200, b'{"a": {"b": 1}}'), False),
+        (JsonEquals("a", ["b"]), answer(200, b'{"a": "b"}'), False),
+        (JsonEquals("a", "b"), answer(200, b'{"a": ["b"]}'), False),
+        (JsonEquals("a.b", None), answer(200, b'{"a": {"b": null}}'), True),
+        (OutputContains("\udcff"), answer(200, b"\xff"), True),
+        (OutputContains("é"), answer(200, b"e"), False),
         (JsonEquals("a", [1]), answer(200, b'{"a": [1, 2]}'), False),
         (JsonEquals("a", "1"), answer(200, b'{"a": 1}'), False),
         (JsonEquals("a", "1", as_text=True), answer(200, b'{"a": "1"}'), True),
@@ -230,3 +237,29 @@ def test_half_a_value_is_no_output(extractor):
     cut = Output(b"key=ab", truncated=True)
     with pytest.raises(CannotTell):
         extract(extractor, [Observation(output=cut, files={"f": cut})])
+
+
+@pytest.mark.parametrize(
+    ("source", "expression", "wanted"),
+    [
+        ("json", "a", "1"),
+        ("json", "missing", None),
+        ("regex", "Mo(.)", "v"),
+        ("regex", "missing", None),
+        ("header", "Set-Cookie", "a=1\nb=2"),
+        ("header", "Server", "last"),
+        ("header", "missing", None),
+        ("file", "f", "text"),
+        ("file", "missing", None),
+    ],
+)
+def test_an_output_comes_from_the_last_answer_that_has_it(source, expression, wanted):
+    first = Observation(output=Output(b'{"a": 1}'), http_headers=(("set-cookie", "a=1"), ("server", "first")))
+    last = Observation(
+        output=Output(b"{}"),
+        http_headers=(("set-cookie", "b=2"), ("server", "last")),
+        files={"f": Output(b"text")},
+    )
+    assert (
+        extract(Extractor(source, expression), [first, Observation(output=Output(b"Moved")), last]) == wanted
+    )

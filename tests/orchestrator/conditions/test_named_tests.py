@@ -58,3 +58,9 @@ def test_the_written_oracle_counts_beside_the_tests():
     oracle = named_tests.tests_oracle(SlowerThan(1))
     assert oracle.evaluate([Observation(elapsed=2)], None).holds
     assert named_tests.TestFails().evaluate([], None).holds is None
+
+
+def test_an_excused_skip_hides_no_other():
+    tests = [outcome("skipped", "t.py::a[1]"), outcome("passed", "t.py::a[2]"), outcome("skipped", "t.py::b")]
+    assert named_tests.obstacle(tests[:2], ["t.py::a"], False) is None
+    assert "t.py::b" in named_tests.obstacle(tests, ["t.py::a", "t.py::b"], False).message

@@ -19,7 +19,7 @@ from nyx_orch.orchestrator.results import Fault, Observation, Raised, Reason, Re
 from nyx_orch.orchestrator.spec.model import EnvironmentSpec
 from nyx_orch.orchestrator.steps.attempt import Attempt
 from support.runs import words
-from support.specs import chain, load
+from support.specs import chain, harness, load
 
 MARKER = "the-marker?>"
 DENIAL = b"[Errno 13] Permission denied: '/etc/x'\n"
@@ -61,6 +61,9 @@ class Web:
     def forget(self):
         self.events = [event for event in self.events if event[1] != "callback"]
 
+    def sleep(self, seconds):
+        self.now += seconds
+
     def deadline(self, seconds, pids):
         end = self.now + seconds
 
@@ -86,7 +89,7 @@ def does(output=b"", status=0, stderr=b"", then=(), seen=None, **attempt):
 
 
 class Scripted:
-    """Stands in for a step's action, and takes the next script of its pass."""
+    """Stands in for a step's action, and takes the next script of its pass. With none left, it echoes."""
 
     def __init__(self, action):
         self.has_sandbox, self.is_clean = action.has_sandbox, action.is_clean
@@ -94,7 +97,8 @@ class Scripted:
     def attempt(self, context, step, inputs):
         web = context.callback
         scripts = context.environment.scripts["control" if inputs.is_control else "trigger"]
-        attempt, events = scripts.pop(0) if scripts else does(status=0 if self.has_sandbox else 200)
+        echo = inputs.payload.data if inputs.payload else b""
+        attempt, events = scripts.pop(0) if scripts else does(echo, 0 if self.has_sandbox else 200)
         web.events += [(web.now + second, what, value) for second, what, value in events]
         return attempt
 
@@ -102,6 +106,7 @@ class Scripted:
 TRY = {"run": ["x", "{{ payload }}"], "payload": "bad", "control": "good"}
 REFUSE = TRY | {"rejected_when": {"exit_code": 3}}
 ASK = {"http": {"service": "web", "path": "/{{ payload }}"}, "payload": "bad", "control": "good"}
+WITNESSED = {"run": TRY["run"], "payload": "bad", "witness": "own"}
 PLAIN = {"run": ["x"]}
 DEAF = PLAIN | {"env": {"NYX_PREV_OUTPUT": "", "NYX_PREV_OUTPUT_PATH": ""}}
 LOGGED = {"log_contains": {"service": "web", "text": MARKER}}
@@ -117,7 +122,7 @@ def spec(*steps, **keys):
     return chain(*steps or [TRY], environment={"services": {"web": service}}, **keys)
 
 
-def verdict(folder, monkeypatch, written, trigger, control=(), attempts=1):
+def verdict(folder, monkeypatch, written, trigger, control=(), attempts=1, lifetime=Lifetime.PASS):
     if id(written) not in TARGETS:
         (TARGETS[id(written)],) = load(folder, written).cases
     case = TARGETS[id(written)]
@@ -127,13 +132,14 @@ def verdict(folder, monkeypatch, written, trigger, control=(), attempts=1):
         target=target,
         lane=case.lane,
         variant=Variant.CURRENT,
-        environment_lifetime=Lifetime.PASS,
+        environment_lifetime=lifetime,
         run_context=SimpleNamespace(cancel=Event()),
     )
     scripts = {"control": list(control), "trigger": list(trigger)}
 
     def open_pass(*_):
         web = Web()
+        plan.run_context.cancel.wait = web.sleep
         monkeypatch.setattr(watch, "Deadline", web.deadline)
         environment = SimpleNamespace(
             services={"web": web}, ports={"web": 1}, stop_local=web.stop_local, scripts=scripts
@@ -144,7 +150,7 @@ def verdict(folder, monkeypatch, written, trigger, control=(), attempts=1):
     monkeypatch.setattr(passes, "open_pass_context", open_pass)
     plans = [each for role in (Role.CONTROL, Role.TRIGGER) for each in passes.plan_passes(target, role)]
     runs = passes.run_passes(plan, plans, attempts, map)
-    decision = decide(runs, is_chain=True)
+    decision = decide(runs, is_chain=True, has_witness=target.has_witness)
     doubt = decision.verdict == "not_confirmed" and proof.doubt(runs, False, is_waived=False)
     return words(doubt or decision).split()[1]
 
@@ -165,6 +171,11 @@ EFFECTS = {
     "nothing happens": (SILENT, spec(oracle=LOGGED), []),
     "a late log line": (FIRED, spec(oracle=LOGGED), [late("log", HIT)]),
     "after settle": (SILENT, spec(oracle=LOGGED), [late("log", HIT, 0.7)]),
+    "in a pass that ends before the payload": (
+        FAILED,
+        spec(PLAIN, TRY, oracle=LOGGED),
+        [at_once("log", HIT, status=1)],
+    ),
     "before the payload": (SILENT, spec(PLAIN, TRY, oracle=LOGGED), [at_once("log", HIT)]),
     "a late log line of the control": ("control_fired", spec(oracle=LOGGED), [], [late("log", HIT)]),
     "a late callback": (FIRED, spec(oracle={"callback": True}), [late("callback", "GET /")]),
@@ -180,6 +191,16 @@ EFFECTS = {
         SILENT,
         spec(PLAIN, TRY, oracle=MADE),
         [at_once("file", Output(b"HIT")), at_once("file", Output(b"HIT."))],
+    ),
+    "a file that is replaced": (
+        FIRED,
+        spec(PLAIN, TRY, oracle=MADE),
+        [at_once("file", Output(b"old")), at_once("file", Output(b"HIT."))],
+    ),
+    "a file that is cut": (
+        TRUNCATED,
+        spec(PLAIN, TRY, oracle=MADE),
+        [at_once("file", Output(b"h")), at_once("file", CUT)],
     ),
     "a file that stays unreadable": (
         UNREADABLE,
@@ -257,6 +278,14 @@ DOUBTS = {
         [],
         [does(HIT)],
     ),
+    "refused before the witness": (FAILED, spec(PLAIN | {"rejected_when": SHOWN}, WITNESSED), [does(HIT)]),
+    "refused at the witness": (
+        "rejected",
+        spec(PLAIN, WITNESSED | {"rejected_when": SHOWN}),
+        [does(), does(HIT)],
+    ),
+    "each payload is sent": (FIRED, harness(payload=["bad", "HIT"]), []),
+    "a step with no control keeps its payload": (SILENT, spec(TRY, {"run": TRY["run"], "payload": "a"}), []),
     "the control fails": ("control_failed", spec(), [], [does(status=1)]),
     "broken is no refusal": (FAILED, spec(REFUSE), [does(status=3, broken="it never ran")]),
 }
@@ -317,6 +346,17 @@ STRAYS = {
         [does(stderr=HIT)],
     ),
     "too short": (SILENT, spec(oracle={"output_contains": "7 bytes"}), [does(stderr=b"7 bytes")]),
+    "after a short one": (
+        ELSEWHERE,
+        spec(oracle={"any": [{"output_contains": "HIT"}, SHOWN]}),
+        [does(stderr=HIT)],
+    ),
+    "after one that was sent": (
+        ELSEWHERE,
+        spec(TRY | {"payload": "the payload"}, oracle={"any": [{"output_contains": "the payload"}, SHOWN]}),
+        [does(stderr=HIT)],
+    ),
+    "other escapes": (SILENT, spec(oracle=SHOWN), [does(rb"&amp; %20 \n")]),
     "just long enough": (ELSEWHERE, spec(oracle={"output_contains": "8 bytes."}), [does(stderr=b"8 bytes.")]),
     "sent": (SILENT, spec(TRY | {"payload": MARKER}, oracle=SHOWN), [does(stderr=HIT)]),
     "quoted source": (SILENT, spec(oracle=SHOWN), [does(stderr=b'  File "a", line 1\n    "%s"\n' % HIT)]),
@@ -346,7 +386,42 @@ INPUTS = {
     "a variable holds no NUL": (TRUNCATED, spec(TRY, PLAIN), [does(b"a\0b")]),
     "a file does": (SILENT, spec(TRY, PLAIN | {"env": {"NYX_PREV_OUTPUT": ""}}), [does(b"a\0b")]),
 }
-ROWS = EFFECTS | DOUBTS | OBSTACLES | STRAYS | INPUTS
+POLL = TRY | {"until": {"output_contains": "done", "within": 1, "every": 0.25}}
+BUSY, DONE = does(b"busy"), does(b"done")
+STEPS = {
+    "it polls until done": (SILENT, spec(POLL), [BUSY, DONE], [DONE]),
+    "it is never done": (FAILED, spec(POLL), [], [DONE]),
+    "done, but broken": (FAILED, spec(POLL), [does(b"done", broken="reset")], [DONE]),
+    "broken, then done": (SILENT, spec(POLL), [does(CUT, broken="reset"), DONE], [DONE]),
+    "a later try buries no bug": (FIRED, spec(POLL), [does(b"HIT"), DONE], [DONE]),
+    "nor output that was cut": (TRUNCATED, spec(POLL), [does(CUT), BUSY, DONE], [DONE]),
+    "nor a failed setup": (
+        "setup_failed",
+        spec(POLL),
+        [does(faults=(Fault(Reason.SETUP_FAILED, "no"),)), DONE],
+        [DONE],
+    ),
+    "an earlier step polls": (SILENT, spec(POLL, PLAIN), [does(b"HIT"), DONE], [DONE]),
+    "broken is not clean": (FAILED, spec(), [does(broken="it never ran")]),
+    "`check` fails": (FAILED, spec(TRY | {"check": {"output_contains": "good"}}), []),
+    "`check` waits for an effect": (
+        SILENT,
+        spec(TRY | {"check": LOGGED}),
+        [late("log", HIT)],
+        [late("log", HIT)],
+    ),
+    "a followed redirect is no refusal": (
+        SILENT,
+        spec(ASK | {"rejected_when": {"http_status": 302}}),
+        [does(status=200, earlier=(Observation(http_status=302, is_interim=True),))],
+    ),
+    "stopped, whatever the oracle says": (
+        "timed_out",
+        spec(oracle={"exit_code": 9}),
+        [does(status=1, was_stopped=True)],
+    ),
+}
+ROWS = EFFECTS | DOUBTS | OBSTACLES | STRAYS | INPUTS | STEPS
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -355,7 +430,7 @@ def test_reason(tmp_path, monkeypatch, name):
     assert verdict(tmp_path, monkeypatch, *row) == wanted
 
 
-TRIED = spec(oracle=SHOWN)
+TRIED, REFUSED = spec(oracle=SHOWN), spec(REFUSE)
 
 
 @pytest.mark.parametrize(
@@ -370,5 +445,19 @@ TRIED = spec(oracle=SHOWN)
         (does(stderr=TRACEBACK), "error_swallowed"),
     ],
 )
-def test_a_silent_try_buries_no_other(tmp_path, monkeypatch, middle, wanted):
-    assert verdict(tmp_path, monkeypatch, TRIED, [does(), middle, does()], attempts=3) == wanted
+@pytest.mark.parametrize("lifetime", [Lifetime.PASS, Lifetime.TRIAL])
+def test_a_silent_try_buries_no_other(tmp_path, monkeypatch, middle, wanted, lifetime):
+    assert verdict(tmp_path, monkeypatch, TRIED, [does(), middle, does()], (), 3, lifetime) == wanted
+
+
+def test_a_refusal_buries_no_doubt_of_an_earlier_try(tmp_path, monkeypatch):
+    tries = [does(denial="EACCES"), does(status=3)]
+    assert verdict(tmp_path, monkeypatch, REFUSED, tries, attempts=2) == "sandbox_denied"
+
+
+@pytest.mark.parametrize("first", [does(), does(status=3)])
+def test_a_try_whose_control_fails_is_no_silence(tmp_path, monkeypatch, first):
+    assert (
+        verdict(tmp_path, monkeypatch, REFUSED, [first], [does(), does(status=1)], 2, Lifetime.TRIAL)
+        == FAILED
+    )

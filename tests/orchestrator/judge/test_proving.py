@@ -134,6 +134,7 @@ ROWS = {
         "FAILS inconclusive timed_out vars",
     ),
     "baseline wavers": ("vars", {"then": [LOUD, LOUD, QUIET]}, FLAKY),
+    "baseline wavers in a replay": ("vars, replay", {"then": [LOUD, QUIET]}, FLAKY),
     "the trigger that fired is repeated": (
         "vars",
         {"today": [[*QUIET, replace(SILENT, index=1)]], "then": [[*QUIET, SECOND]]},
