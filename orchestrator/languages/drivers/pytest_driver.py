@@ -114,6 +114,10 @@ def plugin_for(pytest: "Any", wanted: "list[str]") -> "Any":  # noqa: C901
         def __init__(self) -> None:
             self.names: dict[Any, str] = {}
 
+        def pytest_addoption(self, parser: "Any") -> None:
+            """nyx-orch's own plugin is switched off here, but `addopts` may have its flag."""
+            parser.addoption("--nyx-orch", action="store_true")
+
         @pytest.hookimpl(hookwrapper=True)  # type: ignore[untyped-decorator]
         def pytest_load_initial_conftests(self, early_config: "Any", args: "list[str]") -> "Any":
             """Workers would run tests where this plugin is not, and a tracer flips tests of timing."""
@@ -228,5 +232,5 @@ def main(*flags: str) -> None:
     if not files:
         record(selected={name: [] for name in wanted})
         finish(0)
-    sys.argv = ["pytest", *flags, "--maxfail=0", "--color=no", "-q", *files]
+    sys.argv = ["pytest", *flags, "--maxfail=0", "--color=no", "-q", "-p", "no:nyx_orch", *files]
     finish(int(pytest.main(sys.argv[1:], plugins=[plugin_for(pytest, wanted)])))
