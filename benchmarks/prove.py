@@ -101,9 +101,11 @@ def _broken_undos(folder: Path) -> Ratio:
             undo = {"file": "app.py", "replace": line, "with": "\n    ".join(lines)}
             spec = head.replace("name: ", f"name: n{number}-") + f"baseline: {json.dumps({'undo': undo})}\n"
             (root / f"broken/{number}.yaml").write_text(spec)
-        results = json.loads(_run(root, NYX_ORCH, "apply", "broken", "--format=json", check=False))["results"]
+        # Today's code is the same for all, and has just been proved. So each that fires would be a proof.
+        report = _run(root, NYX_ORCH, "apply", "broken", "--only=baseline", "--format=json", check=False)
+        results = json.loads(report)["results"]
         assert {each["reason"] for each in results if not each["ok"]} == {"baseline_not_confirmed"}
-        proofs += sum(each["verdict"] == "fixed" for each in results)
+        proofs += sum(each["ok"] for each in results)
     return Ratio(
         "Proofs by undos that are broken on purpose", "All those", proofs, BROKEN_UNDOS, 0.05, "undos"
     )

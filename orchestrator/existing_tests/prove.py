@@ -113,6 +113,9 @@ class Prover:
         if first and first.is_whole and then and trials.decide(then).verdict is Verdict.NOT_CONFIRMED:
             # A part of it could only fire by breaking something else.
             return findings.instead(result, findings.not_guarded(self.draft, then))
+        if _have(then, TestStatus.TIMED_OUT) and (decision := findings.nearly(self.draft, then)):
+            # Each further try may take as long.
+            return findings.instead(result, decision)
         search = UndoSearch(trials)
         if first and then:
             search.tried[first.pieces] = then
@@ -155,7 +158,7 @@ class Prover:
         result = verify(self._trials(patched), lambda: job.backend_used)
         if result.verdict is Verdict.FIXED and candidate.with_fix:
             with_fix = self._trials(job).run(Code(edits=joined(candidate.with_fix)), Role.TRIGGER)
-            if _failed(result.runs) <= _failed(with_fix):
+            if _have(result.runs, TestStatus.FAILED) <= _have(with_fix, TestStatus.FAILED):
                 return findings.guards_later_work(result)
         return result
 
@@ -167,10 +170,8 @@ class Prover:
         return replace(result, revisions=self.job.baselines.revisions)
 
 
-def _failed(runs: Sequence[Run]) -> set[str]:
-    return {
-        each.id for run in runs for each in named_tests.results_of(run) if each.status is TestStatus.FAILED
-    }
+def _have(runs: Sequence[Run], status: TestStatus) -> set[str]:
+    return {each.id for run in runs for each in named_tests.results_of(run) if each.status is status}
 
 
 def _of(name: str, results: Sequence[TestResult]) -> list[TestResult]:

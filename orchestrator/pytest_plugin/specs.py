@@ -57,7 +57,7 @@ class Specs:
             if os.path.isdir(path := argument.partition("::")[0]) or not path.endswith(".py")
             for each in find_sources([path], self.permissions)
         )
-        names = (each.name if isinstance(each, Source) else each.place.name for each in found)
+        names = (each.name if isinstance(each, Source) else each.place.file for each in found)
         return {os.path.realpath(name) for name in names if os.path.isfile(name)}
 
 

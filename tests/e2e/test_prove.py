@@ -1,9 +1,14 @@
 """`nyx-orch prove`, on scratch repositories."""
 
+import os
+import subprocess
+import sys
+import venv
+
 import pytest
 import yaml
 
-from support.command import nyx
+from support.command import NYX_ORCH, nyx
 from support.fixes import GUARDED, NEW_TEST, NO_PLUGINS, OLD_TESTS, OPEN, project, prove, run
 from support.history import Repo
 from support.specs import outcome
@@ -59,6 +64,31 @@ def test_another_exception_is_offered_as_an_oracle(tmp_path):
     offered = yaml.safe_load(result["advice"].partition("on that:\n")[2])
     (tmp_path / "spec.yaml").write_text(yaml.dump(offered | {"oracle": {"raised": "KeyError"}}))
     assert run("apply", "spec.yaml", cwd=tmp_path).returncode == 0
+
+
+def test_a_test_that_hangs_without_the_fix(tmp_path):
+    repo = Repo(tmp_path)
+    hangs = OPEN.replace(
+        "name = name.strip()", "__import__('time').sleep(600 * ('..' in name)); name = name.strip()"
+    )
+    repo.commit({"app.py": hangs, "tests/test_app.py": OLD_TESTS} | NO_PLUGINS)
+    repo.commit({"app.py": GUARDED, "tests/test_app.py": OLD_TESTS + NEW_TEST})
+    code, _, message = only("HEAD", "--timeout", "4s", cwd=tmp_path)
+    assert (code, "test_dots ran out of time" in message, "{slower_than: " in message) == (3, True, True)
+
+
+def test_the_projects_own_environment_is_found(tmp_path):
+    project(tmp_path, **{".gitignore": ".venv\n"})
+    venv.create(tmp_path / ".venv", symlinks=True)
+    (packages,) = tmp_path.glob(".venv/lib/*/site-packages")
+    (packages / "pytest").mkdir()
+    (packages / "pytest/__init__.py").write_text("raise ImportError('the one of the project')")
+    env = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+    argv = [NYX_ORCH, "prove", "fix", "--allow-path", sys.base_prefix]
+    done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (done.returncode, "has no pytest (the one of the project)" in done.stdout) == (3, True), (
+        done.stdout
+    )
 
 
 def test_no_test_and_a_named_one(tmp_path):
