@@ -32,9 +32,7 @@ _DESCRIPTORS = ("/dev/fd/", "/dev/stderr", "/proc/self/fd/")
 
 
 @dataclass(frozen=True)
-class Target:
-    """A destination that has been checked."""
-
+class CheckedDestination:
     destination: Destination
     # The real path. None for standard output and other open descriptors.
     path: Path | None = None
@@ -47,7 +45,7 @@ class Target:
         return self.path is None or not (self.mode is None or stat.S_ISREG(self.mode))
 
 
-def prepare(outputs: Outputs, inputs: Iterable[str | Path]) -> list[Target]:
+def prepare(outputs: Outputs, inputs: Iterable[str | Path]) -> list[CheckedDestination]:
     """Empty our earlier reports, so that an old pass is never taken for this run's, however it ends.
 
     Raises `ReportError`, after that, unless each report can be written and destroys nothing.
@@ -66,7 +64,7 @@ def prepare(outputs: Outputs, inputs: Iterable[str | Path]) -> list[Target]:
     return targets
 
 
-def deliver(report: "Report", targets: Iterable[Target], stdout: Stream) -> list[str]:
+def deliver(report: "Report", targets: Iterable[CheckedDestination], stdout: Stream) -> list[str]:
     """Write every report that can be written, and return a message for each that cannot."""
     failures = []
     for target in targets:
@@ -81,17 +79,17 @@ def deliver(report: "Report", targets: Iterable[Target], stdout: Stream) -> list
     return failures
 
 
-def _prepared(destination: Destination, outputs: Outputs, taken: dict[str, str]) -> Target:
+def _prepared(destination: Destination, outputs: Outputs, taken: dict[str, str]) -> CheckedDestination:
     name = destination.path
     if name == STDOUT:
-        return Target(destination)
+        return CheckedDestination(destination)
     if name.startswith(_DESCRIPTORS):
         os.stat(name)
-        return Target(destination)
+        return CheckedDestination(destination)
     path = resolved(Path(name), outputs.writable)
     if path.is_dir() or name.endswith("/"):
         raise OSError("it is a folder; name a file")
-    target = Target(destination, path, _mode(path))
+    target = CheckedDestination(destination, path, _mode(path))
     if target.mode is None and os.path.islink(name):
         raise OSError("it is a symbolic link that leads nowhere")
     if target.mode is not None and not os.access(path, os.W_OK):
@@ -134,7 +132,7 @@ def _rendered(report: "Report", name: str) -> Iterator[bytes]:
     return chunks
 
 
-def _write(target: Target, chunks: Callable[[], Iterable[bytes]]) -> None:
+def _write(target: CheckedDestination, chunks: Callable[[], Iterable[bytes]]) -> None:
     if target.path is None:
         with open(target.destination.path, "ab") as file:
             return file.writelines(chunks())

@@ -12,7 +12,7 @@ _COLOURS = {"worse": "red", "better": "green", "changed": "yellow", "added": "",
 
 
 @dataclass(frozen=True)
-class Change:
+class VerdictChange:
     # A key of `_COLOURS`.
     kind: str
     label: str
@@ -31,20 +31,20 @@ class Change:
         }
 
 
-def changes(before: Report, after: Report) -> Iterator[Change]:
+def changes(before: Report, after: Report) -> Iterator[VerdictChange]:
     earlier = {entry.id: entry for entry in before.briefs()}
     for entry in after.briefs():
         old = earlier.pop(entry.id, None)
         if old is None:
-            yield Change("added", entry.label, None, entry)
+            yield VerdictChange("added", entry.label, None, entry)
         elif old.ok != entry.ok:
-            yield Change("better" if entry.ok else "worse", entry.label, old, entry)
+            yield VerdictChange("better" if entry.ok else "worse", entry.label, old, entry)
         elif wording.verdict_of(old) != wording.verdict_of(entry):
-            yield Change("changed", entry.label, old, entry)
-    yield from (Change("removed", old.label, old, None) for old in earlier.values())
+            yield VerdictChange("changed", entry.label, old, entry)
+    yield from (VerdictChange("removed", old.label, old, None) for old in earlier.values())
 
 
-def change_lines(found: list[Change]) -> Iterator[Line]:
+def change_lines(found: list[VerdictChange]) -> Iterator[Line]:
     width = min(48, max((len(change.label) for change in found), default=0))
     for change in found:
         verdicts = " -> ".join(wording.judgement(entry) for entry in (change.before, change.after) if entry)
