@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from nyx_orch.backends import host, inner
 from nyx_orch.backends.contract import (
     Backend,
     CapturedFile,
@@ -29,10 +28,12 @@ from nyx_orch.backends.contract import (
     TimedOut,
 )
 from nyx_orch.backends.errors import SpawnError, StateError
-from nyx_orch.backends.folders import remove_tree
-from nyx_orch.backends.relay import dial_loopback
+from nyx_orch.backends.host.folders import remove_tree
+from nyx_orch.backends.host.launch import HostCommand, new_layout, resolve, unenforced_limits
+from nyx_orch.backends.host.relay import dial_loopback
 from nyx_orch.backends.streams import Capped, drain, drain_rest
-from nyx_orch.backends.views import make_view
+from nyx_orch.backends.view import safe_files
+from nyx_orch.backends.view.roots import make_view
 
 # Each line names the process groups that live. When its input ends, we have died: it ends them.
 _GUARDIAN = 'while read -r line; do groups=$line; done; for group in $groups; do kill -9 "-$group"; done'
@@ -56,7 +57,7 @@ class ProcessBackend:
         self._closed = False
 
     def new_layout(self) -> Layout:
-        return host.new_layout()
+        return new_layout()
 
     def start(self, options: RunOptions, layout: Layout) -> Child:
         launch = self._resolve(options, layout)
@@ -68,7 +69,7 @@ class ProcessBackend:
                 if self._closed:
                     raise StateError(f"the {self.name} backend is closed")
                 process = self._spawn(launch)
-                refusals = launch.refusals + host.unenforced_limits(options, self.name)
+                refusals = launch.refusals + unenforced_limits(options, self.name)
                 child = ProcessChild(
                     self.name, process, options, layout, refusals, roots.read, cleanup.pop_all()
                 )
@@ -90,10 +91,10 @@ class ProcessBackend:
                 self._guardian = None
                 guardian.communicate()
 
-    def _resolve(self, options: RunOptions, layout: Layout) -> host.Launch:
-        return host.resolve(options, layout)
+    def _resolve(self, options: RunOptions, layout: Layout) -> HostCommand:
+        return resolve(options, layout)
 
-    def _spawn(self, launch: host.Launch) -> subprocess.Popen[bytes]:
+    def _spawn(self, launch: HostCommand) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
                 launch.argv,
@@ -228,7 +229,7 @@ class ProcessChild:
         self._duration = time.monotonic() - self._began
         self._end_group()
         with suppress(OSError):
-            self._limits_reached = (Limit.DISK,) if inner.is_full(self._disk) else ()
+            self._limits_reached = (Limit.DISK,) if safe_files.is_full(self._disk) else ()
         os.close(exiting)
 
     def _end_group(self) -> None:

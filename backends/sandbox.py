@@ -4,9 +4,9 @@ import socket
 from contextlib import suppress
 from typing import Self
 
-from nyx_orch.backends import inner
 from nyx_orch.backends.contract import Backend, CapturedFile, Child, Logs, Outcome, RunOptions
 from nyx_orch.backends.errors import ConfigError, SandboxError, StateError
+from nyx_orch.backends.view import safe_files
 
 
 class Sandbox:
@@ -83,6 +83,6 @@ class Sandbox:
             self._check_inner_path(path)
 
     def _check_inner_path(self, path: str) -> None:
-        _, relative = inner.locate(path, self.layout.scratch)
+        _, relative = safe_files.locate(path, self.layout.scratch)
         if not path or "\0" in path or relative.startswith("/") or ".." in relative.split("/"):
             raise ConfigError(f"the path {path!r} leaves the view")

@@ -12,7 +12,7 @@ from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGra
 from nyx_orch.backends.log import log
 
 if TYPE_CHECKING:
-    from nyx_orch.backends.setuid import SetuidSweeper
+    from nyx_orch.backends.view.setuid import SetuidSweeper
 
 # Each module offers `open_backend`, and is imported only when it is tried.
 BACKENDS = {
@@ -87,7 +87,7 @@ class Selector:
     def expect_writes(self, paths: tuple[Path, ...]) -> None:
         """Children will write to these host paths. `close` clears the setuid bits that they leave."""
         if paths:
-            from nyx_orch.backends.setuid import SetuidSweeper
+            from nyx_orch.backends.view.setuid import SetuidSweeper
 
             with self._lock:
                 self._sweeper = self._sweeper or SetuidSweeper()

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import Backend, Exited, Killed, Lane, Outcome, RunOptions, Signaled, TimedOut
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
 
 _PATIENCE = 60.0

@@ -14,7 +14,7 @@ from benchmarks.ratios import NYX_ORCH, Ratio, Unmeasurable, command, medians
 from nyx_orch.backends.birdcage.linux import LinuxBackend, open_tier
 from nyx_orch.backends.contract import Backend, Exited, RunOptions
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
 
 _SPEC = """

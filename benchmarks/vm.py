@@ -21,7 +21,7 @@ from nyx_orch.backends.vm.qemu import find_qemu
 
 _PROBES = """
 import time
-from nyx_orch.backends import folders
+from nyx_orch.backends.host import folders
 from nyx_orch.backends.contract import Needs
 from nyx_orch.backends.selection import Selector
 began = time.perf_counter()

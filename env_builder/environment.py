@@ -14,7 +14,7 @@ from typing import Self
 
 from nyx_orch.backends.contract import Backend, Outcome
 from nyx_orch.backends.errors import SandboxError, SpawnError
-from nyx_orch.backends.relay import Relay
+from nyx_orch.backends.host.relay import Relay
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.env_builder.contract import EnvironmentFailed, Service
 from nyx_orch.env_builder.local import LocalService, ServiceLaunch

@@ -25,8 +25,8 @@ from nyx_orch.backends.contract import (
     TimedOut,
 )
 from nyx_orch.backends.errors import SandboxIOError
-from nyx_orch.backends.relay import Relay, dial_loopback
-from nyx_orch.backends.views import Roots
+from nyx_orch.backends.host.relay import Relay, dial_loopback
+from nyx_orch.backends.view.roots import Roots
 
 _CUT_SHORT: dict[str, Status] = {"killed": Killed(), "timed_out": TimedOut()}
 _LONGEST_POLL = 2_000_000

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nyx_orch.backends.birdcage.listing import Listing
-from nyx_orch.backends.folders import remove_tree
-from nyx_orch.backends.views import copy_entries, copy_tree
+from nyx_orch.backends.host.folders import remove_tree
+from nyx_orch.backends.view.copying import copy_entries, copy_tree
 
 _MAX_IDLE = 8
 # Files are stamped by a clock that ticks at least this often.
@@ -25,7 +25,7 @@ _Stamp = tuple[int, int]
 
 
 @dataclass
-class _Copy:
+class _SpareCopy:
     workspace: Path
     folder: Path
     # For each path: the stamp of its source when it was copied, and its own just afterwards.
@@ -36,7 +36,7 @@ class Copies:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._numbers = itertools.count()
-        self._idle: list[_Copy] = []
+        self._idle: list[_SpareCopy] = []
         self._lock = threading.Lock()
         self._can_reuse = _shows_every_change(home)
 
@@ -59,14 +59,14 @@ class Copies:
         finally:
             self._keep(copy, view)
 
-    def _take(self, workspace: Path) -> _Copy:
+    def _take(self, workspace: Path) -> _SpareCopy:
         with self._lock:
             for index, copy in enumerate(self._idle):
                 if copy.workspace == workspace:
                     return self._idle.pop(index)
-            return _Copy(workspace, self._home / f"copy-{next(self._numbers)}")
+            return _SpareCopy(workspace, self._home / f"copy-{next(self._numbers)}")
 
-    def _keep(self, copy: _Copy, view: Path) -> None:
+    def _keep(self, copy: _SpareCopy, view: Path) -> None:
         with suppress(OSError):
             view.chmod(0o755)
             view.rename(copy.folder)
@@ -77,7 +77,7 @@ class Copies:
                 remove_tree(old.folder)
 
 
-def _restore(copy: _Copy, view: Path, survey: Listing) -> None:
+def _restore(copy: _SpareCopy, view: Path, survey: Listing) -> None:
     sources = {path: _stamp(info) for path, info in survey.entries}
     expected = {path: own for path, (source, own) in copy.stamps.items() if sources.get(path) == source}
     intact = _remove_changed(view, expected) if copy.stamps else set()

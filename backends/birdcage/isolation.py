@@ -1,7 +1,7 @@
 """One line that says what a Linux tier is made of, and what it leaves open or cannot offer."""
 
 from nyx_orch.backends.birdcage.kernel import landlock
-from nyx_orch.backends.peers import open_to_strangers
+from nyx_orch.backends.host.peers import open_to_strangers
 
 
 def describe(namespaces: bool, abi: int) -> str:

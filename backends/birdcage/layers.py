@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.birdcage.listing import Listing
-from nyx_orch.backends.folders import remove_tree
-from nyx_orch.backends.views import Entry, copied_mode, copy_entries
+from nyx_orch.backends.host.folders import remove_tree
+from nyx_orch.backends.view.copying import Entry, copied_mode, copy_entries
 
 
 @dataclass

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from nyx_orch.backends import host
 from nyx_orch.backends.birdcage import policy
 from nyx_orch.backends.birdcage.child import KeptChild
 from nyx_orch.backends.birdcage.copies import Copies
@@ -41,7 +40,8 @@ from nyx_orch.backends.errors import (
     WorkspaceError,
     raise_if_shortage,
 )
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.launch import HostCommand, new_layout, resolve
 
 
 class _NoOverlay(Exception):
@@ -86,7 +86,7 @@ class LinuxBackend:
 
     def new_layout(self) -> Layout:
         if not self._namespaces:
-            return host.new_layout()
+            return new_layout()
         # Each run mounts its own on this one folder, so nothing need be made on the host.
         return Layout(view=f"{self._home}/box/view", scratch=f"{self._home}/box/scratch")
 
@@ -123,7 +123,7 @@ class LinuxBackend:
         return Copies(self._home)
 
     def _start(self, options: RunOptions, layout: Layout) -> Child:
-        launch = host.resolve(options, layout)
+        launch = resolve(options, layout)
         plan, refusals = _plan(options, layout, launch)
         with ExitStack() as cleanup:
             self._stage(plan, self._listings.of(options.workspace), cleanup)
@@ -151,7 +151,7 @@ class LinuxBackend:
                 raise _NoOverlay from error
             if self._upper_fits_in_memory:
                 return
-        stage = Path(host.new_layout().view if self._namespaces else plan.view).parent
+        stage = Path(new_layout().view if self._namespaces else plan.view).parent
         stage.mkdir()
         cleanup.callback(remove_tree, stage)
         plan.stage = str(stage)
@@ -204,7 +204,7 @@ class LinuxBackend:
             self._children.discard(child)
 
 
-def _plan(options: RunOptions, layout: Layout, launch: host.Launch) -> tuple[Plan, list[str]]:
+def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Plan, list[str]]:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     refusals = []
     if options.open_files and options.open_files > most_files:

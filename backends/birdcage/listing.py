@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nyx_orch.backends.contract import MIB
-from nyx_orch.backends.views import Entry, walk
+from nyx_orch.backends.view.copying import Entry, walk
 
 _MAX_REMEMBERED = 32
 

@@ -8,7 +8,7 @@ from nyx_orch.backends.contract import (
     RunOptions,
 )
 from nyx_orch.backends.errors import ConfigError
-from nyx_orch.backends.runtimes import SYSTEM_FOLDERS
+from nyx_orch.backends.host.runtimes import SYSTEM_FOLDERS
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 

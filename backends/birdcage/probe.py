@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import Backend, Exited, RunOptions
 from nyx_orch.backends.errors import BackendUnavailable
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 
 # Shell builtins only, so that one process does it all.
 _SCRIPT = """

@@ -6,12 +6,12 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from nyx_orch.backends import host
 from nyx_orch.backends.birdcage import policy
 from nyx_orch.backends.birdcage.probe import prove_confinement
 from nyx_orch.backends.contract import Backend, Exited, Layout, Needs, RunOptions, Strength
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError, SpawnError
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.launch import HostCommand, resolve
 from nyx_orch.backends.process import ProcessBackend
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
@@ -71,8 +71,8 @@ class SeatbeltBackend(ProcessBackend):
             else f"{_MADE_OF}; not offered: limits, a harness's own sockets (see --allow-open-network)"
         )
 
-    def _resolve(self, options: RunOptions, layout: Layout) -> host.Launch:
-        launch = host.resolve(options, layout)
+    def _resolve(self, options: RunOptions, layout: Layout) -> HostCommand:
+        launch = resolve(options, layout)
         reach, listen = policy.reachable_ports(options), options.listen_ports
         text, paths = profile(
             readable=[*self._system, *launch.readable],
@@ -84,7 +84,7 @@ class SeatbeltBackend(ProcessBackend):
         definitions = [word for name, path in paths.items() for word in ("-D", f"{name}={path}")]
         return replace(launch, argv=(SANDBOX_EXEC, "-p", text, *definitions, "--", *launch.argv))
 
-    def _spawn(self, launch: host.Launch) -> subprocess.Popen[bytes]:
+    def _spawn(self, launch: HostCommand) -> subprocess.Popen[bytes]:
         """`sandbox-exec` would report a missing program as an exit code, like the child's own."""
         program = launch.argv[launch.argv.index("--") + 1]
         if not os.access(os.path.join(launch.cwd, program), os.X_OK):

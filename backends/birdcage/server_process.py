@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-Server = tuple["subprocess.Popen[bytes]", socket.socket]
+ServerProcess = tuple["subprocess.Popen[bytes]", socket.socket]
 
 # Without `site`, the server finds no installed package, so it is told where this one lies.
 _BOOT = """
@@ -20,7 +20,7 @@ from nyx_orch.backends.birdcage.supervisor.fork_server import main
 main()
 """
 
-_started_ahead: list[Server] = []
+_started_ahead: list[ServerProcess] = []
 
 
 def start_ahead() -> None:
@@ -31,11 +31,11 @@ def start_ahead() -> None:
             atexit.register(_drop_unused)
 
 
-def take_server() -> Server:
+def take_server() -> ServerProcess:
     return _started_ahead.pop() if _started_ahead else _start()
 
 
-def _start() -> Server:
+def _start() -> ServerProcess:
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(

@@ -34,7 +34,7 @@ from nyx_orch.backends.streams import Capped
 NAME = "docker"
 
 _AGENT = ("connections", "files", "limits", "tree", "step")
-_MODULES = ("inner", "os_errors", *(f"docker.agent.{name}" for name in _AGENT))
+_MODULES = ("view.safe_files", "os_errors", *(f"docker.agent.{name}" for name in _AGENT))
 # The agent keeps the time. This is how much later the host stops waiting for it.
 _GRACE = 20.0
 

@@ -45,8 +45,8 @@ from nyx_orch.backends.errors import (
     StateError,
     WorkspaceError,
 )
-from nyx_orch.backends.folders import temporary_folder
-from nyx_orch.backends.peers import open_to_strangers
+from nyx_orch.backends.host.folders import temporary_folder
+from nyx_orch.backends.host.peers import open_to_strangers
 
 # A copied view is held in memory.
 _LARGEST_COPY = 4096 * MIB

@@ -31,7 +31,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.log import log
 
 if TYPE_CHECKING:

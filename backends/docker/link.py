@@ -33,7 +33,7 @@ from nyx_orch.backends.docker.engine import (
 )
 from nyx_orch.backends.docker.ownership import label_flags
 from nyx_orch.backends.docker.runtime import PYTHON
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host.folders import temporary_folder
 
 _DIAL_DEADLINE = 10.0
 _LEAVE_DEADLINE = 20.0
@@ -52,9 +52,10 @@ _BOOT = """import json, os, sys
 left, sources = int(sys.argv[1]), b""
 while left > len(sources):
     sources += os.read(0, left - len(sources)) or sys.exit()
-package = sys.modules["nyx_orch.backends"] = type(sys)("backends")
 for name, source in json.loads(sources):
-    module = sys.modules[name] = vars(package)[name.split(".", 2)[2]] = type(sys)(name)
+    parent, _, leaf = name.rpartition(".")
+    package = sys.modules.setdefault(parent, type(sys)(parent))
+    module = sys.modules[name] = vars(package)[leaf] = type(sys)(name)
     exec(compile(source, name, "exec"), vars(module))
 module.main()"""
 

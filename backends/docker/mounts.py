@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nyx_orch.backends.contract import RunOptions
-from nyx_orch.backends.folders import closed_stand_in
+from nyx_orch.backends.host.folders import closed_stand_in
 
 _CONTAINERS_OWN = tuple(map(Path, ("/proc", "/sys", "/dev", "/.nyx-orch")))
 

@@ -17,7 +17,7 @@ from nyx_orch.backends.docker.engine import DEFAULT_DEADLINE, Engine, EngineErro
 from nyx_orch.backends.docker.link import Link
 from nyx_orch.backends.docker.mounts import mount_flag
 from nyx_orch.backends.docker.workspace import Survey
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host.folders import temporary_folder
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Overlays:
             image=self._image,
             flags=[*self._flags, self._volume_flag(LAYERS, "tmpfs", "nosuid,nodev,mode=1777")],
             labels=self._labels,
-            modules=("errors", "folders", "docker.agent.keeper"),
+            modules=("errors", "host.folders", "docker.agent.keeper"),
             reach_ports=(),
             on_message=self._answers.put,
         )

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, EngineTimeout
-from nyx_orch.backends.folders import owner_is_alive, temporary_folder
+from nyx_orch.backends.host.folders import owner_is_alive, temporary_folder
 
 HOST = "nyx-orch.host"
 USER = "nyx-orch.user"

@@ -19,7 +19,7 @@ from nyx_orch.backends.docker.engine import Engine, Server, last_words
 from nyx_orch.backends.docker.images import find_image, require_image
 from nyx_orch.backends.docker.ownership import label_flags, labels
 from nyx_orch.backends.errors import BackendUnavailable
-from nyx_orch.backends.folders import cache_folder, remove_tree
+from nyx_orch.backends.host.folders import cache_folder, remove_tree
 
 # Where containers find it.
 MOUNT_POINT = "/.nyx-orch/agent"

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB, RunOptions
 from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY, ENTRY_HEADER, LAID, Frame
 from nyx_orch.backends.errors import WorkspaceError
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host.folders import temporary_folder
 
 # Up to here a copy costs less than the overlay's mount does.
 _FEW_ENTRIES = 200

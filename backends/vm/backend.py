@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from nyx_orch.backends.contract import Child, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import ConfigError, SpawnError
-from nyx_orch.backends.peers import open_to_strangers
+from nyx_orch.backends.host.peers import open_to_strangers
 from nyx_orch.backends.vm.child import VmChild
 from nyx_orch.backends.vm.guest import Guest
 from nyx_orch.backends.vm.job import LAYOUT

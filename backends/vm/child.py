@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import CapturedFile, Killed, Logs, Outcome, RunOptions, TimedOut
 from nyx_orch.backends.errors import SandboxIOError, SpawnError, WorkspaceError
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.vm import conversation, job
 from nyx_orch.backends.vm.conversation import Conversation
 from nyx_orch.backends.vm.guest import BUILD, Guest

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from nyx_orch.backends.errors import BackendUnavailable
-from nyx_orch.backends.folders import cache_root
+from nyx_orch.backends.host.folders import cache_root
 
 KERNEL = "vmlinux"
 INITRD = "initrd.cpio"
@@ -17,7 +17,7 @@ MANIFEST = "guest.json"
 
 AGENT_SOURCE = Path(__file__).with_name("agent")
 # What the agent shares with the other backends.
-SHARED_SOURCES = tuple(Path(__file__).parents[1] / name for name in ("inner.py", "os_errors.py"))
+SHARED_SOURCES = {name: Path(__file__).parents[1] / name for name in ("view/safe_files.py", "os_errors.py")}
 # In the root image: the folder that holds the agent's package, and the script that starts it.
 AGENT_HOME = "/.nyx-orch"
 INIT = f"{AGENT_HOME}/init"
@@ -94,7 +94,7 @@ def architecture() -> str:
 
 
 def agent_digest() -> str:
-    sources = [*sorted(AGENT_SOURCE.glob("*.py")), *SHARED_SOURCES]
+    sources = [*sorted(AGENT_SOURCE.glob("*.py")), *SHARED_SOURCES.values()]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 

@@ -7,7 +7,6 @@ import stat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nyx_orch.backends import views
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
     DEFAULT_OPEN_FILES,
@@ -17,7 +16,8 @@ from nyx_orch.backends.contract import (
     Limit,
     RunOptions,
 )
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
+from nyx_orch.backends.view.roots import HOME, make_view
 from nyx_orch.backends.vm import ext4
 from nyx_orch.backends.vm.guest import Guest, childs_identity
 
@@ -38,7 +38,7 @@ def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[
     uid, gid = childs_identity()
     for folder in ("", "tmp", "shm", "grants"):
         (tree / folder).mkdir()
-    views.make_view(options, LAYOUT, Path(f"{tree}{LAYOUT.view}"), Path(f"{tree}{LAYOUT.scratch}")).close()
+    make_view(options, LAYOUT, Path(f"{tree}{LAYOUT.view}"), Path(f"{tree}{LAYOUT.scratch}")).close()
     grants, refusals = _stage_grants(options, tree / "grants")
     refusals += [
         f"{path} cannot be written: a VM shares no folder with the host" for path in options.allow_write
@@ -48,7 +48,7 @@ def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[
     remove_tree(tree)
     env = {
         "PATH": guest.search_path,
-        "HOME": f"{LAYOUT.scratch}/{views.HOME}",
+        "HOME": f"{LAYOUT.scratch}/{HOME}",
         "TMPDIR": "/tmp",
         "LANG": "C.UTF-8",
         **options.env,

@@ -21,7 +21,7 @@ from nyx_orch.backends.errors import (
     WorkspaceError,
     raise_if_shortage,
 )
-from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import cache_folder, cache_root, remove_tree, temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.vm import ext4
 from nyx_orch.backends.vm.backend import VmBackend

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, EngineTimeout
 from nyx_orch.backends.errors import WorkspaceError
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.env_builder.compose import dockerfile
 from nyx_orch.env_builder.compose.contexts import IGNORE_FILE, Context
 from nyx_orch.env_builder.compose.model import Json, as_yaml, build_contexts, clipped, full_tag, may_read

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from nyx_orch.backends import inner
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.backends.docker.engine import Engine
 from nyx_orch.backends.docker.ownership import label_flags, labels
 from nyx_orch.backends.docker.runtime import PYTHON
+from nyx_orch.backends.view import safe_files
 
 _HAND_BACK = """
 import os
@@ -23,7 +23,7 @@ while pending:
     pending += hand_back(pending.pop())
 """
 
-# It follows the source of `inner`, the one reader of evidence files.
+# It follows the source of `safe_files`, the one reader of evidence files.
 _READ = """
 import sys
 try:
@@ -56,7 +56,7 @@ def read_in_memory(engine: Engine, helper: str, container: str, path: str, limit
     """A file on a running container's tmpfs, which `docker cp` does not see."""
     powers = ["--cap-add=SYS_PTRACE", "--cap-add=DAC_OVERRIDE"]
     flags = ["--rm", "--network=none", f"--pid=container:{container}", *powers, *label_flags(labels())]
-    script = Path(inner.__file__).read_text("utf-8") + _READ
+    script = Path(safe_files.__file__).read_text("utf-8") + _READ
     arguments = _arguments(["run", *flags], helper, script, path, str(limit))
     head, _, data = engine.run(f"reading {path}", arguments).stdout.partition(b"\n")
     if not head:

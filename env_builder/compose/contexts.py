@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from nyx_orch.backends import views
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host.folders import temporary_folder
+from nyx_orch.backends.view import copying
 
 IGNORE_FILE = ".dockerignore"
 _RECORDS = ".nyx-orch"
@@ -49,7 +49,7 @@ class Context:
 
     def copy_to(self, target: Path) -> None:
         """The builder applies the ignore rules, which it finds in the copy's `.dockerignore`."""
-        views.copy_entries(self._root, target, self._entries)
+        copying.copy_entries(self._root, target, self._entries)
         file = target / IGNORE_FILE
         if self._ignore_text and not os.path.isdir(file):
             rules = self._ignore_text if os.path.lexists(file) else self._ignore_text + b"\n.dockerignore\n"
@@ -57,7 +57,7 @@ class Context:
             file.write_bytes(rules)
         # A view opens up modes that an image must have as they were. Innermost first.
         for path, info in reversed(self._entries):
-            if not stat.S_ISLNK(info.st_mode) and info.st_mode & 0o7777 != views.copied_mode(info.st_mode):
+            if not stat.S_ISLNK(info.st_mode) and info.st_mode & 0o7777 != copying.copied_mode(info.st_mode):
                 (target / path).chmod(info.st_mode & 0o7777)
 
     @cached_property

@@ -21,7 +21,7 @@ from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import find_engine
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.relay import Relay
+from nyx_orch.backends.host.relay import Relay
 from nyx_orch.env_builder.compose import containers
 
 _LOCK = "doors.lock"

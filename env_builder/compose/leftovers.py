@@ -17,7 +17,7 @@ from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import OWNER_LOCK, owner_is_alive, remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import OWNER_LOCK, owner_is_alive, remove_tree, temporary_folder
 from nyx_orch.env_builder.compose import chores
 
 _PREFIX = "nyx-orch-env-"

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from nyx_orch.backends import views
 from nyx_orch.backends.errors import WorkspaceError
-from nyx_orch.backends.folders import remove_tree
+from nyx_orch.backends.host.folders import remove_tree
+from nyx_orch.backends.view import copying
 from nyx_orch.env_builder.compose.model import Json, may_read
 from nyx_orch.env_builder.compose.plan import StackPlan
 from nyx_orch.env_builder.compose.policy import can_be_copied
@@ -121,12 +121,12 @@ def _copy_tree(source: Path, copy: Path, skipped: Iterable[Path]) -> None:
     entries = [("", source.stat())]
     if source.is_dir():
         left_out = tuple(f"{path.relative_to(source)}/" for path in skipped if source in path.parents)
-        inside = [entry for entry in views.walk(source) if not f"{entry[0]}/".startswith(left_out)]
-        views.copy_entries(source, copy, inside)
+        inside = [entry for entry in copying.walk(source) if not f"{entry[0]}/".startswith(left_out)]
+        copying.copy_entries(source, copy, inside)
         entries += inside
     else:
         shutil.copy2(source, copy)
-    copy.chmod(views.copied_mode(entries[0][1].st_mode))
+    copy.chmod(copying.copied_mode(entries[0][1].st_mode))
     if os.geteuid() == 0:
         for path, info in entries:
             with suppress(FileNotFoundError):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, EngineError, last_words
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.env_builder.compose.credentials import masked
 from nyx_orch.env_builder.compose.model import Json, Project, escaped, unescaped
 from nyx_orch.env_builder.compose.references import References, Scope

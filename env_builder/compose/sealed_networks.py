@@ -14,7 +14,7 @@ from nyx_orch.backends.docker.engine import Engine, EngineError, Server
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable
-from nyx_orch.backends.folders import cache_folder
+from nyx_orch.backends.host.folders import cache_folder
 from nyx_orch.env_builder.compose import chores
 from nyx_orch.env_builder.compose.model import Json
 from nyx_orch.env_builder.compose.seal import seal_network

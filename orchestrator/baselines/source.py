@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nyx_orch.backends import inner
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.backends.view import safe_files
 from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
 from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.baselines.history.repository import LINK, PLAIN, Repository
@@ -303,7 +303,7 @@ class _Copy:
         with self._lock:
             if not self._is_filled:
                 copy_folder(source, self.folder, withheld)
-                root = inner.open_root(self.folder)
+                root = safe_files.open_root(self.folder)
                 try:
                     for path, file in edits.items():
                         self._write(root, path, file)
@@ -313,10 +313,10 @@ class _Copy:
 
     def _write(self, root: int, path: Path, file: File | None) -> None:
         if file is None:
-            inner.remove(root, str(path))
+            safe_files.remove(root, str(path))
             return
         # This leaves a plain file that no link leads to.
-        inner.write_file(root, str(path), file.data)
+        safe_files.write_file(root, str(path), file.data)
         if file.mode == LINK:
             os.unlink(self.folder / path)
             os.symlink(file.data.partition(b"\0")[0], self.folder / path)

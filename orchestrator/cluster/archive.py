@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from nyx_orch.backends.views import walk
+from nyx_orch.backends.view.copying import walk
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 
 

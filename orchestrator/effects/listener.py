@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Self
 
-from nyx_orch.backends.peers import is_stranger
+from nyx_orch.backends.host.peers import is_stranger
 
 _ANSWER = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok"
 _MOST_CONNECTIONS = 64

@@ -85,7 +85,7 @@ def _requirement(field: Field, text: str) -> str:
 def read_runtime(field: Field) -> Runtime:
     if "/" not in (name := field.fixed_text()):
         return Runtime(name)
-    from nyx_orch.backends import runtimes
+    from nyx_orch.backends.host import runtimes
 
     # Its last link is not resolved: a venv's interpreter finds its packages by the name it was run under.
     located = field.located("program")

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 
-from nyx_orch.backends import runtimes
 from nyx_orch.backends.contract import Backend, RunOptions, Strength
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host import runtimes
+from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.spec.model import Runtime
 

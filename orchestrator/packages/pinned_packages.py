@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nyx_orch.backends.own_environment import canonical, is_own, own_packages
+from nyx_orch.backends.host.own_environment import canonical, is_own, own_packages
 
 _LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _PIN = re.compile(r"^\s*([\w.-]+)\s*(?:\[[^\]]*\])?\s*==\s*(\d[\w.!+]*)(?![\w.*])", re.MULTILINE)

@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.backends.folders import cache_folder, cache_root, remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import cache_folder, cache_root, remove_tree, temporary_folder
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed, Interpreter
 

@@ -20,7 +20,7 @@ BIRDCAGE = "backends/birdcage"
 GUARDS = {
     "S6": ("backends/selection.py", "self._minimum is Strength.NONE", "True", "arguments0"),
     "S7": ("backends/birdcage/backend.py", "raise_if_shortage(reasons[-1])", "pass", "28"),
-    "A3": ("backends/views.py", "name in ALWAYS_HIDDEN", "False", "landlock"),
+    "A3": ("backends/view/copying.py", "name in ALWAYS_HIDDEN", "False", "landlock"),
     "A8": (f"{BIRDCAGE}/supervisor/filesystem.py", "if name in withheld:", "if False:", "landlock"),
     "A9": ("backends/selection.py", "self._sweeper.watch(paths)", "pass", "auto"),
     "A10": (f"{BIRDCAGE}/syscall_broker/accepts.py", "is_stranger(connection)", "False", "landlock"),

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nyx_orch.backends import runtimes
-from nyx_orch.backends.runtimes import Runtime
+from nyx_orch.backends.host import runtimes
+from nyx_orch.backends.host.runtimes import Installation
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_a_pyenv_shim_leads_to_the_global_version_whatever_the_folder_says(
     (pyenv.parent / ".python-version").write_text("3.12.2")
     monkeypatch.chdir(pyenv.parent)
     prefix = pyenv / "versions" / version
-    assert find(monkeypatch, "python3", pyenv / "shims") == Runtime(prefix / "bin/python3", (prefix,))
+    assert find(monkeypatch, "python3", pyenv / "shims") == Installation(prefix / "bin/python3", (prefix,))
 
 
 def test_pyenvs_system_version_is_the_next_on_the_path(pyenv, monkeypatch):

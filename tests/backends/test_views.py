@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nyx_orch.backends import inner, views
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
+from nyx_orch.backends.view import copying, safe_files
 
 
 @pytest.fixture
@@ -24,30 +24,30 @@ def root(tmp_path, outside):
     (tmp_path / "root").mkdir()
     (tmp_path / "root/folder-link").symlink_to(outside)
     (tmp_path / "root/file-link").symlink_to(outside / "file")
-    handle = inner.open_root(tmp_path / "root")
+    handle = safe_files.open_root(tmp_path / "root")
     yield handle
     os.close(handle)
 
 
 @pytest.mark.parametrize("path", ["folder-link/file", "file-link"])
 def test_no_link_is_followed(root, path):
-    with suppress(inner.Unreadable):
-        assert inner.read_evidence(root, path, 100) is None
-    inner.write_file(root, path, b"laid in")
-    assert inner.read_evidence(root, path, 4)[:2] == (b"laid", True)
+    with suppress(safe_files.Unreadable):
+        assert safe_files.read_evidence(root, path, 100) is None
+    safe_files.write_file(root, path, b"laid in")
+    assert safe_files.read_evidence(root, path, 4)[:2] == (b"laid", True)
 
 
 @pytest.mark.parametrize("path", ["folder-link/file", "folder-link", "file-link", "absent/too"])
 def test_removing_follows_no_link(root, path):
-    inner.remove(root, path)
-    with suppress(inner.Unreadable):
-        assert inner.read_evidence(root, path, 100) is None
+    safe_files.remove(root, path)
+    with suppress(safe_files.Unreadable):
+        assert safe_files.read_evidence(root, path, 100) is None
 
 
 @pytest.mark.parametrize("path", ["../outside/file", "/file"])
 def test_a_path_cannot_leave(root, path):
     with pytest.raises(OSError, match="leaves"):
-        inner.write_file(root, path, b"")
+        safe_files.write_file(root, path, b"")
 
 
 def test_a_copy_keeps_links_modes_and_times_and_leaves_out_special_files(tmp_path, outside):
@@ -58,7 +58,7 @@ def test_a_copy_keeps_links_modes_and_times_and_leaves_out_special_files(tmp_pat
     (source / "tool").write_text("text")
     (source / "tool").chmod(0o4750)
     os.utime(source / "tool", (5, 7))
-    views.copy_tree(source, tmp_path / "copy")
+    copying.copy_tree(source, tmp_path / "copy")
     assert sorted(os.listdir(tmp_path / "copy")) == ["link", "tool"]
     assert (tmp_path / "copy/link").readlink() == outside
     info = (tmp_path / "copy/tool").stat()
@@ -67,14 +67,14 @@ def test_a_copy_keeps_links_modes_and_times_and_leaves_out_special_files(tmp_pat
 
 def test_a_view_never_holds_our_own_temporary_folder(tmp_path, monkeypatch):
     ours = Path(tempfile.mkdtemp(dir=tmp_path))
-    monkeypatch.setattr(views, temporary_folder.__name__, lambda: ours)
-    views.copy_tree(tmp_path, ours / "view")
+    monkeypatch.setattr(copying, temporary_folder.__name__, lambda: ours)
+    copying.copy_tree(tmp_path, ours / "view")
     assert os.listdir(ours / "view") == []
 
 
 def test_a_tree_deeper_than_any_path_is_removed(tmp_path):
-    folder = inner.open_root(tmp_path)
-    inner.write_file(folder, "/".join(["top", *["d" * 50] * 200, "file"]), b"")
+    folder = safe_files.open_root(tmp_path)
+    safe_files.write_file(folder, "/".join(["top", *["d" * 50] * 200, "file"]), b"")
     os.close(folder)
     remove_tree(tmp_path / "top")
     assert os.listdir(tmp_path) == []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nyx_orch.backends import own_environment
+from nyx_orch.backends.host import own_environment
 from support.command import write
 from support.specs import harness, outcome, run_one
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nyx_orch.backends import setuid
+from nyx_orch.backends.view import setuid
 from support.command import NYX_ORCH, nyx
 from support.images import python_image
 from support.processes import eventually

@@ -5,9 +5,9 @@ import os
 import stat
 from contextlib import ExitStack, suppress
 
-from nyx_orch.backends import inner
 from nyx_orch.backends.birdcage.kernel import landlock, namespaces
 from nyx_orch.backends.birdcage.supervisor.wire import Failure, Plan
+from nyx_orch.backends.view import safe_files
 
 
 def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: list[int]) -> list[str]:
@@ -27,7 +27,7 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
     for folder in (plan.scratch, f"{plan.scratch}/home", f"{plan.scratch}/tmp"):
         os.mkdir(folder)
     for folder in (plan.view, plan.scratch):
-        roots.append(inner.open_root(folder))
+        roots.append(safe_files.open_root(folder))
         ruleset.grant_open(roots[-1], landlock.WRITE)
     _furnish(plan, *roots)
     return refusals
@@ -71,19 +71,19 @@ def _grant_around(folder: int, withheld: list[str], ruleset: landlock.Ruleset) -
 
 def _furnish(plan: Plan, view: int, scratch: int) -> None:
     def locate(path: str) -> tuple[int, str]:
-        in_scratch, relative = inner.locate(path, plan.scratch)
+        in_scratch, relative = safe_files.locate(path, plan.scratch)
         return scratch if in_scratch else view, relative
 
     path = ""
     try:
         for path in plan.hide:
-            inner.remove(*locate(path))
+            safe_files.remove(*locate(path))
         for path, data in plan.files.items():
-            inner.write_file(*locate(path), data)
+            safe_files.write_file(*locate(path), data)
     except OSError as error:
         raise Failure("workspace", f"cannot lay {path} into the view: {error.strerror}") from error
     try:
-        inner.check_folder(*locate(plan.inner_cwd))
+        safe_files.check_folder(*locate(plan.inner_cwd))
     except OSError as error:
         raise Failure(
             "workspace", f"the working folder {plan.inner_cwd} is not a folder of the view"

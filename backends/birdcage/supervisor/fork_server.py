@@ -31,11 +31,11 @@ def main() -> None:
         control.send("failed", f"Landlock is not available ({os.strerror(error.errno or 0)})")
         return
     control.send("ready", setup.abi)
-    Server(setup, control).serve()
+    ForkServer(setup, control).serve()
     os._exit(0)
 
 
-class Server:
+class ForkServer:
     def __init__(self, setup: Setup, control: Channel) -> None:
         self._setup = setup
         self._control = control

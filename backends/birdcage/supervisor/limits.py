@@ -9,10 +9,10 @@ import os
 import stat
 import time
 
-from nyx_orch.backends import inner
 from nyx_orch.backends.birdcage.kernel.libc import list_folder, read_small
 from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
 from nyx_orch.backends.birdcage.supervisor.wire import Plan
+from nyx_orch.backends.view import safe_files
 
 INTERVAL = 0.02
 DISK_SLACK = 64 * 1024 * 1024
@@ -61,7 +61,7 @@ class LimitWatch:
 
     def _check_room(self) -> None:
         """The host's disk may be full before the limit is reached."""
-        if inner.is_full(self._box):
+        if safe_files.is_full(self._box):
             self.reached.add("disk")
 
     def _sample_processes(self, members: list[int]) -> None:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from nyx_orch.backends import inner
 from nyx_orch.backends.birdcage.kernel import landlock, libc, network
 from nyx_orch.backends.birdcage.supervisor import filesystem
 from nyx_orch.backends.birdcage.supervisor.launcher import launch
@@ -19,6 +18,7 @@ from nyx_orch.backends.birdcage.supervisor.wire import Channel, Plan, Setup, clo
 from nyx_orch.backends.birdcage.syscall_broker import renames
 from nyx_orch.backends.birdcage.syscall_broker.notify import next_call
 from nyx_orch.backends.os_errors import Sieve
+from nyx_orch.backends.view import safe_files
 
 _CHUNK = 65536
 # A child can enlarge its pipe to this many.
@@ -49,7 +49,7 @@ class Log:
             chunk = os.read(self.pipe, _CHUNK)
         except BlockingIOError:
             return False
-        inner.write_all(self.file, self.sieve.feed(chunk))
+        safe_files.write_all(self.file, self.sieve.feed(chunk))
         return True
 
     def on_readable(self, _: int) -> None:

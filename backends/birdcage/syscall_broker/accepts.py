@@ -16,7 +16,7 @@ from contextlib import suppress
 from nyx_orch.backends.birdcage.kernel.libc import read_small
 from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun
 from nyx_orch.backends.birdcage.syscall_broker.notify import Call, refusal
-from nyx_orch.backends.peers import is_stranger
+from nyx_orch.backends.host.peers import is_stranger
 
 # The kernel turns this into a restart or EINTR, as the signal's handler asked.
 _ERESTARTSYS = 512

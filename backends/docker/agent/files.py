@@ -4,8 +4,8 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
-from nyx_orch.backends import inner
 from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY_HEADER, Frame, message
+from nyx_orch.backends.view import safe_files
 
 
 class CannotFurnish(Exception):
@@ -41,7 +41,7 @@ class Unpacker:
     def content(self, _: int, payload: bytes) -> None:
         try:
             if self._file is not None:
-                inner.write_all(self._file, payload)
+                safe_files.write_all(self._file, payload)
         except OSError as error:
             self._fail(error)
 
@@ -57,11 +57,11 @@ class Unpacker:
             os.utime(entry, ns=(modified_ns, modified_ns), follow_symlinks=False)
         for number, path in enumerate(files):
             try:
-                inner.write_file(*locate(path), bytes(self._laid.pop(number, b"")))
+                safe_files.write_file(*locate(path), bytes(self._laid.pop(number, b"")))
             except OSError as error:
                 raise CannotFurnish(f"cannot lay {path} into the view: {error.strerror}") from None
         try:
-            inner.check_folder(*locate(cwd))
+            safe_files.check_folder(*locate(cwd))
         except OSError:
             raise CannotFurnish(f"the working folder {cwd} is not a folder of the view") from None
 
@@ -79,8 +79,8 @@ class Unpacker:
 def read_file(number: int, root: int, path: str, limit: int) -> Iterator[Frame]:
     """The frames that answer one request for a file: its chunks, then a message."""
     try:
-        file = inner.open_file(root, path)
-    except inner.Unreadable as why:
+        file = safe_files.open_file(root, path)
+    except safe_files.Unreadable as why:
         yield message(event="file", number=number, unreadable=str(why))
         return
     if file is None:

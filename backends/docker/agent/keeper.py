@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from nyx_orch.backends.docker.agent.wire import MESSAGE, Loop, Wire
-from nyx_orch.backends.folders import remove_tree
+from nyx_orch.backends.host.folders import remove_tree
 
 LAYERS = "/.nyx-orch/layers"
 

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 
-from nyx_orch.backends import inner
+from nyx_orch.backends.view import safe_files
 
 # For each limit: where cgroup v2 and v1 keep it, where they count its breaches, and under what word.
 _FILES = {
@@ -47,7 +47,7 @@ class Watch:
         return sorted(self._seen)
 
     def _look(self) -> None:
-        if any(map(inner.is_full, self._folders)):
+        if any(map(safe_files.is_full, self._folders)):
             self._seen.add("disk")
         for process in os.listdir("/proc"):
             with suppress(OSError):

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from nyx_orch.backends import inner, os_errors
+from nyx_orch.backends import os_errors
 from nyx_orch.backends.docker.agent.connections import LOOPBACK, Connections
 from nyx_orch.backends.docker.agent.files import CannotFurnish, Unpacker, read_file
 from nyx_orch.backends.docker.agent.limits import Watch, unenforced
@@ -27,6 +27,7 @@ from nyx_orch.backends.docker.agent.wire import (
     Loop,
     Wire,
 )
+from nyx_orch.backends.view import safe_files
 
 VIEW = "/.nyx-orch/run/view"
 SCRATCH = "/.nyx-orch/run/scratch"
@@ -79,7 +80,7 @@ class _Step:
             os.makedirs(folder, 0o700, exist_ok=True)
         os.chdir(VIEW)
         # Held from the start, so that the child cannot put a link in their place.
-        self._view, self._scratch = inner.open_root(VIEW), inner.open_root(SCRATCH)
+        self._view, self._scratch = safe_files.open_root(VIEW), safe_files.open_root(SCRATCH)
 
     def serve(self) -> None:
         while self._wire.is_open:
@@ -99,7 +100,7 @@ class _Step:
                 self._wire.feed(read_file(order["number"], *self._locate(order["path"]), order["limit"]))
 
     def _locate(self, path: str) -> tuple[int, str]:
-        in_scratch, relative = inner.locate(path, SCRATCH)
+        in_scratch, relative = safe_files.locate(path, SCRATCH)
         return self._scratch if in_scratch else self._view, relative
 
     def _start(

@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 
-from nyx_orch.backends import inner
+from nyx_orch.backends.view import safe_files
 
 from . import linux
 
@@ -58,14 +58,14 @@ def assemble(job: Job) -> list[str]:
 
 
 def disk_is_full() -> bool:
-    return inner.is_full(_DATA)
+    return safe_files.is_full(_DATA)
 
 
 def open_evidence(path: str) -> int | None:
-    """As `inner.open_file`, for an absolute path of the child's."""
-    root = inner.open_root(ROOT)
+    """As `safe_files.open_file`, for an absolute path of the child's."""
+    root = safe_files.open_root(ROOT)
     try:
-        return inner.open_file(root, path.lstrip("/"))
+        return safe_files.open_file(root, path.lstrip("/"))
     finally:
         os.close(root)
 

@@ -10,7 +10,8 @@ import select
 import sys
 import time
 
-from nyx_orch.backends import inner, os_errors
+from nyx_orch.backends import os_errors
+from nyx_orch.backends.view import safe_files
 
 from . import filesystem, linux, process, tunnels, wire
 
@@ -116,7 +117,7 @@ class Session:
     def _send_file(self, path: str, room: int) -> None:
         try:
             file = filesystem.open_evidence(path)
-        except inner.Unreadable as why:
+        except safe_files.Unreadable as why:
             self._link.send(wire.FILE_UNREADABLE, 0, os.fsencode(str(why))[: wire.CHUNK])
             return
         if file is None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nyx_orch.backends.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.vm import ext4
 from nyx_orch.backends.vm.build import apt, kernel, root
 from nyx_orch.backends.vm.build.tools import BuildError

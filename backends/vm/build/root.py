@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from nyx_orch.backends.folders import remove_tree
+from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.vm.build import tools
 from nyx_orch.backends.vm.build.apt import Apt
 from nyx_orch.backends.vm.build.tools import BuildError
@@ -118,8 +118,8 @@ def _copy_agent(root: Path) -> None:
     remove_tree(Path(f"{root}{AGENT_HOME}"))
     for source in AGENT_SOURCE.glob("*.py"):
         _write(root, f"{AGENT_HOME}/agent/{source.name}", source.read_text("latin-1"))
-    for source in SHARED_SOURCES:
-        _write(root, f"{AGENT_HOME}/nyx_orch/backends/{source.name}", source.read_text("latin-1"))
+    for name, source in SHARED_SOURCES.items():
+        _write(root, f"{AGENT_HOME}/nyx_orch/backends/{name}", source.read_text("latin-1"))
 
 
 def _write(root: Path, path: str, text: str, mode: int = 0o644) -> None:

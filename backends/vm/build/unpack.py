@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from nyx_orch.backends.folders import remove_tree
+from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.vm.build.tools import BuildError
 
 _LEFT_OUT = ("dev/", "proc/", "sys/", "usr/share/doc/", "usr/share/man/", "usr/share/locale/")

@@ -15,9 +15,9 @@ from typing import IO
 
 from msgspec import Struct
 
-from nyx_orch.backends import views
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB
 from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.backends.view import copying
 from nyx_orch.orchestrator.baselines.history.repository import (
     LINK,
     SUBMODULE,
@@ -221,14 +221,14 @@ class Snapshot:
                 if os.access(today, os.R_OK | os.X_OK):
                     copy_folder(today, copy, self._today.withheld)
             elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
-                views.copy_entries(today.parent, copy.parent, [(today.name, info)])
+                copying.copy_entries(today.parent, copy.parent, [(today.name, info)])
 
 
 def copy_folder(source: Path, target: Path, withheld: tuple[Path, ...]) -> None:
     names = [str(path.relative_to(source)) for path in withheld if path.is_relative_to(source)]
     beneath = tuple(f"{name}/" for name in names)
-    entries = [entry for entry in views.walk(source) if not f"{entry[0]}/".startswith(beneath)]
-    views.copy_entries(source, target, entries)
+    entries = [entry for entry in copying.walk(source) if not f"{entry[0]}/".startswith(beneath)]
+    copying.copy_entries(source, target, entries)
 
 
 def _is_plain_file(path: Path) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.errors import WorkspaceError
-from nyx_orch.backends.folders import temporary_folder
+from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, StackRequest
 from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.cluster import archive

@@ -16,7 +16,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import sweep_dead_folders, temporary_folder
+from nyx_orch.backends.host.folders import sweep_dead_folders, temporary_folder
 from nyx_orch.backends.log import log
 from nyx_orch.backends.selection import Selector
 from nyx_orch.orchestrator.cancel import Cancelled

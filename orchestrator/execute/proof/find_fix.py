@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.folders import cache_folder
+from nyx_orch.backends.host.folders import cache_folder
 from nyx_orch.orchestrator.baselines.source import Baselines, Pin
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.execute.proof.search import Search

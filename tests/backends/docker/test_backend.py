@@ -219,7 +219,7 @@ def test_nothing_outlives_the_orchestrator(docker, tmp_path, ending):
         import os, pathlib
         from nyx_orch.backends.contract import Needs, RunOptions
         from nyx_orch.backends.docker.backend import open_backend
-        from nyx_orch.backends.folders import temporary_folder
+        from nyx_orch.backends.host.folders import temporary_folder
         backend = open_backend(Needs(image="{shell_image()}"))
         options = RunOptions(argv=("sleep", "600"), workspace=pathlib.Path("{workspace}"), timeout=600)
         backend.start(options, backend.new_layout())

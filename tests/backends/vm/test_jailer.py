@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from nyx_orch.backends import folders
 from nyx_orch.backends.contract import Needs, RunOptions
 from nyx_orch.backends.errors import BackendUnavailable, Shortage
+from nyx_orch.backends.host import folders
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.vm import firecracker
 from nyx_orch.backends.vm.launchers.qemu import Qemu
@@ -155,5 +155,5 @@ def test_the_jailer_of_a_linked_firecracker_is_found(install, program, tmp_path,
 
 def test_a_host_that_cannot_tell_who_connects_says_so(install, monkeypatch):
     install()
-    monkeypatch.setattr("nyx_orch.backends.peers.can_tell", lambda: False)
+    monkeypatch.setattr("nyx_orch.backends.host.peers.can_tell", lambda: False)
     assert "other users can reach the run's services" in isolation()

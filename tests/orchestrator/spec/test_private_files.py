@@ -52,7 +52,7 @@ def test_the_refusal_is_exit_2_and_names_the_flag(repo):
 
 
 def test_a_project_beneath_a_system_folder_cannot_name_one_as_its_runtime(repo, monkeypatch):
-    monkeypatch.setattr("nyx_orch.backends.runtimes.is_operator_granted", lambda path: True)
+    monkeypatch.setattr("nyx_orch.backends.host.runtimes.is_operator_granted", lambda path: True)
     assert "--allow-path" in errors(repo.path, harness(code={"runtime": "./.env"}))[0].hint
 
 

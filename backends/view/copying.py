@@ -1,4 +1,4 @@
-"""Views made by copying, and reading a view's files from the host."""
+"""List a tree as a view holds it, and copy it."""
 
 import errno
 import os
@@ -8,95 +8,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
-from nyx_orch.backends import inner
-from nyx_orch.backends.contract import ALWAYS_HIDDEN, CapturedFile, Layout, Output, RunOptions
-from nyx_orch.backends.errors import SandboxIOError, WorkspaceError
-from nyx_orch.backends.folders import temporary_folder
-
-# Folders of scratch that serve as HOME and TMPDIR.
-HOME = "home"
-TMP = "tmp"
+from nyx_orch.backends.contract import ALWAYS_HIDDEN
+from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.backends.host.folders import temporary_folder
 
 _FICLONE = 0x40049409
 _COPIED_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 # A path relative to the tree, and what `lstat` says of it.
 Entry = tuple[str, os.stat_result]
-
-
-class Roots:
-    """A view and its scratch folder, held open. Owns both descriptors."""
-
-    def __init__(self, view: int, scratch: int, layout: Layout) -> None:
-        self._view = view
-        self._scratch = scratch
-        self._layout = layout
-
-    @classmethod
-    def open(cls, view: Path, scratch: Path, layout: Layout) -> Self:
-        """`view` and `scratch` are on the host. `layout` has the names that the child knows."""
-        return cls(inner.open_root(view), inner.open_root(scratch), layout)
-
-    def furnish(self, options: RunOptions) -> None:
-        """Apply `hide` and `files`, and check `cwd`."""
-        path = ""
-        try:
-            for path in options.hide:
-                inner.remove(*self._locate(path))
-            for path, data in options.files.items():
-                inner.write_file(*self._locate(path), data)
-        except OSError as error:
-            raise WorkspaceError(f"cannot lay {path} into the view: {error.strerror}") from error
-        try:
-            inner.check_folder(*self._locate(options.cwd))
-        except OSError as error:
-            raise WorkspaceError(f"the working folder {options.cwd} is not a folder of the view") from error
-
-    def read(self, path: str, limit: int) -> CapturedFile | None:
-        try:
-            found = inner.read_evidence(*self._locate(path), limit)
-        except inner.Unreadable as why:
-            return CapturedFile.unreadable(str(why))
-        except OSError as error:
-            raise SandboxIOError(f"cannot read {path} from the view: {error.strerror}") from error
-        if found is None:
-            return None
-        data, truncated, modified_ns = found
-        return CapturedFile(Output(data, truncated), modified_ns)
-
-    def capture(self, options: RunOptions) -> dict[str, CapturedFile | None]:
-        return {path: self.read(path, options.max_output_bytes) for path in options.capture_files}
-
-    def close(self) -> None:
-        os.close(self._view)
-        os.close(self._scratch)
-
-    def _locate(self, path: str) -> tuple[int, str]:
-        in_scratch, relative = inner.locate(path, self._layout.scratch)
-        return self._scratch if in_scratch else self._view, relative
-
-
-def make_view(options: RunOptions, layout: Layout, view: Path, scratch: Path) -> Roots:
-    """Copy the workspace to `view`, make `scratch`, and furnish both. The caller removes them."""
-    make_scratch(scratch)
-    copy_tree(options.workspace, view)
-    roots = Roots.open(view, scratch, layout)
-    try:
-        roots.furnish(options)
-    except BaseException:
-        roots.close()
-        raise
-    return roots
-
-
-def make_scratch(scratch: Path) -> None:
-    try:
-        for name in (HOME, TMP):
-            (scratch / name).mkdir(parents=True)
-    except OSError as error:
-        raise WorkspaceError(f"cannot make {scratch}: {error.strerror}") from error
 
 
 def walk(source: Path, left_out: list[str] | None = None) -> Iterator[Entry]:

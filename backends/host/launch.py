@@ -6,17 +6,17 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends import runtimes
 from nyx_orch.backends.contract import Layout, RunOptions
 from nyx_orch.backends.errors import SpawnError
-from nyx_orch.backends.folders import temporary_folder
-from nyx_orch.backends.views import HOME, TMP
+from nyx_orch.backends.host import runtimes
+from nyx_orch.backends.host.folders import temporary_folder
+from nyx_orch.backends.view.roots import HOME, TMP
 
 _numbers = itertools.count(1)
 
 
 @dataclass(frozen=True)
-class Launch:
+class HostCommand:
     """A child's options, resolved against this host."""
 
     argv: tuple[str, ...]
@@ -33,7 +33,7 @@ def new_layout() -> Layout:
     return Layout(view=f"{box}/view", scratch=f"{box}/scratch")
 
 
-def resolve(options: RunOptions, layout: Layout) -> Launch:
+def resolve(options: RunOptions, layout: Layout) -> HostCommand:
     program, *arguments = options.argv
     needed = runtimes.standing_runtimes()
     if "/" not in program:
@@ -44,7 +44,7 @@ def resolve(options: RunOptions, layout: Layout) -> Launch:
         program = str(runtime.executable)
     refusals: list[str] = []
     roots = [str(root) for runtime in needed for root in runtime.roots]
-    return Launch(
+    return HostCommand(
         argv=(program, *arguments),
         env={
             "PATH": runtimes.child_path(),

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends import own_environment, shims
+from nyx_orch.backends.host import own_environment, shims
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 
@@ -28,25 +28,25 @@ _MAX_LINKS = 40
 
 
 @dataclass(frozen=True)
-class Runtime:
+class Installation:
     executable: Path
     # What it must read beyond the system folders, with links resolved. A lone program is its own root.
     roots: tuple[Path, ...]
 
 
-def on_operator_path(name: str) -> Runtime | None:
+def on_operator_path(name: str) -> Installation | None:
     """What this bare name runs for the operator, whichever folder they stand in."""
     return _find(name, _operator_path())
 
 
-def inspect(path: Path) -> Runtime:
+def inspect(path: Path) -> Installation:
     """Reads files only. Whoever wrote them chose the roots, so check those before granting them."""
     path = path.absolute()
     executable = shims.read_target(path) or path
     roots = [*_roots(executable)]
     if interpreter := _interpreter(executable):
         roots += _roots(interpreter)
-    return Runtime(executable, _outermost(roots))
+    return Installation(executable, _outermost(roots))
 
 
 def is_operator_granted(path: Path) -> bool:
@@ -56,7 +56,7 @@ def is_operator_granted(path: Path) -> bool:
     return _is_system(real) or any(real.is_relative_to(root) for one in found for root in one.roots)
 
 
-def without_planted_roots(runtime: Runtime, workspace: Path) -> Runtime:
+def without_planted_roots(runtime: Installation, workspace: Path) -> Installation:
     """A project's `bin` may be on PATH. A `#!` line or link there came with the spec: it grants nothing."""
     folder = Path(os.path.realpath(runtime.executable.parent))
     projects = [
@@ -68,10 +68,10 @@ def without_planted_roots(runtime: Runtime, workspace: Path) -> Runtime:
     if not projects:
         return runtime
     kept = (root for root in runtime.roots if root.is_relative_to(projects[-1]) or is_operator_granted(root))
-    return Runtime(runtime.executable, tuple(kept))
+    return Installation(runtime.executable, tuple(kept))
 
 
-def standing_runtimes() -> list[Runtime]:
+def standing_runtimes() -> list[Installation]:
     """Those that every child on the host may run."""
     return list(_standing(_operator_path()))
 
@@ -85,7 +85,7 @@ def _operator_path() -> str:
 
 
 @functools.cache
-def _standing(search_path: str) -> tuple[Runtime, ...]:
+def _standing(search_path: str) -> tuple[Installation, ...]:
     return tuple(runtime for name in ("python3", "node") if (runtime := _find(name, search_path)))
 
 
@@ -98,7 +98,7 @@ def _child_path(search_path: str) -> str:
 
 
 @functools.cache
-def _find(name: str, search_path: str) -> Runtime | None:
+def _find(name: str, search_path: str) -> Installation | None:
     if not name or "/" in name:
         return None
     # A relative entry would let the current folder, which is often the workspace, choose the program.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.peers import is_stranger
+from nyx_orch.backends.host.peers import is_stranger
 
 # A child can open connections at will, and each costs the host two threads and two descriptors.
 MAX_CONNECTIONS = 128

@@ -1,0 +1,1 @@
+"""The machine that nyx-orch runs on: its programs, its folders and its loopback."""

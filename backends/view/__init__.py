@@ -1,0 +1,1 @@
+"""A child's files: making its view of the workspace, and reading what it left there."""
