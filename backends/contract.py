@@ -7,6 +7,8 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Protocol, Self
 
+from msgspec import Struct
+
 from nyx_orch.backends import os_errors
 
 MIB = 1024 * 1024
@@ -43,8 +45,7 @@ class Limit(StrEnum):
     DISK = "disk"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """Where the child will find things. Known before it starts, so argv and env can name them."""
 
     view: str
@@ -99,23 +100,19 @@ class RunOptions:
     disk: int | None = None
 
 
-@dataclass(frozen=True)
-class Exited:
+class Exited(Struct, frozen=True):
     code: int
 
 
-@dataclass(frozen=True)
-class Signaled:
+class Signaled(Struct, frozen=True):
     signal: int
 
 
-@dataclass(frozen=True)
-class TimedOut:
+class TimedOut(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Killed:
+class Killed(Struct, frozen=True):
     """By the caller."""
 
 
@@ -155,8 +152,7 @@ class Output:
         return [line if len(line) <= 2000 else "(a very long line)" for line in lines]
 
 
-@dataclass(frozen=True)
-class Logs:
+class Logs(Struct, frozen=True):
     stdout: Output
     stderr: Output
 

@@ -3,9 +3,11 @@
 import importlib
 import sys
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Lane, Needs, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, raise_if_shortage
@@ -37,8 +39,7 @@ def ladder(lane: Lane, platform: str = sys.platform) -> tuple[str, ...]:
     return _LADDERS.get(platform, _LADDER_ELSEWHERE)[lane]
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Struct, frozen=True):
     backend: Backend
     reason: str
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from msgspec import Struct
+
 from nyx_orch.backends.contract import Output
 
 
@@ -69,8 +71,7 @@ class Variant(StrEnum):
     BASELINE = "baseline"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Location:
+class Location(Struct, frozen=True, kw_only=True):
     """Where the bug is. `path` is relative to the root of the spec's repository."""
 
     path: str
@@ -248,8 +249,7 @@ class Effect:
     content: Output
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(Struct, frozen=True):
     """A text that the oracle looks for, seen where the oracle does not look."""
 
     # Its place among the oracle's markers.
@@ -258,8 +258,7 @@ class Sighting:
     where: str
 
 
-@dataclass(frozen=True)
-class LoggedError:
+class LoggedError(Struct, frozen=True):
     # "a traceback", or a name such as "EACCES".
     kind: str
     where: str
@@ -310,8 +309,7 @@ class BackendUsed:
     reason: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Revision:
+class Revision(Struct, frozen=True, kw_only=True):
     """The commit of one tree that was tested."""
 
     variant: Variant
@@ -321,8 +319,7 @@ class Revision:
     dirty: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fix:
+class Fix(Struct, frozen=True, kw_only=True):
     """The change that a search took for the fix."""
 
     repo: str

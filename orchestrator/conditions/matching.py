@@ -9,8 +9,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.results import Observation, Reason
@@ -52,8 +53,7 @@ class CannotTell(Exception):
         self.reason = reason
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Struct, frozen=True):
     whole: str
     # The first group, or the whole again.
     group: str | None

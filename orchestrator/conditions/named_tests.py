@@ -1,7 +1,9 @@
 """What the outcome of a project's own test counts as, whichever runner ran it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.conditions.logic import AnyOf
 from nyx_orch.orchestrator.results import (
@@ -35,8 +37,7 @@ _REASONS = {
 }
 
 
-@dataclass(frozen=True)
-class TestReport:
+class TestReport(Struct, frozen=True):
     """What a runner tells of one run."""
 
     results: tuple[TestResult, ...] = ()

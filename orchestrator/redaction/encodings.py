@@ -8,7 +8,8 @@ import binascii
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 # Shorter encoded forms would turn up by chance.
 _SHORTEST_FORM = 6
@@ -40,8 +41,7 @@ def plain_forms(secret: bytes) -> set[bytes]:
     return {secret, secret.replace(b" ", b"+"), hexadecimal, hexadecimal.upper()}
 
 
-@dataclass(frozen=True)
-class Escaping:
+class Escaping(Struct, frozen=True):
     # Text without this byte holds no such escape.
     sign: bytes
     escape: re.Pattern[bytes]

@@ -1,31 +1,27 @@
 """What happens in a run, as the terminal, the reports and the API's users are told. All of it is masked."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from nyx_orch.orchestrator.report.document import Entry
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(Struct, frozen=True):
     # The position among all that the run was given.
     index: int
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(Struct, frozen=True):
     index: int
     result: Entry
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(Struct, frozen=True):
     """Progress, such as an image that is being built."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Warned:
+class Warned(Struct, frozen=True):
     text: str
 
 

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
+
 DEFAULT_FOLDER = Path(".nyx-orch")
 DEFAULT_KEEP = 20
 STDOUT = "-"
@@ -13,8 +15,7 @@ RECORD_NAME = re.compile(r"run-\d{8}T\d{6}Z-[0-9a-f]{8}\.jsonl?")
 FORMATS = {"json": "JSON", "junit": "JUnit XML", "sarif": "SARIF", "markdown": "Markdown", "html": "HTML"}
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(Struct, frozen=True):
     format: str
     # A file, or `STDOUT`.
     path: str

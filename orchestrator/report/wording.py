@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.report.document import Content, Entry, Report, Run, Step
 from nyx_orch.orchestrator.results import Verdict
@@ -78,8 +79,7 @@ def revision_facts(entry: Entry) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(Struct, frozen=True):
     """A run, with its name and what became of it."""
 
     run: Run
@@ -138,8 +138,7 @@ def troubles(run: Run) -> list[str]:
     return [each for each in dict.fromkeys(said) if each]
 
 
-@dataclass(frozen=True)
-class Exhibit:
+class Exhibit(Struct, frozen=True):
     """Something that a run wrote, and the evidence in it."""
 
     title: str

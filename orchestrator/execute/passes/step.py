@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.conditions import matching
@@ -15,8 +17,7 @@ from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import kind_of
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(Struct, frozen=True):
     """A step's own conditions and outputs, rendered for this pass."""
 
     check: Condition | None
@@ -25,14 +26,12 @@ class Rules:
     outputs: dict[str, Extractor]
 
 
-@dataclass(frozen=True)
-class StepResult:
+class StepResult(Struct, frozen=True):
     record: StepRecord
     attempt: Attempt
 
 
-@dataclass(frozen=True)
-class StepTaker:
+class StepTaker(Struct, frozen=True):
     step: Step
     rules: Rules
     watch: EffectWatch

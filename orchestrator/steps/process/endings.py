@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Exited, Outcome, Output, Signaled, TimedOut
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
@@ -25,8 +27,7 @@ _EXHAUSTION_IN_LAST_WORDS = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Watched:
+class Watched(Struct, frozen=True):
     """What the watcher saw, and whether it ended the process."""
 
     elapsed: float

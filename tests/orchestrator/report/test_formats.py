@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec import Struct, structs
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.report import text
@@ -61,6 +62,9 @@ def filled(value, words, skip):
     if is_dataclass(value):
         names = [field.name for field in fields(value) if field.name not in skip]
         return replace(value, **{name: filled(getattr(value, name), words, skip) for name in names})
+    if isinstance(value, Struct):
+        names = [name for name in value.__struct_fields__ if name not in skip]
+        return structs.replace(value, **{name: filled(getattr(value, name), words, skip) for name in names})
     if isinstance(value, tuple):
         return tuple(filled(each, words, skip) for each in value)
     if isinstance(value, dict):
