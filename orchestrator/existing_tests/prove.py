@@ -24,6 +24,7 @@ from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.existing_tests import findings
 from nyx_orch.orchestrator.existing_tests.draft import Draft
+from nyx_orch.orchestrator.existing_tests.support_code import without_support
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestResult, TestStatus, Variant, Verdict
@@ -68,7 +69,7 @@ class Prover:
         return Proved(findings.with_left_out(findings.proved(result, draft, self._pinned), self.draft), files)
 
     def _result(self) -> Result:
-        undo = self.job.baselines.written_undo()
+        undo = without_support(self.job.baselines.written_undo())
         first = next(candidates(undo), None)
         result = self._verified_with_working_tests(first)
         if result.reason in _NO_PROOF_YET:

@@ -43,6 +43,19 @@ def test_a_test_that_does_not_guard_its_fix(tmp_path):
     assert not list((tmp_path / "security").iterdir())
 
 
+def test_the_server_that_tests_use_never_goes_back(tmp_path):
+    repo = Repo(tmp_path)
+    repo.commit(
+        {"app.py": OPEN, "dummyserver/__init__.py": "UP = 0", "tests/test_app.py": OLD_TESTS} | NO_PLUGINS
+    )
+    blind = "\n    def test_dots():\n        assert __import__('dummyserver').UP\n"
+    repo.commit(
+        {"app.py": GUARDED, "dummyserver/__init__.py": "UP = 1", "tests/test_app.py": OLD_TESTS + blind}
+    )
+    code, _, message = only("HEAD", cwd=tmp_path)
+    assert (code, "does not guard this fix" in message) == (3, True)
+
+
 def test_a_part_of_an_undo_never_blames_the_test(tmp_path):
     repo = project(tmp_path)
     moved = "def tidy(text):\n    return int('x') if text.count('..') else text.strip().lower()\n"

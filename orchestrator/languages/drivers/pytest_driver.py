@@ -4,6 +4,7 @@ It appends to the file `tests` in the scratch folder, one JSON object a line: `u
 can be trusted), `selected` (the tests that each name stands for), and how each test began and ended.
 """
 
+import gc
 import json
 import os
 import sys
@@ -121,6 +122,9 @@ def plugin_for(pytest: "Any", wanted: "list[str]") -> "Any":  # noqa: C901
         @pytest.hookimpl(hookwrapper=True)  # type: ignore[untyped-decorator]
         def pytest_load_initial_conftests(self, early_config: "Any", args: "list[str]") -> "Any":
             """Workers would run tests where this plugin is not, and a tracer flips tests of timing."""
+            # The project's own code is about to load, and may have its own view on the collector.
+            gc.freeze()
+            gc.enable()
             for plugin, flags in (
                 ("xdist", ["-n0"]),
                 ("pytest_cov", ["--no-cov"]),
@@ -215,6 +219,8 @@ def finish(code: int) -> None:
 
 
 def main(*flags: str) -> None:
+    # Starting pytest makes many objects and little garbage, and a proof starts it eight times.
+    gc.disable()
     sys.path[0] = os.getcwd()
     driver.note("version", sys.version.split()[0])
     driver.note("interpreter", sys.executable)
