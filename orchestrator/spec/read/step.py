@@ -149,6 +149,11 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
     stand_in = (Deferred(Value(b"x")),) if given else ()
     names = names_with_payload(setting.names, payloads or stand_in)
     action = KINDS[kind](field, setting.scope(names))
+    for key in ("env", "repo"):
+        if key in field and not action.has_sandbox:
+            field[key].report(
+                f"{action.shows.name} runs no process, so `{key}` would do nothing", "remove it"
+            )
     step = Step(
         id="",
         action=action,

@@ -52,9 +52,6 @@ def read(step: Field, scope: StepScope) -> HttpCall:
         follow_redirects=http.get("follow_redirects", Field.flag, False),
         message=http.deferred(read_message, scope.names, pinned=True),
     )
-    for key in ("env", "repo"):
-        if key in step:
-            step[key].report(f"an `http` step runs no process, so `{key}` would do nothing", "remove it")
     if call.port and call.service in scope.local_services:
         http["port"].report(f"`{call.service}` listens on $PORT only", "remove `port`")
     step.pin(call)
