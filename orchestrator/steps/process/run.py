@@ -61,7 +61,7 @@ class Process(StepKind):
         self, run: "ProcessRun", attempt: Attempt, outcome: Outcome, notes: Notes, layout: Layout
     ) -> Attempt:
         """Add what its driver tells to how the process ended."""
-        return attempt
+        return replace(attempt, broken=notes.unrun)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,10 @@ class ProcessRun:
             outcome = sandbox.wait()
         stop_if_cancelled(self.context.cancel)
         noted = outcome.captured.get(notes_path(layout))
-        notes = read_notes(noted.content.data if noted else b"", language.name) if language else Notes()
+        notes = read_notes(noted.content.data if noted else b"", language.name if language else "")
+        if not language:
+            # It has no driver, but any Python that it starts still notes code that never ran.
+            notes = Notes(unrun=notes.unrun)
         seen = Observation(
             output=self._capped(outcome.stdout),
             stderr=self._capped(outcome.stderr),
