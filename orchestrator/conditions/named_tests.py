@@ -91,9 +91,9 @@ def obstacle(results: Sequence[TestResult], names: Sequence[str], may_skip_some:
     """What keeps these tests from counting as silent. Those that failed fire the oracle instead."""
     passed = [each.id for each in results if each.status is TestStatus.PASSED]
     for each in sorted(results, key=more_telling):
-        if each.status is TestStatus.SKIPPED:
+        if each.status is TestStatus.SKIPPED and passed:
             own = [name for name in names if is_named(each.id, name)]
-            if passed if may_skip_some else all(any(is_named(test, name) for test in passed) for name in own):
+            if may_skip_some or all(any(is_named(test, name) for test in passed) for name in own):
                 continue
         if each.status not in (TestStatus.PASSED, TestStatus.FAILED):
             return Fault(_REASONS.get(each.status, Reason.TEST_ERROR), describe(each) + _offer(each))

@@ -290,6 +290,19 @@ def results_of(tmp_path_factory):
     )
 
 
+def test_reports_keep_each_effect(results_of):
+    runs = [run for result in results_of("effects").values() for run in result["runs"] if run["fired"]]
+    for run in runs:
+        (said, *_) = run["evidence"]
+        kept = {f"log:{name}": log for name, log in run["service_logs"].items()}
+        kept |= {effect["source"]: effect["content"] for effect in run["effects"]}
+        if said["source"] in kept:
+            assert said["excerpt"]["text"] in kept[said["source"]]["text"]
+    assert any(run["callbacks"] for run in runs)
+    assert any(run["service_logs"] for run in runs)
+    assert {effect["source"].partition(":")[0] for run in runs for effect in run["effects"]} == {"file"}
+
+
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in TABLES for name in TABLES[kind]])
 def test_verdict(results_of, kind, name):
     result = results_of(kind)[name]

@@ -60,6 +60,7 @@ def test_each_condition_and_its_combinations(holding, failing):
     assert (holds(holding), holds(failing)) == (True, False)
     assert (holds(AnyOf((failing, holding))), holds(AllOf((failing, holding)))) == (True, False)
     assert holds(AllOf((holding, Not(failing)))) is True
+    assert len(AllOf((holding, Not(failing))).evaluate([SEEN], EFFECTS).evidence) == 2
     assert holding.evaluate([SEEN], EFFECTS).evidence[0].says
 
 

@@ -63,4 +63,9 @@ def test_the_written_oracle_counts_beside_the_tests():
 def test_an_excused_skip_hides_no_other():
     tests = [outcome("skipped", "t.py::a[1]"), outcome("passed", "t.py::a[2]"), outcome("skipped", "t.py::b")]
     assert named_tests.obstacle(tests[:2], ["t.py::a"], False) is None
+    assert (
+        "t.py::b"
+        in named_tests.obstacle([*tests[2:], outcome("passed", "u.py::a")], ["t.py", "u.py"], False).message
+    )
+    assert "t.py::b" in named_tests.obstacle(tests[2:], ["another.py"], False).message
     assert "t.py::b" in named_tests.obstacle(tests, ["t.py::a", "t.py::b"], False).message

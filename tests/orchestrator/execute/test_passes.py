@@ -286,6 +286,7 @@ DOUBTS = {
     ),
     "each payload is sent": (FIRED, harness(payload=["bad", "HIT"]), []),
     "a step with no control keeps its payload": (SILENT, spec(TRY, {"run": TRY["run"], "payload": "a"}), []),
+    "there is no control": ("no_control", spec({"run": TRY["run"], "payload": "a"}), []),
     "the control fails": ("control_failed", spec(), [], [does(status=1)]),
     "broken is no refusal": (FAILED, spec(REFUSE), [does(status=3, broken="it never ran")]),
 }
@@ -448,6 +449,10 @@ TRIED, REFUSED = spec(oracle=SHOWN), spec(REFUSE)
 @pytest.mark.parametrize("lifetime", [Lifetime.PASS, Lifetime.TRIAL])
 def test_a_silent_try_buries_no_other(tmp_path, monkeypatch, middle, wanted, lifetime):
     assert verdict(tmp_path, monkeypatch, TRIED, [does(), middle, does()], (), 3, lifetime) == wanted
+
+
+def test_no_try_follows_one_that_fired(tmp_path, monkeypatch):
+    assert verdict(tmp_path, monkeypatch, TRIED, [does(HIT), does(denial="EACCES")], attempts=2) == FIRED
 
 
 def test_a_refusal_buries_no_doubt_of_an_earlier_try(tmp_path, monkeypatch):
