@@ -157,6 +157,10 @@ class Session:
         else:
             self.tell(f"warning: {text}")
 
+    def tell_warnings(self) -> None:
+        for warning in self.planner.warnings:
+            self.warn(warning)
+
     def tell(self, text: str) -> None:
         log.info(text)
 

@@ -8,6 +8,8 @@ from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.cli.output import tell
 from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descriptors
+from nyx_orch.orchestrator.report.outputs import Outputs
+from nyx_orch.orchestrator.report.records.merge import suite_digest
 from nyx_orch.orchestrator.report.reporter import Reporter
 from nyx_orch.orchestrator.spec.parse.yaml_parser import typed
 
@@ -18,13 +20,19 @@ class CommandSession(api.Session):
     def tell(self, text: str) -> None:
         tell(text)
 
-    def tell_warnings(self) -> None:
-        for warning in self.planner.warnings:
-            self.warn(warning)
-
-    def report(self, events: Iterable[api.Event], reporter: Reporter) -> int:
-        """Run with the events going to the reporter, and give the exit code."""
-        with reporter:
+    def report(
+        self,
+        events: Iterable[api.Event],
+        outputs: Outputs,
+        cases: Sequence[api.Case],
+        of_all_shards: Sequence[api.Case] = (),
+        shard: tuple[int, int] | None = None,
+        selection: str = "",
+    ) -> int:
+        """Run with the events going to the terminal, the record and the reports. Gives the exit code."""
+        subjects = [case.subject for case in cases]
+        suite = suite_digest(case.subject.label for case in of_all_shards or cases)
+        with Reporter(outputs, subjects=subjects, shard=shard, suite=suite, selection=selection) as reporter:
             self.interrupts.stop_unwinding()
             for event in () if self.cancel.is_set() else events:
                 reporter.handle(event)

@@ -1,21 +1,25 @@
 """Run the operator's own command where a step would run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from nyx_orch.backends.contract import Layout, Logs, Outcome, RunOptions
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.credentials import add_credentials
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.passes.run import plan_passes
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner
 from nyx_orch.orchestrator.execute.passes.step import StepResult
+from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.resources.environment import open_pass_context, open_trial
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role, Run
-from nyx_orch.orchestrator.spec.model import Step
+from nyx_orch.orchestrator.spec.model import Step, Target
+from nyx_orch.orchestrator.spec.problems import suggest
+from nyx_orch.orchestrator.spec.units import show_size
 from nyx_orch.orchestrator.steps.attempt import StepInputs
 from nyx_orch.orchestrator.steps.process.run import ProcessRun
 from nyx_orch.orchestrator.steps.run import process_of
@@ -45,12 +49,36 @@ class ExecCommand:
                     on_output(sandbox.logs())
                 return sandbox.wait()
 
+    def warnings(self, outcome: Outcome) -> Iterator[str]:
+        """What the sandbox did to the command, which its output may not show."""
+        plan = self.variant_plan
+        yield from outcome.refusals
+        for denial in outcome.denials:
+            yield f"the sandbox denied {denial}"
+        if outcome.contained and (hint := withheld_hint(plan.target, plan.withheld)):
+            yield hint
+        for limit in outcome.limits_reached:
+            yield f"the command reached the limit on {limit}"
+        if outcome.stdout.truncated or outcome.stderr.truncated:
+            most = show_size(plan.target.sandbox.max_output)
+            yield f"the output was cut at `sandbox.max_output`, which is {most}"
+
     def _options(self, context: PassContext, layout: Layout, inputs: StepInputs) -> RunOptions:
         process, (program, *arguments) = process_of(self.step), self.argv
         if process.language and program in process.language.aliases:
             program = process.runtime.program
         options = ProcessRun(process, context, self.step, inputs).options(layout)
         return self.adjust(replace(options, argv=(program, *arguments), timeout=self.timeout))
+
+
+def chosen_step(target: Target, step_id: str | None) -> Step:
+    """By default the first that has a sandbox."""
+    steps = {step.id: step for step in target.steps}
+    if step_id is None:
+        return next((step for step in target.steps if step.action.has_sandbox), target.steps[0])
+    if step_id not in steps:
+        raise Refused(f"there is no step `{step_id}`; {suggest(step_id, steps)}")
+    return steps[step_id]
 
 
 class _Arrived(Exception):

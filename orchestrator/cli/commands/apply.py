@@ -11,9 +11,11 @@ from nyx_orch.backends.birdcage.server_process import start_ahead
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.cli.options.cluster import cluster_options
 from nyx_orch.orchestrator.cli.options.common import (
+    against_option,
     backend_options,
     gathered,
     option,
+    paths_argument,
     permission_options,
     selection_options,
     var_option,
@@ -40,10 +42,10 @@ _cap_options = gathered(
 
 
 @click.command(cls=ReportingCommand)
-@click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@paths_argument
 @var_option
 @selection_options
-@option("--against", metavar="REV", help="Take this git revision as every spec's baseline.")
+@against_option
 @option("--only", type=click.Choice(["baseline"]), help="Run just the baseline, and expect it to fire.")
 @option("--fail-fast", is_flag=True, help="Stop at the first verdict that was not expected.")
 @option("--keep-env", is_flag=True, help="Leave each chain's compose services running: see `env`.")
@@ -83,8 +85,6 @@ def command(
     with lasting_objects():
         from nyx_orch.orchestrator import api
         from nyx_orch.orchestrator.cli.session import load, open_session, overrides
-        from nyx_orch.orchestrator.report.records.merge import suite_digest
-        from nyx_orch.orchestrator.report.reporter import Reporter
 
     with open_session(permissions, backend_flags) as session:
         session.planner.run_context.keeps_stacks = keep_env
@@ -95,18 +95,13 @@ def command(
             events = session.run_on_cluster(cluster, cases, changed, caps, fail_fast=fail_fast)
         else:
             events = session.run(jobs := session.plan(cases), caps, fail_fast=fail_fast)
-        reporter = Reporter(
-            outputs,
-            subjects=[case.subject for case in cases],
-            shard=sharding.shard,
-            suite=suite_digest(case.subject.label for case in selected),
-            selection=_described(selection, paths),
+        exit_code = session.report(
+            events, outputs, cases, selected, sharding.shard, _described(selection, paths)
         )
-        exit_code = session.report(events, reporter)
         if keep_env and not session.interrupts.received:
-            from nyx_orch.orchestrator.cli.kept_env import keep_held
+            from nyx_orch.orchestrator.api.environments import keep_held
 
-            keep_held(jobs)
+            keep_held(session, jobs)
     sys.exit(exit_code)
 
 

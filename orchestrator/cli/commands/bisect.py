@@ -2,40 +2,34 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
 from typing import Any
 
 import click
 
-from nyx_orch.orchestrator.baselines.source import Baselines, Pin
-from nyx_orch.orchestrator.baselines.trees import SeveralRepositories
+from nyx_orch.orchestrator.api.bisect import bisect
 from nyx_orch.orchestrator.cli.options.common import (
     backend_options,
     name_option,
     permission_options,
+    spec_argument,
     var_option,
 )
 from nyx_orch.orchestrator.cli.options.reports import format_option
 from nyx_orch.orchestrator.cli.output import say, tell
 from nyx_orch.orchestrator.cli.session import load_one, open_session
-from nyx_orch.orchestrator.errors import Refused
-from nyx_orch.orchestrator.execute.proof.search import Search, SearchResult
-from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import one_line
 from nyx_orch.orchestrator.results import Verdict
-from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 _EXIT_CODES = {"found": 0, "no_change": 1, "range": 3, "undecided": 3}
 _MOST_SHOWN = 20
 
 
 @click.command()
-@click.argument("spec", type=click.Path(readable=False, allow_dash=True))
+@spec_argument
 @click.option("--introduced", is_flag=True, help="Find the commit that brought the bug.")
 @click.option(
     "--from",
@@ -75,88 +69,15 @@ def command(
     """
     with open_session(permissions, backend_flags) as session:
         case = load_one(spec, name, permissions, variables)
-        with_vars = case.baseline and replace(case.baseline, git=None, undo=())
-        [job] = session.plan([replace(case, baseline=with_vars)])
-        session.tell_warnings()
-        try:
-            repo, baseline = _searched(case, repo)
-            pin = _moving(job.baselines, repo)
-            repository = pin.repository
-            if not (introduced or old or baseline):
-                raise Refused(
-                    "nothing says where the bug was: pass --from REV, or add `baseline: {git: REV}`"
-                )
-            old, new = (repository.commit(end) if end else None for end in (old, new))
-            if baseline and not (new if introduced else old):
-                baseline = repository.commit(baseline)
-            head = new or repository.commit("HEAD")
-        except HistoryError as error:
-            problem = case.problem(("baseline", "git"), error.message, error.hint)
-            raise InvalidSpecs([problem]) from None
-
-        def on_judged(commit: str, decision: Decision) -> None:
-            is_judged = decision.verdict in (Verdict.CONFIRMED, Verdict.NOT_CONFIRMED)
-            how = (
-                decision.verdict
-                if is_judged
-                else f"skipped: {one_line(REDACTOR.text(decision.message), 200)}"
-            )
-            tell(f"{commit[:12]}  {how}")
-
-        search = Search(session.trials(job), pin, on_judged, introduced=introduced)
-        try:
-            if introduced and not new and baseline and search.judge(head).verdict is not Verdict.CONFIRMED:
-                head = baseline
-            answer = search.run(old if introduced else old or baseline, head)
-            document = _document(search, answer)
-        except HistoryError as error:
-            raise Refused(str(error)) from None
+        document = bisect(session, case, _tell_verdict, introduced=introduced, old=old, new=new, repo=repo)
     say(document, _lines(document), stdout_format)
-    sys.exit(_EXIT_CODES[answer.outcome])
+    sys.exit(_EXIT_CODES[document["outcome"]])
 
 
-def _searched(case: Case, repo: str | None) -> tuple[str | None, str | None]:
-    """The repo that moves, and the revision at which the spec says that it has the bug."""
-    known = case.baseline.git if case.baseline else None
-    if isinstance(known, Mapping):
-        if repo is None and len(known) > 1:
-            raise HistoryError(
-                "one repo is searched at a time", f"pass --repo with one of: {', '.join(known)}"
-            )
-        repo = repo or next(iter(known))
-        known = known.get(repo)
-    return repo, known
-
-
-def _moving(baselines: Baselines, repo: str | None) -> Pin:
-    try:
-        return baselines.pin("HEAD", repo)
-    except SeveralRepositories as error:
-        raise HistoryError(error.message, "pass --repo NAME") from None
-
-
-def _document(search: Search, answer: SearchResult) -> dict[str, Any]:
-    suspects = answer.change.suspects if answer.change else ()
-    described = search.pin.repository.describe(suspects)
-    return {
-        "schema_version": 1,
-        "name": REDACTOR.text(search.trials.case.subject.label),
-        "looking_for": "introduced" if search.introduced else "fixed",
-        "repository": REDACTOR.text(str(search.pin.repository.root)),
-        "outcome": answer.outcome,
-        "message": REDACTOR.text(answer.message),
-        "commit": suspects[0] if answer.outcome == "found" else None,
-        "suspects": [{key: REDACTOR.text(text) for key, text in asdict(each).items()} for each in described],
-        "tested": [
-            {
-                "commit": commit,
-                "verdict": decision.verdict,
-                "reason": decision.reason,
-                "message": REDACTOR.text(decision.message),
-            }
-            for commit, decision in search.judged.items()
-        ],
-    }
+def _tell_verdict(commit: str, decision: Decision) -> None:
+    is_judged = decision.verdict in (Verdict.CONFIRMED, Verdict.NOT_CONFIRMED)
+    how = decision.verdict if is_judged else f"skipped: {one_line(REDACTOR.text(decision.message), 200)}"
+    tell(f"{commit[:12]}  {how}")
 
 
 def _lines(document: Mapping[str, Any]) -> Iterator[str]:

@@ -5,35 +5,17 @@ import os
 import shutil
 import sys
 import textwrap
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import click
 
 from nyx_orch.backends.contract import Backend, Lane, Needs
-from nyx_orch.backends.errors import BackendUnavailable, SandboxError
+from nyx_orch.backends.diagnosis import backend_state, lane_state
+from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.selection import BACKENDS, Selector, ladder
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report.printable import printable
-
-
-@dataclass(frozen=True, kw_only=True)
-class BackendState:
-    name: str
-    available: bool
-    strength: str | None = None
-    isolation: str | None = None
-    reason: str | None = None
-    remedy: str | None = None
-
-
-@dataclass(frozen=True)
-class LaneState:
-    # None if `apply` would refuse.
-    backend: str | None
-    reason: str
-    # Those ahead of it on the lane's ladder.
-    stronger: tuple[str, ...]
 
 
 @click.command()
@@ -64,8 +46,8 @@ def command(verified: str | None, image: str | None, refresh: bool, form: str) -
 
 
 def _survey(selector: Selector, *, as_json: bool) -> None:
-    backends = {name: _state(selector, name) for name in BACKENDS}
-    lanes = {lane: _choice(selector, lane, backends) for lane in Lane}
+    backends = {name: backend_state(selector, name) for name in BACKENDS}
+    lanes = {lane: lane_state(selector, lane, backends) for lane in Lane}
     if as_json:
         lane_states = {lane: asdict(state) for lane, state in lanes.items()}
         _print_json(backends=[asdict(state) for state in backends.values()], lanes=lane_states)
@@ -88,30 +70,6 @@ def _survey(selector: Selector, *, as_json: bool) -> None:
                 click.echo(f"\n{heading}")
                 for state in states:
                     _row(state.name, "", state.remedy or "")
-
-
-def _state(selector: Selector, name: str) -> BackendState:
-    try:
-        found = selector.probe(name)
-    except SandboxError as error:
-        # An image that is not there, say. `apply` would refuse, but the rest is still worth knowing.
-        found = BackendUnavailable(str(error))
-    if isinstance(found, BackendUnavailable):
-        return BackendState(name=name, available=False, reason=found.reason, remedy=found.hint or None)
-    return BackendState(
-        name=name, available=True, strength=found.strength.name.lower(), isolation=found.isolation
-    )
-
-
-def _choice(selector: Selector, lane: Lane, backends: dict[str, BackendState]) -> LaneState:
-    names = ladder(lane)
-    try:
-        choice = selector.choose(lane)
-    except SandboxError as error:
-        return LaneState(None, str(error), tuple(name for name in names if not backends[name].available))
-    # An image selects docker, whatever else works.
-    name = choice.backend.name
-    return LaneState(name, choice.reason, () if name == "docker" else names[: names.index(name)])
 
 
 def _verify(backend: Backend, *, as_json: bool) -> bool:

@@ -2,35 +2,29 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 
 import click
 
-from nyx_orch.backends.docker.engine import Engine, find_engine
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.env_builder.compose import containers, kept
-from nyx_orch.env_builder.compose.images import Images
-from nyx_orch.env_builder.compose.plan import StackPlan, plan_stack
-from nyx_orch.env_builder.compose.stack import Stack
-from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.env_builder.compose.plan import StackPlan
+from nyx_orch.env_builder.contract import EnvironmentFailed
+from nyx_orch.orchestrator.api import environments
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
-from nyx_orch.orchestrator.cli.kept_env import describe, keep
-from nyx_orch.orchestrator.cli.options.common import name_option, permission_options, var_option
+from nyx_orch.orchestrator.cli.options.common import (
+    name_option,
+    permission_options,
+    spec_argument,
+    var_option,
+)
 from nyx_orch.orchestrator.cli.output import tell
 from nyx_orch.orchestrator.cli.session import load_one
 from nyx_orch.orchestrator.errors import Refused
-from nyx_orch.orchestrator.execute.plan.stacks import problems_of
-from nyx_orch.orchestrator.execute.resources.compose_stack import request_for
-from nyx_orch.orchestrator.execute.resources.environment import new_canary
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.spec.model import Case
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs, SpecError, suggest
-from nyx_orch.orchestrator.spec.templates.rendering import Names
-
-_spec_argument = click.argument("spec", type=click.Path(readable=False, allow_dash=True))
+from nyx_orch.orchestrator.spec.problems import SpecError, suggest
 
 
 class _Failed(click.ClickException):
@@ -43,20 +37,20 @@ def command() -> None:
 
 
 @command.command()
-@_spec_argument
+@spec_argument
 @name_option
 @var_option
 @permission_options
 def render(*, spec: str, name: str | None, variables: dict[str, str], permissions: Permissions) -> None:
     """Print the merged compose file. It needs Compose, but no running engine."""
     with Interrupts():
-        plan = _plan(load_one(spec, name, permissions, variables), permissions)
+        plan = environments.stack_plan(load_one(spec, name, permissions, variables), permissions)
     _warn(plan)
     click.echo(plan.render(REDACTOR.text), nl=False)
 
 
 @command.command()
-@_spec_argument
+@spec_argument
 @name_option
 @var_option
 @permission_options
@@ -65,23 +59,15 @@ def up(*, spec: str, name: str | None, variables: dict[str, str], permissions: P
 
     It replaces the chain's earlier environment, so it also serves as a reset.
     """
-    with Interrupts() as interrupts, ExitStack() as closing:
+    with Interrupts() as interrupts:
         case = load_one(spec, name, permissions, variables)
-        plan = _plan(case, permissions)
+        plan = environments.stack_plan(case, permissions)
         _warn(plan)
         if local := [service.name for service in case.current.environment.services]:
             tell(f"warning: only `apply` starts {', '.join(local)}: a sandbox ends with its command")
-        names = _lasting_names(plan, case)
-        images = Images(tell, interrupts.cancel)
-        closing.callback(images.close)
         interrupts.stop_unwinding()
-        with _reported(), _refusals(case):
-            plan = _plan(case, permissions, names)
-            images.check(plan)
-            stack = Stack(plan, images, interrupts.cancel)
-            closing.callback(stack.down)
-            stack.up((), case.current.files.resolve(names), {})
-            if description := keep(stack, case):
+        with _reported():
+            if description := environments.start(case, plan, permissions, tell, interrupts.cancel):
                 click.echo(description)
 
 
@@ -90,9 +76,9 @@ def up(*, spec: str, name: str | None, variables: dict[str, str], permissions: P
 def status(which: str | None) -> None:
     """List the kept environments. WHICH is a spec, a chain's name or an environment's id."""
     with _reported():
-        engine = _engine()
-        chosen = _matching(kept.find(engine), which)
-        click.echo("\n\n".join(describe(engine, each) for each in chosen) or _none_kept(which))
+        engine = environments.running_engine()
+        chosen = environments.matching(kept.find(engine), which)
+        click.echo("\n\n".join(environments.describe(engine, each) for each in chosen) or _none_kept(which))
 
 
 @command.command()
@@ -101,11 +87,11 @@ def status(which: str | None) -> None:
 def logs(words: tuple[str, ...], tail: int) -> None:
     """Show the logs of a kept environment's services, or of some of them."""
     with _reported():
-        engine = _engine()
+        engine = environments.running_engine()
         found = kept.find(engine)
-        names_one = words and (_matching(found, words[0]) or os.path.exists(words[0]))
+        names_one = words and (environments.matching(found, words[0]) or os.path.exists(words[0]))
         which, services = (words[0], words[1:]) if names_one else (None, words)
-        if not (chosen := _matching(found, which)):
+        if not (chosen := environments.matching(found, which)):
             raise Refused(_none_kept(which))
         environment = _only(chosen, "name one")
         if unknown := next((name for name in services if name not in environment.ports), None):
@@ -126,8 +112,8 @@ def logs(words: tuple[str, ...], tail: int) -> None:
 def down(which: str | None, everything: bool) -> None:
     """Remove a kept environment, with its volumes. WHICH is a spec, a chain's name or an id."""
     with Interrupts() as interrupts, _reported():
-        engine = _engine()
-        chosen = _matching(kept.find(engine), which)
+        engine = environments.running_engine()
+        chosen = environments.matching(kept.find(engine), which)
         if not chosen:
             click.echo(_none_kept(which))
         elif not which and not everything:
@@ -138,40 +124,9 @@ def down(which: str | None, everything: bool) -> None:
             click.echo(printable(f"removed {each.project} ({each.chain})"))
 
 
-def _plan(case: Case, permissions: Permissions, names: Names | None = None) -> StackPlan:
-    with _refusals(case):
-        plan = plan_stack(request_for(case.current, permissions, case.document.source.folder, names))
-    if not plan.services:
-        raise Refused(f"{case.subject.name} has no `environment.repos` with a compose file")
-    return plan
-
-
-def _lasting_names(plan: StackPlan, case: Case) -> Names:
-    """A run's own addresses end with it, so here the services know each other by name."""
-    services = {}
-    for name in (*case.current.named_services, *(local.name for local in case.current.environment.services)):
-        port = plan.services.get(name) or 80
-        services[name] = {"url": f"http://{name}:{port}", "host": name, "port": port}
-    return {"canary": new_canary(), "callback_url": "http://callback.invalid/", "services": services}
-
-
 def _warn(plan: StackPlan) -> None:
     for note in plan.notes:
         tell(f"warning: {note}")
-
-
-def _engine() -> Engine:
-    engine = find_engine()
-    engine.require_server()
-    return engine
-
-
-def _matching(found: Sequence[kept.Kept], which: str | None) -> list[kept.Kept]:
-    def matches(each: kept.Kept, which: str) -> bool:
-        within = each.spec and os.path.exists(which) and Path(each.spec).is_relative_to(Path(which).resolve())
-        return bool(within) or which in (each.project, each.chain) or each.spec == os.path.realpath(which)
-
-    return [each for each in found if which is None or matches(each, which)]
 
 
 def _only(chosen: Sequence[kept.Kept], hint: str) -> kept.Kept:
@@ -183,14 +138,6 @@ def _only(chosen: Sequence[kept.Kept], hint: str) -> kept.Kept:
 
 def _none_kept(which: str | None) -> str:
     return printable(f"no environment is kept for {which}" if which else "no environment is kept")
-
-
-@contextmanager
-def _refusals(case: Case) -> Iterator[None]:
-    try:
-        yield
-    except EnvironmentRefused as refusal:
-        raise InvalidSpecs(problems_of(case, refusal)) from None
 
 
 @contextmanager

@@ -20,10 +20,9 @@ from nyx_orch.orchestrator.cli.options.common import (
 from nyx_orch.orchestrator.cli.output import tell
 from nyx_orch.orchestrator.cli.session import load_one, open_session
 from nyx_orch.orchestrator.errors import Refused
-from nyx_orch.orchestrator.execute.exec_command import ExecCommand, NotReached
+from nyx_orch.orchestrator.execute.exec_command import ExecCommand, NotReached, chosen_step
 from nyx_orch.orchestrator.execute.passes.run import fault_of
 from nyx_orch.orchestrator.execute.passes.trial import open_baseline
-from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed
@@ -32,9 +31,8 @@ from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import visible
 from nyx_orch.orchestrator.report.terminal.streams import Stream
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.model import Step, Target
-from nyx_orch.orchestrator.spec.problems import SpecError, suggest
-from nyx_orch.orchestrator.spec.units import parse_duration, show_duration, show_size
+from nyx_orch.orchestrator.spec.problems import SpecError
+from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
 
 # As `timeout`, `env` and `docker run` have them.
 _TIMED_OUT, _NO_SANDBOX, _NO_PROGRAM, _BROKEN_PIPE = 124, 125, 127, 141
@@ -77,25 +75,22 @@ def command(
             "it must be more than zero, and within --max-timeout", param_hint="--timeout"
         )
     with open_session(permissions, backend_flags) as session:
-        case = (
-            load_one(spec, name, permissions, variables)
-            if spec is not None
-            else plain_case(permissions.current_folder, permissions)
-        )
+        here = permissions.current_folder
+        case = plain_case(here, permissions) if spec is None else load_one(spec, name, permissions, variables)
         [job] = session.plan([case if baseline else replace(case, baseline=None)])
         if baseline and not case.baseline:
             raise Refused("this spec has no `baseline`")
         target = (job.with_vars if baseline else job.current).target
         if control and not target.has_control:
             raise Refused("no step of this spec has a `control`")
-        step = _chosen_step(target, step_id)
+        step = chosen_step(target, step_id)
         session.tell_warnings()
         echo = _Echo()
         try:
             role = Role.CONTROL if control else Role.TRIGGER
             with open_baseline(job) if baseline else nullcontext(job.current) as variant_plan:
-                visit = ExecCommand(variant_plan, step, role, argv, timeout or step.timeout)
-                outcome = visit.run(echo.so_far)
+                exec_command = ExecCommand(variant_plan, step, role, argv, timeout or step.timeout)
+                outcome = exec_command.run(echo.so_far)
         except SpawnError as error:
             echo.fail(str(error), _NO_PROGRAM)
         except (NotReached, HistoryError) as error:
@@ -110,37 +105,20 @@ def command(
         ) as error:
             echo.fail(fault_of(error).message, _NO_SANDBOX)
         echo.so_far(Logs(outcome.stdout, outcome.stderr), is_all=True)
-        sys.exit(_exit_code(outcome, visit, echo))
+        sys.exit(_exit_code(outcome, exec_command, echo))
 
 
-def _chosen_step(target: Target, step_id: str | None) -> Step:
-    """By default the first that has a sandbox."""
-    steps = {step.id: step for step in target.steps}
-    if step_id is None:
-        return next((step for step in target.steps if step.action.has_sandbox), target.steps[0])
-    if step_id not in steps:
-        raise Refused(f"there is no step `{step_id}`; {suggest(step_id, steps)}")
-    return steps[step_id]
-
-
-def _exit_code(outcome: Outcome, visit: ExecCommand, echo: "_Echo") -> int:
-    for refusal in outcome.refusals:
-        echo.warn(refusal)
-    for denial in outcome.denials:
-        echo.warn(f"the sandbox denied {denial}")
-    if outcome.contained and (hint := withheld_hint(visit.variant_plan.target, visit.variant_plan.withheld)):
-        echo.warn(hint)
-    for limit in outcome.limits_reached:
-        echo.warn(f"the command reached the limit on {limit}")
-    if outcome.stdout.truncated or outcome.stderr.truncated:
-        most = show_size(visit.variant_plan.target.sandbox.max_output)
-        echo.warn(f"the output was cut at `sandbox.max_output`, which is {most}")
+def _exit_code(outcome: Outcome, exec_command: ExecCommand, echo: "_Echo") -> int:
+    for warning in exec_command.warnings(outcome):
+        echo.warn(warning)
     match outcome.status:
         case Exited(code):
             return code
         case Signaled(number):
             return 128 + number
-    echo.warn(f"the command was stopped after {show_duration(visit.timeout)}; --timeout gives it longer")
+    echo.warn(
+        f"the command was stopped after {show_duration(exec_command.timeout)}; --timeout gives it longer"
+    )
     return _TIMED_OUT
 
 

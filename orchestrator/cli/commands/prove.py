@@ -9,12 +9,7 @@ import click
 
 from nyx_orch.backends.birdcage.server_process import start_ahead
 from nyx_orch.orchestrator.cli.memory import lasting_objects
-from nyx_orch.orchestrator.cli.options.common import (
-    backend_options,
-    option,
-    permission_options,
-    positive,
-)
+from nyx_orch.orchestrator.cli.options.common import backend_options, option, permission_options, positive
 from nyx_orch.orchestrator.cli.options.reports import ReportingCommand, report_options
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.options import BackendOptions
@@ -79,7 +74,8 @@ def command(
     if backend_flags.backend in (None, "auto", "birdcage"):
         start_ahead()
     with lasting_objects():
-        from nyx_orch.orchestrator.cli.proving import prove
+        from nyx_orch.orchestrator.api.prove import Proving
+        from nyx_orch.orchestrator.cli.session import open_session
         from nyx_orch.orchestrator.existing_tests.drafts import Request
 
     request = Request(
@@ -91,4 +87,8 @@ def command(
         timeout=show_duration(timeout or min(_TIMEOUT, permissions.max_timeout)),
     )
     caps = Caps(jobs or max(2, min(8, os.cpu_count() or 2)), None, None)
-    sys.exit(prove(request, permissions, backend_flags, caps, outputs, fail_fast))
+    with open_session(permissions, backend_flags) as session:
+        proving = Proving(request, session)
+        events = session.run(proving.jobs, caps, fail_fast=fail_fast, judge=proving.result)
+        exit_code = session.report(events, outputs, [job.case for job in proving.jobs])
+    sys.exit(exit_code or (3 if proving.lost_a_file else 0))

@@ -1,22 +1,18 @@
 """`nyx-orch show`: explain a result of an earlier run."""
 
-import difflib
-import fnmatch
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
-import msgspec
 
 from nyx_orch.orchestrator.cli.options.reports import format_option, out_option, refusing
-from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.document import Report, Stored
 from nyx_orch.orchestrator.report.formats import json_report
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER
-from nyx_orch.orchestrator.report.printable import one_line
 from nyx_orch.orchestrator.report.records import record
+from nyx_orch.orchestrator.report.records.lookup import part_of, results_named
 from nyx_orch.orchestrator.report.terminal.streams import Line, Stream
 
 
@@ -46,20 +42,14 @@ def command(
     stdout = Stream(sys.stdout)
     with refusing():
         report = record.load(source or record.newest(out or DEFAULT_FOLDER, 1)[0])
-        chosen = list({each.brief.id: each for name in names for each in _matching(report, name)}.values())
+        chosen = results_named(report, names)
         if stdout_format == "json":
-            stdout.write_all(json_report.render(_part(report, chosen, names) if names else report))
+            stdout.write_all(json_report.render(part_of(report, chosen, names) if names else report))
             return
         detail = text.Detail.FULL if full else text.Detail.STEPS
         for lines in _explained(chosen, detail) if names else _overview(report, detail, stdout.width):
             stdout.show(lines)
         stdout.raise_if_lost()
-
-
-def _part(report: Report, chosen: list[Stored], names: tuple[str, ...]) -> Report:
-    """Marked as a part, so that no report that is made of it passes for the whole run's."""
-    selection = " ".join([report.invocation.selection, "show", *sorted(set(names))]).strip()
-    return Report(msgspec.structs.replace(report.invocation, selection=one_line(selection)), chosen)
 
 
 def _is_record(path: Path) -> bool:
@@ -69,19 +59,6 @@ def _is_record(path: Path) -> bool:
             return b"apiVersion" not in file.read(200)
     except OSError:
         return True
-
-
-def _matching(report: Report, name: str) -> list[Stored]:
-    def names_of(each: Stored) -> tuple[str, ...]:
-        return (each.brief.label, each.brief.name, each.brief.path, each.brief.finding.id or each.brief.name)
-
-    found = [each for each in report.stored if name in names_of(each)]
-    found = found or [each for each in report.stored if fnmatch.filter(names_of(each), name)]
-    if found:
-        return found
-    close = difflib.get_close_matches(name, {entry.name for entry in report.briefs()}, n=1)
-    hint = f"did you mean {close[0]}?" if close else "`nyx-orch show` lists them all"
-    raise Refused(f"that run has no result named {name}; {hint}")
 
 
 def _explained(chosen: list[Stored], detail: text.Detail) -> Iterator[list[Line]]:

@@ -3,13 +3,13 @@
 import click
 
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
-from nyx_orch.orchestrator.cli.options.common import permission_options, var_option
+from nyx_orch.orchestrator.cli.options.common import paths_argument, permission_options, var_option
 from nyx_orch.orchestrator.cli.session import load, overrides
 from nyx_orch.orchestrator.permissions import Permissions
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@paths_argument
 @var_option
 @permission_options
 def command(*, paths: tuple[str, ...], variables: dict[str, str], permissions: Permissions) -> None:

@@ -135,6 +135,11 @@ var_option = gathered(
     option("--var", multiple=True, metavar="NAME=VALUE", help="Override one of `vars`."),
 )
 
+paths_argument = click.argument(
+    "paths", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True)
+)
+spec_argument = click.argument("spec", type=click.Path(readable=False, allow_dash=True))
+against_option = option("--against", metavar="REV", help="Take this git revision as every spec's baseline.")
 name_option = option("--name", metavar="NAME", help="The spec to take, or the combination of its matrix.")
 
 selection_options = gathered(

@@ -2,13 +2,14 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from nyx_orch.orchestrator.cli.options.common import Command, Decorator, option
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report import destinations
 from nyx_orch.orchestrator.report.errors import ReportError, why
@@ -21,8 +22,6 @@ from nyx_orch.orchestrator.report.outputs import (
     Outputs,
 )
 
-Command = Callable[..., Any]
-
 
 @contextmanager
 def refusing() -> Iterator[None]:
@@ -33,35 +32,31 @@ def refusing() -> Iterator[None]:
         raise Refused(f"cannot write to standard output: {why(error)}") from error
 
 
-def _option(flag: str, *others: str, **settings: Any) -> Callable[[Command], Command]:
-    return click.option(flag, *others, envvar=f"NYX_ORCH_{flag[2:].upper()}", **settings)
-
-
-format_option = _option(
+format_option = option(
     "--format",
     "stdout_format",
     type=click.Choice(["text", "json"]),
     default="text",
     help="What to print on stdout. With json, all else goes to stderr.",
 )
-out_option = _option(
+out_option = option(
     "--out",
     type=click.Path(path_type=Path, readable=False),
     metavar="DIR",
     help=f"The folder of run records.  [default: {DEFAULT_FOLDER}]",
 )
-_keep_option = _option(
+_keep_option = option(
     "--keep",
     type=click.IntRange(min=0),
     default=DEFAULT_KEEP,
     metavar="N",
     help=f"How many records to keep; 0 writes none.  [default: {DEFAULT_KEEP}]",
 )
-_verbose_option = _option("--verbose", "-v", is_flag=True, help="Explain every result, step by step.")
+_verbose_option = option("--verbose", "-v", is_flag=True, help="Explain every result, step by step.")
 
 
-def _file_option(name: str) -> Callable[[Command], Command]:
-    return _option(
+def _file_option(name: str) -> Decorator:
+    return option(
         f"--{name}",
         f"{name}_file",
         type=click.Path(readable=False, allow_dash=True),
@@ -114,7 +109,7 @@ def _destinations(params: Mapping[str, Any]) -> Iterator[Destination]:
             yield Destination(name, STDOUT if path == "/dev/stdout" else path)
 
 
-def _with_outputs(command: Command, *record_options: Callable[[Command], Command]) -> Command:
+def _with_outputs(command: Command, *record_options: Decorator) -> Command:
     @functools.wraps(command)
     def collected(*args: Any, stdout_format: str, verbose: bool, out: Path | None, **others: Any) -> Any:
         wanted = [*_destinations(others), *([Destination("json", STDOUT)] if stdout_format == "json" else [])]
@@ -125,6 +120,6 @@ def _with_outputs(command: Command, *record_options: Callable[[Command], Command
         return command(*args, outputs=outputs, **others)
 
     decorated: Command = collected
-    for option in reversed([format_option, *map(_file_option, FORMATS), *record_options, _verbose_option]):
-        decorated = option(decorated)
+    for each in reversed([format_option, *map(_file_option, FORMATS), *record_options, _verbose_option]):
+        decorated = each(decorated)
     return decorated

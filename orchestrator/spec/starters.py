@@ -1,6 +1,14 @@
 """The specs that `nyx-orch init` writes. Each brings a small target of its own, so it runs anywhere."""
 
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
 from string import Template
+
+from nyx_orch.orchestrator.errors import Refused
+from nyx_orch.orchestrator.permissions import Permissions, work_tree
+from nyx_orch.orchestrator.spec.parse.schema import schema_text
 
 _HEAD = """\
 # yaml-language-server: $$schema=$schema
@@ -123,17 +131,53 @@ _KINDS = {
     "chain": (_CHAIN, "`environment` and `steps`", "One user reads another's note", 639),
 }
 KINDS = tuple(_KINDS)
+_SCHEMA = "nyx-orch.schema.json"
 
 
-def starter(kind: str, *, name: str, workspace: str, schema: str) -> str:
-    """`name` and `workspace` are YAML already."""
+def write_starter(path: Path, kind: str) -> Path:
+    """Write a spec at this path or in this folder, and the schema beside it. Nothing is overwritten."""
     body, pointer, title, cwe = _KINDS[kind]
-    return Template(_HEAD + body).substitute(
-        kind=kind.title(),
-        name=name,
-        workspace=workspace,
-        schema=schema,
-        pointer=pointer,
-        title=title,
-        cwe=cwe,
-    )
+    is_file = path.suffix.lower() in (".yaml", ".yml") and not os.path.isdir(path)
+    spec = path if is_file else path / f"{kind}.yaml"
+    try:
+        workspace = _workspace(Path(os.path.realpath(spec.parent)))
+        if os.path.lexists(spec):
+            raise Refused(f"{spec} exists already; name another file: nyx-orch init NAME.yaml")
+        spec.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            _create(spec.with_name(_SCHEMA), schema_text("spec"))
+        name = re.sub("[^A-Za-z0-9]+", "-", spec.stem).strip("-")[:60] or kind
+        text = Template(_HEAD + body).substitute(
+            kind=kind.title(),
+            name=f'"{name}"' if name[0].isdigit() else name,
+            workspace=workspace,
+            schema=f"./{_SCHEMA}",
+            pointer=pointer,
+            title=title,
+            cwe=cwe,
+        )
+        _create(spec, text)
+    except OSError as error:
+        raise Refused(f"cannot write {error.filename or spec}: {error.strerror}") from None
+    return spec
+
+
+def _workspace(folder: Path) -> str:
+    """The top of the project: a new folder of specs holds no code, and no history for a baseline."""
+    here = Path.cwd()
+    permissions = Permissions(current_folder=here)
+    for top in (work_tree(folder), here, folder):
+        if top and folder.is_relative_to(top) and permissions.may_read(top, folder):
+            return os.path.relpath(top, folder)
+    raise Refused(f"a spec may not read {folder}; name a project's folder: nyx-orch init FOLDER")
+
+
+def _create(path: Path, text: str) -> None:
+    file = path.open("x", encoding="utf-8")
+    try:
+        with file:
+            file.write(text)
+    except BaseException:
+        # Half a file would stand in the way of the next try.
+        path.unlink()
+        raise

@@ -1,0 +1,139 @@
+"""A chain's compose environment on its own: plan it, leave it running, and find it again."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from nyx_orch.backends.docker.engine import Engine, find_engine
+from nyx_orch.backends.errors import SandboxError
+from nyx_orch.env_builder.compose import kept
+from nyx_orch.env_builder.compose.containers import Container
+from nyx_orch.env_builder.compose.images import Images
+from nyx_orch.env_builder.compose.plan import StackPlan, plan_stack
+from nyx_orch.env_builder.compose.stack import Stack
+from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.api.session import Session
+from nyx_orch.orchestrator.errors import Refused
+from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.plan.stacks import problems_of
+from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack, request_for
+from nyx_orch.orchestrator.execute.resources.environment import new_canary
+from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.report.printable import printable
+from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+
+def start(
+    case: Case,
+    plan: StackPlan,
+    permissions: Permissions,
+    note: Callable[[str], None],
+    cancel: threading.Event,
+) -> str | None:
+    """Start the services of the plan, and keep them. Returns their description."""
+    names = _lasting_names(plan, case)
+    with closing(Images(note, cancel)) as images, _refusals(case):
+        plan = stack_plan(case, permissions, names)
+        images.check(plan)
+        stack = Stack(plan, images, cancel)
+        try:
+            stack.up((), case.current.files.resolve(names), {})
+            return _keep(stack, case)
+        finally:
+            stack.down()
+
+
+def keep_held(session: Session, jobs: Sequence[Job]) -> None:
+    """For `apply --keep-env`. The verdicts stand whether or not this works."""
+    held = [(job.case, stack) for job in jobs if (stack := kept_stack(job.current))]
+    if not held:
+        session.warn("--keep-env has nothing to keep: no compose service was started")
+    for case, stack in held:
+        try:
+            if description := _keep(stack, case):
+                session.tell(description)
+        except (EnvironmentFailed, SandboxError) as error:
+            session.warn(f"{case.subject.label}: {error}")
+
+
+def _keep(stack: Stack, case: Case) -> str | None:
+    """It replaces the chain's earlier one. Returns its description, or None if nothing was started."""
+    source = case.document.source
+    file = source.folder / Path(source.name).name
+    record = stack.keep(case.subject.label, file if file.is_file() else None)
+    if record is None:
+        return None
+    engine = find_engine()
+    for other in kept.find(engine):
+        if (other.spec, other.chain) == (record.spec, record.chain) and other.project != record.project:
+            kept.remove(engine, other)
+    return f"{describe(engine, record)}\nTo remove it: nyx-orch env down {record.project}"
+
+
+def describe(engine: Engine, environment: kept.Kept) -> str:
+    rows = [("SERVICE", "STATE", "ADDRESS", "CONTAINER")] + [
+        (
+            each.service,
+            _state(each.container),
+            each.address or "-",
+            each.container.name if each.container else "-",
+        )
+        for each in kept.status(engine, environment)
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    title = f"{environment.project}: {environment.chain}" + (
+        f", from {environment.spec}" if environment.spec else ""
+    )
+    return printable("\n".join([title, *lines]))
+
+
+def _state(container: Container | None) -> str:
+    if container is None:
+        return "not there"
+    if container.status == "exited":
+        return container.ending
+    return container.health if container.running and container.health else container.status
+
+
+def stack_plan(case: Case, permissions: Permissions, names: Names | None = None) -> StackPlan:
+    with _refusals(case):
+        plan = plan_stack(request_for(case.current, permissions, case.document.source.folder, names))
+    if not plan.services:
+        raise Refused(f"{case.subject.name} has no `environment.repos` with a compose file")
+    return plan
+
+
+def _lasting_names(plan: StackPlan, case: Case) -> Names:
+    """A run's own addresses end with it, so here the services know each other by name."""
+    services = {}
+    for name in (*case.current.named_services, *(local.name for local in case.current.environment.services)):
+        port = plan.services.get(name) or 80
+        services[name] = {"url": f"http://{name}:{port}", "host": name, "port": port}
+    return {"canary": new_canary(), "callback_url": "http://callback.invalid/", "services": services}
+
+
+def running_engine() -> Engine:
+    engine = find_engine()
+    engine.require_server()
+    return engine
+
+
+def matching(found: Sequence[kept.Kept], which: str | None) -> list[kept.Kept]:
+    def matches(each: kept.Kept, which: str) -> bool:
+        within = each.spec and os.path.exists(which) and Path(each.spec).is_relative_to(Path(which).resolve())
+        return bool(within) or which in (each.project, each.chain) or each.spec == os.path.realpath(which)
+
+    return [each for each in found if which is None or matches(each, which)]
+
+
+@contextmanager
+def _refusals(case: Case) -> Iterator[None]:
+    try:
+        yield
+    except EnvironmentRefused as refusal:
+        raise InvalidSpecs(problems_of(case, refusal)) from None
