@@ -11,7 +11,15 @@ from msgspec import Struct
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.results import Evidence, Fault, Observation, Reason
-from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, NO, Answer, Condition, Effects, Needs, Watched
+from nyx_orch.orchestrator.spec.condition import (
+    CANNOT_TELL,
+    NO,
+    Answer,
+    Condition,
+    Effects,
+    RunNeeds,
+    WatchedEffect,
+)
 from nyx_orch.orchestrator.spec.fields.field import Field
 
 
@@ -46,7 +54,7 @@ SCRIPT = Shows(
 HTTP = Shows("an `http` step", frozenset({Trait.HTTP}), "use `http_status`, `json` or `output_contains`")
 
 
-class Site(Struct, frozen=True):
+class ConditionSite(Struct, frozen=True):
     """The step that a condition looks at."""
 
     # None if the step could not be read.
@@ -65,7 +73,7 @@ class Key(Condition, frozen=True):
 
     @classmethod
     @abstractmethod
-    def read(cls, field: Field, site: Site) -> Condition: ...
+    def read(cls, field: Field, site: ConditionSite) -> Condition: ...
 
     def yes_if(self, holds: bool) -> Answer:
         return Answer(True, (Evidence(says=self.describe()),)) if holds else NO
@@ -113,15 +121,15 @@ class StepCondition(Key, frozen=True):
 class EffectCondition(Key, frozen=True):
     @property
     @abstractmethod
-    def watched(self) -> Watched: ...
+    def watched(self) -> WatchedEffect: ...
 
     @abstractmethod
     def of_effect(self, happened: tuple[Output, ...]) -> Answer:
         """Raises `CannotTell` if the evidence could not be read."""
 
     @property
-    def needs(self) -> Needs:
-        return Needs(effects=(self.watched,))
+    def needs(self) -> RunNeeds:
+        return RunNeeds(effects=(self.watched,))
 
     def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
         if effects is None:

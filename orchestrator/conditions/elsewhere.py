@@ -6,10 +6,10 @@ from msgspec import structs
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.conditions import matching
-from nyx_orch.orchestrator.conditions.base import EffectCondition, Site
+from nyx_orch.orchestrator.conditions.base import ConditionSite, EffectCondition
 from nyx_orch.orchestrator.conditions.logic import Not
 from nyx_orch.orchestrator.results import Evidence
-from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Marker, Needs, Watched
+from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Marker, RunNeeds, WatchedEffect
 from nyx_orch.orchestrator.spec.fields.field import Field
 
 
@@ -18,29 +18,29 @@ class LogContains(EffectCondition, frozen=True):
     text: str
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(site.read_service(field["service"]), field["text"].marker())
 
     def describe(self) -> str:
         return f'"{self.service}" logged "{self.text}"'
 
     @property
-    def watched(self) -> Watched:
-        return Watched("log", self.service)
+    def watched(self) -> WatchedEffect:
+        return WatchedEffect("log", self.service)
 
     def of_effect(self, happened: tuple[Output, ...]) -> Answer:
         return self.found(matching.find_in_streams(self.text, *happened), self.watched.source)
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> RunNeeds:
         return structs.replace(super().needs, markers=(Marker(self.text, "log", self.service),))
 
 
 class Callback(EffectCondition, frozen=True):
-    watched = Watched("callback")
+    watched = WatchedEffect("callback")
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Condition:
+    def read(cls, field: Field, site: ConditionSite) -> Condition:
         if field.scope.is_trial:
             site.callbacks.append(field)
         return cls() if field.value else Not(cls())

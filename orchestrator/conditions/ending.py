@@ -3,9 +3,9 @@
 import signal
 from typing import Self
 
-from nyx_orch.orchestrator.conditions.base import Site, StepCondition, Trait, either
+from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
-from nyx_orch.orchestrator.spec.condition import Answer, Needs
+from nyx_orch.orchestrator.spec.condition import Answer, RunNeeds
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.spec.units import show_duration
@@ -16,7 +16,7 @@ class RaisedOneOf(StepCondition, frozen=True):
     requires = Trait.EXCEPTIONS
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(field.each(_exception_name))
 
     def describe(self) -> str:
@@ -26,8 +26,8 @@ class RaisedOneOf(StepCondition, frozen=True):
         return self.yes_if(seen.raised is not None and not set(self.names).isdisjoint(seen.raised.names))
 
     @property
-    def needs(self) -> Needs:
-        return Needs(exceptions=self.names)
+    def needs(self) -> RunNeeds:
+        return RunNeeds(exceptions=self.names)
 
 
 class ExitCode(StepCondition, frozen=True):
@@ -35,7 +35,7 @@ class ExitCode(StepCondition, frozen=True):
     requires = Trait.PROCESS
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(field.each(lambda code: code.integer(0, 255)))
 
     def describe(self) -> str:
@@ -50,7 +50,7 @@ class Signal(StepCondition, frozen=True):
     requires = Trait.PROCESS
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(field.each(_signal_number))
 
     def describe(self) -> str:
@@ -64,7 +64,7 @@ class SlowerThan(StepCondition, frozen=True):
     seconds: float
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         if (seconds := field.duration()) >= site.timeout:
             message = f"this could never hold, since the timeout of {show_duration(site.timeout)} comes first"
             raise field.error(message, "lower it, or raise the `timeout`")
@@ -83,8 +83,8 @@ class SlowerThan(StepCondition, frozen=True):
         return self.yes_if(seen.elapsed >= self.seconds)
 
     @property
-    def needs(self) -> Needs:
-        return Needs(stop_after=self.seconds)
+    def needs(self) -> RunNeeds:
+        return RunNeeds(stop_after=self.seconds)
 
 
 def _exception_name(field: Field) -> str:

@@ -4,7 +4,7 @@ import json
 from typing import Any, Self
 
 from nyx_orch.orchestrator.conditions import matching
-from nyx_orch.orchestrator.conditions.base import Site, StepCondition
+from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition
 from nyx_orch.orchestrator.results import Observation
 from nyx_orch.orchestrator.spec.condition import Answer
 from nyx_orch.orchestrator.spec.fields.field import Field
@@ -29,7 +29,7 @@ class JsonEquals(StepCondition, frozen=True):
         return hash(self.path)
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         expected = field["equals"]
         return cls(read_json_path(field["path"]), read_expected(expected), has_untyped_text(expected))
 

@@ -6,14 +6,22 @@ from msgspec import structs
 
 from nyx_orch.orchestrator.conditions.base import combined, either, in_doubt
 from nyx_orch.orchestrator.results import Evidence, Observation, Reason
-from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, NO, Answer, Condition, Effects, Needs, needs_of
+from nyx_orch.orchestrator.spec.condition import (
+    CANNOT_TELL,
+    NO,
+    Answer,
+    Condition,
+    Effects,
+    RunNeeds,
+    needs_of,
+)
 
 
 class _Group(Condition, frozen=True):
     parts: tuple[Condition, ...]
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> RunNeeds:
         return needs_of(self.parts)
 
     def leaves(self) -> Iterator[Condition]:
@@ -55,7 +63,7 @@ class Not(Condition, frozen=True):
         return NO
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> RunNeeds:
         # Here it is a marker's absence that fires.
         return structs.replace(self.part.needs, markers=(), may_lapse=True)
 
@@ -75,5 +83,5 @@ class Unknown(Condition, frozen=True):
         return CANNOT_TELL
 
     @property
-    def needs(self) -> Needs:
+    def needs(self) -> RunNeeds:
         return structs.replace(self.part.needs, markers=())

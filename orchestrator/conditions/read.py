@@ -1,6 +1,6 @@
 """Read the one grammar of `oracle`, `control_shows`, `rejected_when`, `check` and `until`."""
 
-from nyx_orch.orchestrator.conditions.base import Site
+from nyx_orch.orchestrator.conditions.base import ConditionSite
 from nyx_orch.orchestrator.conditions.logic import AllOf, AnyOf, Not, Unknown
 from nyx_orch.orchestrator.conditions.table import CONDITIONS
 from nyx_orch.orchestrator.spec.condition import Condition
@@ -8,7 +8,7 @@ from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.problems import SpecError
 
 
-def read_condition(field: Field, site: Site) -> Condition:
+def read_condition(field: Field, site: ConditionSite) -> Condition:
     keys = [key for key in field.value if key in CONDITIONS or key in ("any", "not")]
     if not keys:
         if field.path in field.reading.faults.suspect:
@@ -25,7 +25,7 @@ def read_condition(field: Field, site: Site) -> Condition:
     return parts[0] if len(parts) == 1 else AllOf(parts)
 
 
-def _read_key(field: Field, key: str, site: Site) -> Condition:
+def _read_key(field: Field, key: str, site: ConditionSite) -> Condition:
     if key == "any":
         return AnyOf(field.each(lambda part: read_condition(part, site)))
     if key == "not":

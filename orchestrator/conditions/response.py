@@ -3,7 +3,7 @@
 from typing import Self
 
 from nyx_orch.orchestrator.conditions import matching
-from nyx_orch.orchestrator.conditions.base import Site, StepCondition, Trait, either
+from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
 from nyx_orch.orchestrator.results import Observation
 from nyx_orch.orchestrator.spec.condition import Answer
 from nyx_orch.orchestrator.spec.fields.field import Field
@@ -14,7 +14,7 @@ class HttpStatus(StepCondition, frozen=True):
     requires = Trait.HTTP
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(field.each(lambda code: code.integer(100, 599)))
 
     def describe(self) -> str:
@@ -30,7 +30,7 @@ class HttpHeader(StepCondition, frozen=True):
     requires = Trait.HTTP
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(field["name"].marker(), field["contains"].marker() if "contains" in field else "")
 
     def describe(self) -> str:

@@ -4,9 +4,9 @@ from typing import Self
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.conditions import matching
-from nyx_orch.orchestrator.conditions.base import EffectCondition, Site, StepCondition, Trait
+from nyx_orch.orchestrator.conditions.base import ConditionSite, EffectCondition, StepCondition, Trait
 from nyx_orch.orchestrator.results import Observation
-from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Needs, Watched
+from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, RunNeeds, WatchedEffect
 from nyx_orch.orchestrator.spec.fields.field import Field
 
 
@@ -15,7 +15,7 @@ class SinkProbe(StepCondition, frozen=True):
     contains: str = ""
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Condition:
+    def read(cls, field: Field, site: ConditionSite) -> Condition:
         is_mapping = isinstance(field.value, dict)
         if is_mapping and "service" in field:
             return ServiceFileProbe.read(field, site)
@@ -34,8 +34,8 @@ class SinkProbe(StepCondition, frozen=True):
         return self.found(matching.find_in_streams(self.contains, seen.files[self.path]), f"file:{self.path}")
 
     @property
-    def needs(self) -> Needs:
-        return Needs(files=(self.path,))
+    def needs(self) -> RunNeeds:
+        return RunNeeds(files=(self.path,))
 
 
 class ServiceFileProbe(EffectCondition, frozen=True):
@@ -44,7 +44,7 @@ class ServiceFileProbe(EffectCondition, frozen=True):
     contains: str = ""
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(
             site.read_service(field["service"]), _path(field["path"].without("payload")), _contains(field)
         )
@@ -53,8 +53,8 @@ class ServiceFileProbe(EffectCondition, frozen=True):
         return f'the file "{self.path}" was made in {self.service}{_with(self.contains)}'
 
     @property
-    def watched(self) -> Watched:
-        return Watched("file", self.service, self.path)
+    def watched(self) -> WatchedEffect:
+        return WatchedEffect("file", self.service, self.path)
 
     def of_effect(self, happened: tuple[Output, ...]) -> Answer:
         return self.found(matching.find_in_streams(self.contains, *happened), self.watched.source)

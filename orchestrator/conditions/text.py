@@ -4,9 +4,9 @@ from functools import lru_cache
 from typing import Self
 
 from nyx_orch.orchestrator.conditions import matching
-from nyx_orch.orchestrator.conditions.base import Site, StepCondition, Trait
+from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait
 from nyx_orch.orchestrator.results import Observation
-from nyx_orch.orchestrator.spec.condition import NO, Answer, Marker, Needs
+from nyx_orch.orchestrator.spec.condition import NO, Answer, Marker, RunNeeds
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.spec.templates.bounded import OverLimit, call_bounded
@@ -16,7 +16,7 @@ class OutputContains(StepCondition, frozen=True):
     text: str
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(field.marker())
 
     def describe(self) -> str:
@@ -26,8 +26,8 @@ class OutputContains(StepCondition, frozen=True):
         return self.found(matching.find_text(seen, self.text), "output")
 
     @property
-    def needs(self) -> Needs:
-        return Needs(markers=(Marker(self.text, "output"),))
+    def needs(self) -> RunNeeds:
+        return RunNeeds(markers=(Marker(self.text, "output"),))
 
 
 class StderrContains(StepCondition, frozen=True):
@@ -35,7 +35,7 @@ class StderrContains(StepCondition, frozen=True):
     requires = Trait.PROCESS
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(field.marker())
 
     def describe(self) -> str:
@@ -45,15 +45,15 @@ class StderrContains(StepCondition, frozen=True):
         return self.found(matching.find_in_streams(self.text, seen.stderr), "stderr")
 
     @property
-    def needs(self) -> Needs:
-        return Needs(markers=(Marker(self.text, "stderr"),))
+    def needs(self) -> RunNeeds:
+        return RunNeeds(markers=(Marker(self.text, "stderr"),))
 
 
 class OutputMatches(StepCondition, frozen=True):
     pattern: str
 
     @classmethod
-    def read(cls, field: Field, site: Site) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Self:
         return cls(read_regex(field))
 
     def describe(self) -> str:

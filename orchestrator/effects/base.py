@@ -8,7 +8,7 @@ from msgspec import Struct
 from nyx_orch.env_builder.contract import Service
 from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.results import Effect
-from nyx_orch.orchestrator.spec.condition import Effects, Watched
+from nyx_orch.orchestrator.spec.condition import Effects, WatchedEffect
 
 
 class Scene(Struct, frozen=True):
@@ -21,7 +21,7 @@ class Scene(Struct, frozen=True):
 class EffectSource(ABC):
     """One kind of effect, in one pass."""
 
-    def __init__(self, asked: Sequence[Watched], scene: Scene) -> None:
+    def __init__(self, asked: Sequence[WatchedEffect], scene: Scene) -> None:
         # Those of its kind that conditions ask about.
         self.asked = asked
         self.scene = scene

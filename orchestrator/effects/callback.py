@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.effects.base import EffectSource
 from nyx_orch.orchestrator.results import Effect
-from nyx_orch.orchestrator.spec.condition import Effects, Watched
+from nyx_orch.orchestrator.spec.condition import Effects, WatchedEffect
 
-_CALLBACK = Watched("callback")
+_CALLBACK = WatchedEffect("callback")
 _MOST_RECORDED = 20
 
 

@@ -6,7 +6,7 @@ from nyx_orch.backends.contract import Output
 from nyx_orch.env_builder.contract import Service
 from nyx_orch.orchestrator.effects.base import EffectSource
 from nyx_orch.orchestrator.results import Effect
-from nyx_orch.orchestrator.spec.condition import Effects, Watched
+from nyx_orch.orchestrator.spec.condition import Effects, WatchedEffect
 
 
 class ServiceLogs(EffectSource):
@@ -24,7 +24,7 @@ class ServiceLogs(EffectSource):
     def records(self, counted: Effects) -> Iterable[Effect]:
         """The whole log of every service, whether or not a condition asks about it."""
         for name, service in self.scene.services.items():
-            yield Effect(Watched("log", name).source, f"log of {name}", _whole_log(service))
+            yield Effect(WatchedEffect("log", name).source, f"log of {name}", _whole_log(service))
 
     def _read(self) -> Effects:
         return {each: self.scene.services[each.service].log() for each in self.asked}

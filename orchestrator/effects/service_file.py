@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.orchestrator.effects.base import EffectSource
 from nyx_orch.orchestrator.results import Effect
-from nyx_orch.orchestrator.spec.condition import Effects, Watched
+from nyx_orch.orchestrator.spec.condition import Effects, WatchedEffect
 
 
 class ServiceFiles(EffectSource):
-    _marks: Mapping[Watched, CapturedFile | None] = {}
+    _marks: Mapping[WatchedEffect, CapturedFile | None] = {}
 
     def mark(self) -> None:
         self._marks = self._read()
@@ -22,11 +22,11 @@ class ServiceFiles(EffectSource):
             for content in counted.get(each, ()):
                 yield Effect(each.source, f"file {each.path} of {each.service}", content)
 
-    def _read(self) -> Mapping[Watched, CapturedFile | None]:
+    def _read(self) -> Mapping[WatchedEffect, CapturedFile | None]:
         return {each: self.scene.services[each.service].peek(each.path) for each in self.asked}
 
 
-def paths_by_service(effects: Iterable[Watched]) -> dict[str, list[str]]:
+def paths_by_service(effects: Iterable[WatchedEffect]) -> dict[str, list[str]]:
     """The files to take out of each service's view before it starts."""
     paths: dict[str, list[str]] = {}
     for each in effects:

@@ -6,11 +6,11 @@ from nyx_orch.orchestrator.clock import Deadline
 from nyx_orch.orchestrator.effects.base import Scene
 from nyx_orch.orchestrator.effects.table import EFFECTS
 from nyx_orch.orchestrator.results import Effect
-from nyx_orch.orchestrator.spec.condition import Effects, Watched
+from nyx_orch.orchestrator.spec.condition import Effects, WatchedEffect
 
 
 class EffectWatch:
-    def __init__(self, asked: Sequence[Watched], scene: Scene) -> None:
+    def __init__(self, asked: Sequence[WatchedEffect], scene: Scene) -> None:
         self.is_idle = not (asked or scene.callback)
         self._services = scene.services
         self._sources = [

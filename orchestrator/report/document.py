@@ -60,7 +60,7 @@ class Raised(Struct, frozen=True, kw_only=True):
     errno: str | None = None
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class OtherAnswer(Struct, frozen=True, kw_only=True):
     """What a request brought beside its final answer, such as a redirect that was followed."""
 
     ending: str = ""
@@ -84,7 +84,7 @@ class Step(Struct, frozen=True, kw_only=True):
     http_status: int | None = None
     http_headers: tuple[Header, ...] = ()
     output: Content = Content("")
-    other_answers: tuple[Answer, ...] = ()
+    other_answers: tuple[OtherAnswer, ...] = ()
     stderr: Content = Content("")
     files: dict[str, Content] = {}
     outputs: dict[str, str] = {}

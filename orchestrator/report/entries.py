@@ -150,8 +150,8 @@ class _Copier:
             elapsed=_seconds(seen.elapsed),
         )
 
-    def answer(self, seen: results.Observation) -> document.Answer:
-        return document.Answer(
+    def answer(self, seen: results.Observation) -> document.OtherAnswer:
+        return document.OtherAnswer(
             ending=self.redactor.text(seen.ending),
             request=self.request(seen.request) if seen.request else None,
             http_status=seen.http_status,

@@ -9,7 +9,7 @@ from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.results import Evidence, Fault, Observation
 
 
-class Watched(Struct, frozen=True):
+class WatchedEffect(Struct, frozen=True):
     """An effect to look for."""
 
     # A key of the table of effects.
@@ -24,7 +24,7 @@ class Watched(Struct, frozen=True):
 
 
 # What has happened beyond the step, in the time that counts.
-Effects = Mapping[Watched, tuple[Output, ...]]
+Effects = Mapping[WatchedEffect, tuple[Output, ...]]
 
 
 class Marker(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Marker(Struct, frozen=True):
     service: str = ""
 
 
-class Needs(Struct, frozen=True, kw_only=True):
+class RunNeeds(Struct, frozen=True, kw_only=True):
     """How conditions steer a run."""
 
     # Files of the step's view: taken out before it runs, and read afterwards.
@@ -43,7 +43,7 @@ class Needs(Struct, frozen=True, kw_only=True):
     # The step is stopped after this many seconds.
     stop_after: float | None = None
     exceptions: tuple[str, ...] = ()
-    effects: tuple[Watched, ...] = ()
+    effects: tuple[WatchedEffect, ...] = ()
     # If one turns up in another place or form, silence does not pass.
     markers: tuple[Marker, ...] = ()
     # An effect that comes late could turn a yes into a no, so `settle` is waited out.
@@ -72,17 +72,17 @@ class Condition(Struct, frozen=True):
         """`seen` is empty if the step never ran. `effects` is None if the time that counts never began."""
 
     @property
-    def needs(self) -> Needs:
-        return Needs()
+    def needs(self) -> RunNeeds:
+        return RunNeeds()
 
     def leaves(self) -> Iterator["Condition"]:
         """The single conditions that it is made of."""
         yield self
 
 
-def needs_of(conditions: Iterable[Condition | None]) -> Needs:
+def needs_of(conditions: Iterable[Condition | None]) -> RunNeeds:
     needs = [condition.needs for condition in conditions if condition]
-    return Needs(
+    return RunNeeds(
         files=tuple(dict.fromkeys(path for each in needs for path in each.files)),
         stop_after=max((each.stop_after for each in needs if each.stop_after), default=None),
         exceptions=tuple(name for each in needs for name in each.exceptions),

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from nyx_orch.orchestrator.conditions.base import Shows, Site, Trait
+from nyx_orch.orchestrator.conditions.base import ConditionSite, Shows, Trait
 from nyx_orch.orchestrator.conditions.json_value import read_json_path
 from nyx_orch.orchestrator.conditions.read import read_condition
 from nyx_orch.orchestrator.conditions.text import read_regex
@@ -58,10 +58,10 @@ class Setting:
     def scope(self, names: Names) -> StepScope:
         return StepScope(self.workspace, self.timeout, names, self.services.read, self.services.local)
 
-    def site(self, step: Step | None) -> Site:
+    def site(self, step: Step | None) -> ConditionSite:
         if step is None:
-            return Site(None, float("inf"), self.services.read, self.callbacks)
-        return Site(kind_of(step).shows, step.timeout, self.services.read, self.callbacks)
+            return ConditionSite(None, float("inf"), self.services.read, self.callbacks)
+        return ConditionSite(kind_of(step).shows, step.timeout, self.services.read, self.callbacks)
 
     def condition(self, step: Step | None, names: Names) -> Callable[[Field], Deferred[Condition]]:
         site = self.site(step)

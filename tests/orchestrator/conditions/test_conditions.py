@@ -12,7 +12,7 @@ from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
 from nyx_orch.orchestrator.conditions.sink_probe import ServiceFileProbe, SinkProbe
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches, StderrContains
 from nyx_orch.orchestrator.results import Observation, Raised
-from nyx_orch.orchestrator.spec.condition import Watched
+from nyx_orch.orchestrator.spec.condition import WatchedEffect
 from nyx_orch.orchestrator.spec.model import Extractor
 
 SEEN = Observation(
@@ -25,10 +25,10 @@ SEEN = Observation(
     files={"empty": Output(), "full": Output(b"abc")},
 )
 EFFECTS = {
-    Watched("callback"): (Output(b"GET /"),),
-    Watched("log", "web"): (Output(b"one"), Output(b"two")),
-    Watched("file", "web", "f"): (Output(),),
-    Watched("file", "web", "empty"): (),
+    WatchedEffect("callback"): (Output(b"GET /"),),
+    WatchedEffect("log", "web"): (Output(b"one"), Output(b"two")),
+    WatchedEffect("file", "web", "f"): (Output(),),
+    WatchedEffect("file", "web", "empty"): (),
 }
 
 
@@ -220,7 +220,7 @@ def test_yes_no_or_cannot_tell_and_why(condition, seen, wanted):
     ("effects", "reason"),
     [
         ({}, "evidence_unreadable"),
-        ({Watched("log", "web"): (Output(), Output(truncated=True))}, "output_truncated"),
+        ({WatchedEffect("log", "web"): (Output(), Output(truncated=True))}, "output_truncated"),
     ],
 )
 def test_an_effect_that_was_not_watched_whole_is_no_silence(effects, reason):
@@ -229,7 +229,7 @@ def test_an_effect_that_was_not_watched_whole_is_no_silence(effects, reason):
 
 
 def test_a_callback_that_never_came_is_a_no_only_once_effects_count():
-    assert Callback().evaluate([SEEN], {Watched("callback"): ()}).holds is False
+    assert Callback().evaluate([SEEN], {WatchedEffect("callback"): ()}).holds is False
     assert Callback().evaluate([SEEN], None).doubts == ()
 
 

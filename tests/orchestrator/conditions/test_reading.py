@@ -2,14 +2,14 @@
 
 import pytest
 
-from nyx_orch.orchestrator.spec.condition import Marker, Needs, Watched
+from nyx_orch.orchestrator.spec.condition import Marker, RunNeeds, WatchedEffect
 from support.specs import chain, errors, load
 
 SCRIPT = {"harness": {"lang": "python", "invoke": "pass"}}
 COMMAND = {"run": ["x"]}
 REQUEST = {"http": {"service": "web", "path": "/"}}
 WEB = {"services": {"web": {"command": ["x", "{{ callback_url }}"]}}}
-CALLBACK, LOG = Watched("callback"), Watched("log", "web")
+CALLBACK, LOG = WatchedEffect("callback"), WatchedEffect("log", "web")
 
 
 def spec(step, oracle):
@@ -47,7 +47,7 @@ def spec(step, oracle):
             REQUEST,
             {"sink_probe": {"path": "f", "service": "web"}},
             'the file "f" was made in web',
-            {"effects": (Watched("file", "web", "f"),)},
+            {"effects": (WatchedEffect("file", "web", "f"),)},
         ),
         (COMMAND, {"callback": True}, "the callback was requested", {"effects": (CALLBACK,)}),
         (
@@ -73,7 +73,7 @@ def spec(step, oracle):
 def test_meaning_and_needs(tmp_path, step, oracle, meaning, needs):
     (case,) = load(tmp_path, spec(step, oracle)).cases
     condition = case.current.oracle.sample
-    assert (condition.describe(), condition.needs) == (meaning, Needs(**needs))
+    assert (condition.describe(), condition.needs) == (meaning, RunNeeds(**needs))
 
 
 @pytest.mark.parametrize(
