@@ -153,6 +153,9 @@ class _Verifier:
         return None
 
     def _keep(self, runs: list[Run], repeat: int) -> list[Run]:
+        """Each repeat gets its share at once, so that memory does not grow with `replay`."""
+        if replays := self.trials.case.replay:
+            runs = [excerpted(run, len(runs) * (replays + 1)) for run in runs]
         self.runs += (kept := [replace(run, repeat=repeat) if repeat else run for run in runs])
         return kept
 

@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from nyx_orch.backends.contract import MIB, Output
 from nyx_orch.orchestrator import results
+from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.proof import baseline
 from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun
 from nyx_orch.orchestrator.execute.proof.trials import Trials
@@ -233,3 +235,18 @@ def test_result(tmp_path, name):
 def test_old_code_that_fires_shows_no_fix_and_waives_nothing(tmp_path, monkeypatch, today, wanted):
     monkeypatch.setattr(baseline, "run_baseline", lambda _: BaselineRun(Claim(Proof.GIT), runs=LOUD))
     assert told(result_of(tmp_path, "vars, rejects", today=[today])) == wanted
+
+
+def test_replays_share_the_size_of_a_result_while_they_run(tmp_path, monkeypatch):
+    step = StepRecord(id="harness", observations=(Observation(output=Output(b"x" * 60_000)),), clean=True)
+    loud = [CONTROL, *(replace(FIRED, index=index, steps=(step,)) for index in range(20))]
+    held = []
+
+    def measuring(run, passes):
+        held.append(sum(len(each.observation.output.data) for each in run.steps))
+        return excerpted(run, passes)
+
+    monkeypatch.setattr("nyx_orch.orchestrator.execute.proof.verify.excerpted", measuring)
+    result = result_of(tmp_path, "open", today=[loud], replay=30)
+    # The last calls get the runs as they were held.
+    assert sum(held[-len(result.runs) :]) <= 8 * MIB
