@@ -93,6 +93,32 @@ ANSWERS = {
         "inconclusive rejection_missing",
         wired(answering(moved(), {"rejected_when": {"http_status": 302}}, **FOLLOW)),
     ),
+    "redirect-without-the-port": (
+        UNREADABLE,
+        wired(answering(raw(301, "Location: http://127.0.0.1/files/"), **FOLLOW)),
+    ),
+    "redirect-to-the-services-name": (
+        UNREADABLE,
+        wired(answering(raw(302, "Location: http://web:8000/files/"), **FOLLOW)),
+    ),
+    "redirect-to-another-site": (SILENT, wired(answering(raw(302, "Location: //login.test/"), **FOLLOW))),
+    "query-beside-a-fragment": (
+        FIRED,
+        wired(
+            ask("/a#top", {"payload": "bad", "control": "good"}, query={"q": "{{ payload }}"}),
+            oracle={"output_contains": "GET /a?q=bad#top "},
+        ),
+    ),
+    "invalid-cookie-attribute-is-ignored": (
+        FIRED,
+        wired(
+            answering(
+                moved("Set-Cookie: s=HIT; Max-Age=60; Max-Age=x; Expires=Thu, 01 Jan 1970 00:00:00 GMT"),
+                client="a",
+                **FOLLOW,
+            )
+        ),
+    ),
     "ten-redirects": (SILENT, wired(ask("/hops/{{ payload }}", {"payload": 10, "control": 0}, **FOLLOW))),
     "eleven-redirects": (
         "inconclusive step_failed at s0",

@@ -65,7 +65,9 @@ def _parsed(set_cookie: str, host: str, path: str) -> _Cookie | None:
     pair, *rest = set_cookie.split(";")
     if "=" not in pair or not name_of(pair) or re.search(r"[\r\n\0]", set_cookie):
         return None
-    attributes = {name_of(each).lower(): each.partition("=")[2].strip(" \t") for each in rest}
+    given = ((name_of(each).lower(), each.partition("=")[2].strip(" \t")) for each in rest)
+    # Of a repeated attribute the last valid one counts.
+    attributes = {name: value for name, value in given if _is_valid(name, value)}
     domain = attributes.get("domain", "").removeprefix(".").lower()
     if domain and not _is_within(host, domain):
         return None
@@ -80,8 +82,14 @@ def _parsed(set_cookie: str, host: str, path: str) -> _Cookie | None:
     )
 
 
+def _is_valid(attribute: str, value: str) -> bool:
+    if attribute == "max-age":
+        return re.fullmatch("-?[0-9]+", value) is not None
+    return bool(value) or attribute == "path"
+
+
 def _expiry(attributes: dict[str, str]) -> float:
-    if re.fullmatch("-?[0-9]+", max_age := attributes.get("max-age", "")):
+    if max_age := attributes.get("max-age"):
         return time.time() + float(max_age) if float(max_age) > 0 else 0
     with suppress(ValueError, OverflowError):
         return parsedate_to_datetime(attributes.get("expires", "")).replace(tzinfo=UTC).timestamp()

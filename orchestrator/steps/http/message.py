@@ -37,7 +37,9 @@ class Message:
 def read_message(field: Field) -> Message:
     target = field.get("path", _read_path, "/")
     if query := field.get("query", _read_pairs, ()):
-        target += ("&" if "?" in target else "?") + _encoded(query)
+        # After a `#`, servers would drop it.
+        path, sign, fragment = target.partition("#")
+        target = path + ("&" if "?" in path else "?") + _encoded(query) + sign + fragment
     message = Message(
         method=field.get("method", _read_method, "GET"),
         target=target,

@@ -1,6 +1,7 @@
 """The request that a browser makes after a redirect, by the Fetch and URL standards."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -17,6 +18,8 @@ _OF_THE_BODY = {
     "content-type",
     "transfer-encoding",
 }
+_REDIRECTS = (301, 302, 303, 307, 308)
+_THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "[::1]", "[::]")
 _OF_THE_HOST = {"authorization", "cookie", "host"}
 _URL = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*):)?([^?#]*)(\?[^#]*)?")
 _CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
@@ -24,7 +27,7 @@ _CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
 
 def redirected(message: Message, status: int | None, locations: list[str], address: str) -> Message | None:
     """None if the answer is no redirect, or leads away from the service at `address`."""
-    if status not in (301, 302, 303, 307, 308) or len(set(locations)) != 1:
+    if status not in _REDIRECTS or len(set(locations)) != 1:
         return None
     if not (url := _resolved(locations[0], message.target)):
         return None
@@ -39,6 +42,20 @@ def redirected(message: Message, status: int | None, locations: list[str], addre
     if (status in (301, 302) and method == "POST") or (status == 303 and method not in ("GET", "HEAD")):
         return replace(_without(message, _OF_THE_BODY), method="GET", body=None, content_type=None)
     return message
+
+
+def may_lead_to(
+    status: int | None, location: str, names: Collection[str], ports: Collection[int | None]
+) -> bool:
+    """Whether a redirect may mean a service with one of these names or ports.
+
+    A server often gives its address as it knows it: nginx, for one, with the port inside its container.
+    """
+    url = _resolved(location, "/") if status in _REDIRECTS else None
+    found = re.fullmatch(r"(.*?)(?::([0-9]{1,5}))?", _bare(url[0] or "")) if url else None
+    if not found:
+        return False
+    return found[1] in names or (found[1] in _THIS_MACHINE and (not found[2] or int(found[2]) in ports))
 
 
 def _resolved(location: str, base: str) -> tuple[str | None, str] | None:

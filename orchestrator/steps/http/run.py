@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.http.call import HttpCall
 from nyx_orch.orchestrator.steps.http.cookies import OWN_HOST, CookieJar, name_of
 from nyx_orch.orchestrator.steps.http.message import Message, Pairs
-from nyx_orch.orchestrator.steps.http.redirects import MOST_REDIRECTS, redirected
+from nyx_orch.orchestrator.steps.http.redirects import MOST_REDIRECTS, may_lead_to, redirected
 from nyx_orch.orchestrator.steps.http.wire import NotHttp, Response, exchange
 from nyx_orch.orchestrator.steps.kind import StepContext
 from nyx_orch.orchestrator.version import VERSION
@@ -55,11 +55,24 @@ class HttpStep:
             attempt = replace(attempt, earlier=tuple(earlier))
             message = self._keep_cookies(message, response)
             onward = redirected(message, response.status, response.values("location"), self._address)
-            if not (onward and self.call.follow_redirects) or attempt.broken or attempt.was_stopped:
+            if not self.call.follow_redirects or attempt.broken or attempt.was_stopped:
                 return attempt
+            if not onward:
+                return self._at_the_last_answer(attempt, response)
             message = onward
             earlier.append(replace(attempt.seen, is_interim=True))
         return replace(attempt, broken=f"it was redirected more than {MOST_REDIRECTS} times")
+
+    def _at_the_last_answer(self, attempt: Attempt, response: Response) -> Attempt:
+        """If it redirects to a page of the environment that cannot be asked for, that page is unread."""
+        environment, seen = self.context.environment, attempt.seen
+        ports = [*environment.ports.values(), *(each.port for each in environment.services.values())]
+        for location in response.values("location"):
+            if may_lead_to(response.status, location, environment.services, [*ports, self.call.port]):
+                why = f"the redirect to {location} names another address and was not followed"
+                output = replace(seen.output, unreadable=f"{why}; ask for that page in a step of its own")
+                return replace(attempt, seen=replace(seen, output=output))
+        return attempt
 
     def _ask(
         self, request: Request, response: Response, clock: FairClock, stop_after: float | None
