@@ -67,6 +67,8 @@ LIBRARY = {
         import __main__
         hasattr(__main__, 'get_ipython')
         async def check(text): pass
+        async def stream():
+            yield
         def forgets(text): check(text)
         def show(text): print('HIT' * (text == 'bad'))
     """,
@@ -109,6 +111,14 @@ WHOLE = {
             }
         ),
     ),
+    "generator": (UNRUN, on_trigger("(print('HIT') for _ in 'x')")),
+    "held-generator": (UNRUN, on_trigger("rows = (print('HIT') for _ in 'x')")),
+    "async-generator": (UNRUN, on_trigger("lib.stream()")),
+    "partly-iterated": (
+        "not_confirmed oracle_silent",
+        on_trigger("rows = (each for each in 'xy'); next(rows)", expect="not_confirmed"),
+    ),
+    "iterated": (FIRED, on_trigger("list(print('HIT') for _ in 'x')")),
     "awaited": (FIRED, on_trigger("asyncio.run(lib.check('x')); print('HIT')")),
     "closed": (
         "not_confirmed oracle_silent",

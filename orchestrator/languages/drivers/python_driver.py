@@ -1,5 +1,6 @@
 """Runs a Python harness, on any Python from 3.6. It imports little, since every run pays for that."""
 
+import _ast
 import os
 import stat
 import sys
@@ -35,8 +36,24 @@ def read(name: str) -> "bytes | None":
 def compiled(part: str, filename: "str | None" = None) -> types.CodeType:
     source, filename = read(part + ".code") or b"", filename or f"<{part}>"
     SOURCES[filename] = source.decode("utf-8", "replace").replace("_nyx_pay", "@PAYLOAD")
-    code: types.CodeType = compile(source, filename, "exec", dont_inherit=True)
-    return code
+    if filename != "<invoke>":
+        return compile(source, filename, "exec", dont_inherit=True)
+    # As at a prompt, so that the value of each statement goes to `sys.displayhook`.
+    tree: Any = compile(source, filename, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    return compile(_ast.Interactive(tree.body), filename, "single", dont_inherit=True)
+
+
+def note_if_unstarted(value: "Any") -> None:
+    """A generator that nothing iterates has run none of its code."""
+    if type(value) is types.GeneratorType:
+        import inspect
+
+        is_unstarted = inspect.getgeneratorstate(value) == inspect.GEN_CREATED
+    else:
+        frame = value.ag_frame if type(value) is types.AsyncGeneratorType else None
+        is_unstarted = frame is not None and frame.f_lineno == frame.f_code.co_firstlineno
+    if is_unstarted:
+        note("unrun", f"the generator `{value.__qualname__}` was never iterated, so its code did not run")
 
 
 def payload(kind: str) -> "str | bytes":
@@ -199,10 +216,13 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
     except BaseException as error:
         return report(error)
 
+    sys.displayhook, of_setup = note_if_unstarted, set(names)
     note("began", "")
     failure = None
     try:
         exec(invoke, names)
+        for name in set(names) - of_setup:
+            note_if_unstarted(names.get(name))
     except BaseException as error:
         failure = error
     note("stopped", "")
