@@ -11,7 +11,6 @@ from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descri
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.report.records.merge import suite_digest
 from nyx_orch.orchestrator.report.reporter import Reporter
-from nyx_orch.orchestrator.spec.parse.yaml_parser import typed
 
 
 class CommandSession(api.Session):
@@ -52,21 +51,15 @@ def open_session(permissions: api.Permissions, backend: api.BackendOptions) -> I
             session.interrupts.stop_unwinding()
 
 
-def overrides(
-    variables: Mapping[str, str], against: str | None = None, only: str | None = None
-) -> api.Overrides:
-    return api.Overrides({name: typed(text) for name, text in variables.items()}, against, only == "baseline")
-
-
-def load(paths: Sequence[str], permissions: api.Permissions, changed: api.Overrides) -> list[api.Case]:
+def load(paths: Sequence[str], permissions: api.Permissions, overrides: api.Overrides) -> list[api.Case]:
     with lasting_objects():
-        return api.load(paths, permissions, changed)
+        return api.load(paths, permissions, overrides)
 
 
 def load_one(
-    path: str, name: str | None, permissions: api.Permissions, variables: Mapping[str, str]
+    path: str, name: str | None, permissions: api.Permissions, variables: Mapping[str, object]
 ) -> api.Case:
-    cases = load([path], permissions, overrides(variables))
+    cases = load([path], permissions, api.Overrides(variables))
     cases = api.select(cases, api.Selection(names=(name,) if name else ()))
     if len(cases) > 1:
         labels = "".join(f"\n  {case.subject.label}" for case in cases[:20])

@@ -8,9 +8,11 @@ Segment = tuple[str, bool]
 _MOST_MARKS = 50
 
 
-def window(text: str, marks: Sequence[str], *, lines: int, characters: int) -> tuple[int, int]:
+def window(
+    text: str, marks: Sequence[str], *, lines: int, characters: int, from_start: bool = False
+) -> tuple[int, int]:
     """The span around the first evidence. With none it is the end, where errors are."""
-    places = [place for mark in marks if (place := text.find(mark)) >= 0]
+    places = [0] if from_start else [place for mark in marks if (place := text.find(mark)) >= 0]
     if len(text) <= characters and text.count("\n") <= lines:
         return 0, len(text)
     if not places:

@@ -81,7 +81,9 @@ def explanation(entry: Entry, detail: Detail, with_passes: bool = True) -> Itera
     yield from _evidence(entry, detail) if with_passes else ()
     if entry.undone.text:
         yield [("  what was undone", "bold")]
-        yield from _exhibit(Exhibit("patch", entry.undone), max(detail, Detail.STEPS))
+        # Without the passes, the patch is all the evidence that is shown.
+        room = max(detail, Detail.STEPS) if with_passes else Detail.FULL
+        yield from _exhibit(Exhibit("patch", entry.undone), room, from_start=True)
     if entry.advice:
         yield []
         yield [("  What to do", "bold")]
@@ -161,9 +163,10 @@ def _paragraph(text: str, indent: str, detail: Detail) -> Iterator[Line]:
         yield [(indent + line, "")]
 
 
-def _exhibit(exhibit: Exhibit, detail: Detail) -> Iterator[Line]:
+def _exhibit(exhibit: Exhibit, detail: Detail, from_start: bool = False) -> Iterator[Line]:
     text = exhibit.content.text
-    start, end = window(text, exhibit.marks, lines=_ROOM[detail][0], characters=_ROOM[detail][1])
+    lines, characters = _ROOM[detail]
+    start, end = window(text, exhibit.marks, lines=lines, characters=characters, from_start=from_start)
     rows: list[Line] = [[("...", "dim")] if start else []]
     for piece, marked in segments(text, exhibit.marks, (start, end)):
         first, *others = visible(piece.replace("\r\n", "\n")).split("\n")

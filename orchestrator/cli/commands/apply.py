@@ -58,7 +58,7 @@ _cap_options = gathered(
 def command(
     *,
     paths: tuple[str, ...],
-    variables: dict[str, str],
+    variables: dict[str, object],
     selection: Selection,
     against: str | None,
     only: str | None,
@@ -84,15 +84,15 @@ def command(
         start_ahead()
     with lasting_objects():
         from nyx_orch.orchestrator import api
-        from nyx_orch.orchestrator.cli.session import load, open_session, overrides
+        from nyx_orch.orchestrator.cli.session import load, open_session
 
     with open_session(permissions, backend_flags) as session:
         session.planner.run_context.keeps_stacks = keep_env
-        changed = overrides(variables, against, only)
-        selected = api.select(load(paths, permissions, changed), selection)
+        overrides = api.Overrides(variables, against, only == "baseline")
+        selected = api.select(load(paths, permissions, overrides), selection)
         cases = sharding.share(selected)
         if cluster:
-            events = session.run_on_cluster(cluster, cases, changed, caps, fail_fast=fail_fast)
+            events = session.run_on_cluster(cluster, cases, overrides, caps, fail_fast=fail_fast)
         else:
             events = session.run(jobs := session.plan(cases), caps, fail_fast=fail_fast)
         exit_code = session.report(

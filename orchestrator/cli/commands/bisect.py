@@ -57,7 +57,7 @@ def command(
     new: str | None,
     repo: str | None,
     name: str | None,
-    variables: dict[str, str],
+    variables: dict[str, object],
     backend_flags: BackendOptions,
     permissions: Permissions,
     stdout_format: str,

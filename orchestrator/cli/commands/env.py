@@ -41,7 +41,7 @@ def command() -> None:
 @name_option
 @var_option
 @permission_options
-def render(*, spec: str, name: str | None, variables: dict[str, str], permissions: Permissions) -> None:
+def render(*, spec: str, name: str | None, variables: dict[str, object], permissions: Permissions) -> None:
     """Print the merged compose file. It needs Compose, but no running engine."""
     with Interrupts():
         plan = environments.stack_plan(load_one(spec, name, permissions, variables), permissions)
@@ -54,7 +54,7 @@ def render(*, spec: str, name: str | None, variables: dict[str, str], permission
 @name_option
 @var_option
 @permission_options
-def up(*, spec: str, name: str | None, variables: dict[str, str], permissions: Permissions) -> None:
+def up(*, spec: str, name: str | None, variables: dict[str, object], permissions: Permissions) -> None:
     """Start the chain's compose services, and leave them running on ports of 127.0.0.1.
 
     It replaces the chain's earlier environment, so it also serves as a reset.

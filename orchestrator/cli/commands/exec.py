@@ -58,7 +58,7 @@ def command(
     control: bool,
     baseline: bool,
     timeout: float | None,
-    variables: dict[str, str],
+    variables: dict[str, object],
     backend_flags: BackendOptions,
     permissions: Permissions,
 ) -> None:

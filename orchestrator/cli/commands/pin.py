@@ -5,7 +5,7 @@ from itertools import groupby
 
 import click
 
-from nyx_orch.orchestrator.api import select
+from nyx_orch.orchestrator.api import Overrides, select
 from nyx_orch.orchestrator.api.pin import pin_spec, with_fix, with_history
 from nyx_orch.orchestrator.cli.options.common import (
     backend_options,
@@ -14,7 +14,7 @@ from nyx_orch.orchestrator.cli.options.common import (
     var_option,
 )
 from nyx_orch.orchestrator.cli.output import say
-from nyx_orch.orchestrator.cli.session import load, open_session, overrides
+from nyx_orch.orchestrator.cli.session import load, open_session
 from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec.selection import Selection
@@ -35,7 +35,7 @@ def command(
     write: bool,
     old: str | None,
     commits: tuple[str, ...],
-    variables: dict[str, str],
+    variables: dict[str, object],
     selection: Selection,
     backend_flags: BackendOptions,
     permissions: Permissions,
@@ -48,7 +48,7 @@ def command(
     if old and commits:
         raise click.UsageError("--from and --commit exclude each other")
     with open_session(permissions, backend_flags) as session:
-        cases = select(load(paths, permissions, overrides(variables)), selection)
+        cases = select(load(paths, permissions, Overrides(variables)), selection)
         jobs = session.plan(with_history(session, [with_fix(case, old, commits) for case in cases]))
         session.tell_warnings()
         codes = [

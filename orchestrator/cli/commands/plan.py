@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import click
 
+from nyx_orch.orchestrator.api import Overrides
 from nyx_orch.orchestrator.api.preview import preview
 from nyx_orch.orchestrator.cli.options.common import (
     against_option,
@@ -15,7 +16,7 @@ from nyx_orch.orchestrator.cli.options.common import (
 )
 from nyx_orch.orchestrator.cli.options.reports import format_option
 from nyx_orch.orchestrator.cli.output import say
-from nyx_orch.orchestrator.cli.session import open_session, overrides
+from nyx_orch.orchestrator.cli.session import open_session
 from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report.terminal.plan import plan_lines
@@ -33,7 +34,7 @@ from nyx_orch.orchestrator.spec.selection import Selection
 def command(
     *,
     paths: tuple[str, ...],
-    variables: dict[str, str],
+    variables: dict[str, object],
     selection: Selection,
     against: str | None,
     backend_flags: BackendOptions,
@@ -46,6 +47,6 @@ def command(
     and is no error. Exits 2 if a spec is invalid.
     """
     with open_session(replace(permissions, install=False), backend_flags) as session:
-        document = preview(session, paths, overrides(variables, against), selection, permissions)
+        document = preview(session, paths, Overrides(variables, against), selection, permissions)
         session.tell_warnings()
     say(document, plan_lines(document), stdout_format)

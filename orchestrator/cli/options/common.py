@@ -123,10 +123,14 @@ permission_options = gathered(
 )
 
 
-def _variables(var: tuple[str, ...]) -> dict[str, str]:
+def _variables(var: tuple[str, ...]) -> dict[str, object]:
+    if not var:
+        return {}
+    from nyx_orch.orchestrator.spec.parse.yaml_parser import typed
+
     if wrong := next((text for text in var if "=" not in text[1:]), None):
         raise click.BadParameter(f"write {wrong!r} as NAME=VALUE", param_hint="--var")
-    return {name: value for name, _, value in (text.partition("=") for text in var)}
+    return {name: typed(value) for name, _, value in (text.partition("=") for text in var)}
 
 
 var_option = gathered(

@@ -39,7 +39,7 @@ def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
         replace(plan, awaits_death=not trial.is_repeat) for plan in plans if trial.only in (None, plan.index)
     ]
     name = f"{job.case.subject.label}, {trial.variant} code"
-    log.debug("%s: a trial of %d passes starts on %s", name, len(wanted), variant_plan.backend.name)
+    log.debug("%s: a trial starts on %s, passes=%d", name, variant_plan.backend.name, len(wanted))
     runs = run_passes(variant_plan, wanted, job.case.attempts, map_passes)
     for run in runs:
         # Nothing that the pass printed: its credentials are masked only in its result.

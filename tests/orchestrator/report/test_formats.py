@@ -119,7 +119,8 @@ OUR_TAGS |= tags_of(rendered("html", results.report_of(results.one_of_each())))
 @settings(max_examples=40)
 @given(HOSTILE)
 def test_any_text_leaves_every_report_valid(words):
-    every = filled(tuple(results.one_of_each()), words, NOT_FREE_TEXT)
+    # A patch is decoded from bytes, which cannot give every surrogate.
+    every = filled(tuple(results.one_of_each()), words, NOT_FREE_TEXT | {"undone"})
     report = results.report_of(every)
     pages = {name: rendered(name, report) for name in FORMATS}
     for page in pages.values():

@@ -93,6 +93,14 @@ def test_the_unexpected_is_explained_and_the_expected_is_not(capfd):
     assert "baseline trigger: fired" in out
 
 
+@pytest.mark.parametrize("outputs", [Outputs(verbose=True), Outputs(shows_proofs=True)])
+def test_a_long_patch_is_shown_from_its_start_and_whole_in_a_proof(capfd, outputs):
+    run_through([replace(results.fixed(), undone="".join(f"line {n}\n" for n in range(100)))], outputs)
+    out = capfd.readouterr().out
+    assert "| line 0\n" in out
+    assert ("| line 99\n" in out) == outputs.shows_proofs
+
+
 def test_json_is_alone_on_stdout_and_notes_are_harmless(capfd):
     with reporter_for([], to_file("-"), Redactor(["s3cr3tvalue"])) as reporter:
         reporter.handle(Note("::error::building"))
