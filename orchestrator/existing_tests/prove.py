@@ -33,6 +33,7 @@ from nyx_orch.orchestrator.spec.model import Case
 _NO_PROOF_YET = (Reason.BASELINE_NOT_CONFIRMED, Reason.UNDO_FAILED)
 _CANNOT_RUN = (TestStatus.MISSING, TestStatus.ERROR)
 _MOST_CHOICES = 4
+_COMPILED = {".c", ".cc", ".cpp", ".h", ".hpp", ".pxd", ".pxi", ".pyx", ".rs"}
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,9 @@ class Prover:
         then = [run for run in result.runs if run.variant is Variant.BASELINE]
         trials = self._trials(self.job)
         if first and first.is_whole and then and trials.decide(then).verdict is Verdict.NOT_CONFIRMED:
+            if built := [undo.name(path) for path in undo.edits if path.suffix in _COMPILED]:
+                why = f"{built[0]} has to be compiled, and the tests ran without that"
+                return findings.instead(result, findings.cannot_undo(self.draft, [why]))
             # A part of it could only fire by breaking something else.
             return findings.instead(result, findings.not_guarded(self.draft, then))
         if _have(then, TestStatus.TIMED_OUT) and (decision := findings.nearly(self.draft, then)):

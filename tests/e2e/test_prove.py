@@ -56,6 +56,13 @@ def test_the_server_that_tests_use_never_goes_back(tmp_path):
     assert (code, "does not guard this fix" in message) == (3, True)
 
 
+def test_a_fix_in_compiled_code_never_blames_the_test(tmp_path):
+    repo = project(tmp_path)
+    repo.commit({"fast.c": "int guard;", "tests/test_fast.py": OLD_TESTS + NEW_TEST})
+    code, verdict, message = only("HEAD", cwd=tmp_path)
+    assert (code, verdict, "fast.c has to be compiled" in message) == (3, "inconclusive undo_failed", True)
+
+
 def test_a_part_of_an_undo_never_blames_the_test(tmp_path):
     repo = project(tmp_path)
     moved = "def tidy(text):\n    return int('x') if text.count('..') else text.strip().lower()\n"
