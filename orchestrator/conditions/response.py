@@ -31,7 +31,12 @@ class HttpHeader(StepCondition, frozen=True):
 
     @classmethod
     def read(cls, field: Field, site: ConditionSite) -> Self:
-        return cls(field["name"].marker(), field["contains"].marker() if "contains" in field else "")
+        # An answer's line is split at its first colon.
+        if ":" in (name := field["name"].marker()) or name != name.strip():
+            raise field["name"].error(
+                "no header can have this name", "give the name alone, and its value as `contains`"
+            )
+        return cls(name, field["contains"].marker() if "contains" in field else "")
 
     def describe(self) -> str:
         return f'the response has the header "{self.name}"' + (

@@ -66,6 +66,11 @@ class OutputMatches(StepCondition, frozen=True):
 
 def read_regex(field: Field) -> str:
     pattern = field.marker()
+    if "\b" in field.as_typed():
+        raise field.error(
+            r"between double quotes `\b` is a backspace, and no word boundary",
+            r"use single quotes; there `\x08` is a backspace",
+        )
     try:
         wrong = _regex_fault(pattern)
     except OverLimit as limit:

@@ -100,3 +100,14 @@ def test_meaning_and_needs(tmp_path, step, oracle, meaning, needs):
 def test_one_that_could_never_hold_is_refused(tmp_path, written, why):
     (problem,) = errors(tmp_path, written)
     assert why in problem.message
+
+
+@pytest.mark.parametrize(
+    ("oracle", "says"),
+    [
+        ({"output_matches": "\broot\b"}, "is a backspace"),
+        ({"http_header": {"name": "Location: /admin"}}, "no header can have this name"),
+    ],
+)
+def test_a_slip_that_could_never_fire_is_refused(tmp_path, oracle, says):
+    assert says in str(errors(tmp_path, spec(REQUEST, oracle)))
