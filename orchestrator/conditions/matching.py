@@ -31,6 +31,7 @@ _READ_AS = {
     "ascii": "cp1252",
     "iso8859-1": "cp1252",
     "iso8859-9": "cp1254",
+    "iso8859-11": "cp874",
     "tis-620": "cp874",
     "gb2312": "gb18030",
     "gbk": "gb18030",
@@ -40,6 +41,8 @@ _READ_AS = {
     # Python's codecs that are no character sets. Some are very slow.
     **dict.fromkeys(("idna", "punycode", "unicode-escape", "raw-unicode-escape"), "undefined"),
 }
+# Names that servers send and Python lacks. Most others differ from one of Python's by an `x-` or an `-i`.
+_OTHER_NAMES = {"windows-31j": "cp932", "windows-874": "cp874", "windows-949": "cp949", "utf8mb4": "utf-8"}
 # An escape, a comment or a class, in which `$` is a character; or `$` as an anchor.
 _DOLLAR = re.compile(r"\\.|\(\?#[^)]*+\)|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|(\$)", re.DOTALL)
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]|\\[xuUNpP]")
@@ -91,6 +94,11 @@ def find_regex(seen: Observation, pattern: str) -> Match | None:
         for each in dict.fromkeys([_for_crlf(pattern) if "\r\n" in text else pattern, pattern]):
             if found := _search(each, text):
                 return found
+    # Stray bytes may be letters of a character set that was not declared.
+    if r"\w" in pattern and _charset(seen) == "utf-8":
+        lettered, strays = re.subn("[\udc80-\udcff]", "\xe9", to_text(seen.output.data))
+        if strays and _search(pattern, lettered):
+            raise CannotTell(Reason.EVIDENCE_UNREADABLE, "that depends on bytes that are not utf-8")
     return None
 
 
@@ -165,7 +173,7 @@ def _readings(seen: Observation, for_ascii: bool) -> Iterator[str]:
         lost = f"the character set `{charset}` is not known"
     else:
         # Stray bytes cannot hide ASCII in a character set that writes ASCII as it is.
-        has_lost = "\ufffd" in text and not (for_ascii and keeps_ascii)
+        has_lost = not (for_ascii and keeps_ascii) and text != data.decode(codec, "ignore")
         lost = f"the output has bytes that are not {charset}" if has_lost else ""
         if codec != "utf-8":
             yield text.removeprefix("\ufeff")
@@ -183,7 +191,8 @@ def _charset(seen: Observation) -> str:
 
 
 def _codec(charset: str) -> str:
-    name = codecs.lookup(charset).name
+    label = charset.removeprefix("x-").removesuffix("-i")
+    name = codecs.lookup(_OTHER_NAMES.get(label, label)).name
     return _READ_AS.get(name, name)
 
 

@@ -104,4 +104,5 @@ _ESCAPES: tuple[tuple[str, str, Callable[[str], str]], ...] = (
     ("in HTML escapes", "&", _from_html),
     ("in URL escapes", "%", unquote),
     ("in URL escapes", "+", unquote_plus),
+    ("in UTF-16 or UTF-32", "\0", lambda text: text.replace("\0", "")),
 )
