@@ -45,6 +45,15 @@ class Limit(StrEnum):
     DISK = "disk"
 
 
+class Feature(StrEnum):
+    """What not every backend can do. Each value ends the sentence "It cannot ..."."""
+
+    STDIN = "feed a command's standard input"
+    KEEP = "keep a view and its HOME for later commands"
+    INSIDE = "run a second command in a live sandbox"
+    NOT_ROOT = "run a command as another user than root"
+
+
 class Layout(Struct, frozen=True):
     """Where the child will find things. Known before it starts, so argv and env can name them."""
 
@@ -68,6 +77,10 @@ class RunOptions:
     cwd: str = "."
     # Laid over a minimal PATH, a private HOME and TMPDIR, and UTF-8. Nothing is inherited.
     env: Mapping[str, str] = field(default_factory=dict)
+    # All of its standard input, which may be a file or a pipe.
+    stdin: bytes = b""
+    # Its user id is not 0, even if the operator's is.
+    not_root: bool = False
     # Wall clock, from the moment the child starts. The whole process tree ends.
     timeout: float = DEFAULT_TIMEOUT
     # For each stream and each captured file. Of the rest of a stream, only its errors are noted.
@@ -80,6 +93,15 @@ class RunOptions:
     files: Mapping[str, bytes] = field(default_factory=dict)
     # Inner paths to read after the whole tree has ended.
     capture_files: tuple[str, ...] = ()
+
+    # A folder to make once the whole tree has ended. Its `view` and `home` hold the files, folders and
+    # links that were left there, with modes and times but no setuid or setgid bit. It is made whole,
+    # at most `disk` larger than `workspace` and `home`, or not at all, which is a refusal.
+    keep: Path | None = None
+    # HOME starts as a copy of this folder.
+    home: Path | None = None
+    # A live child whose view, scratch and network this one shares. Only `Sandbox.run_inside` sets it.
+    inside: "Child | None" = None
 
     # Host paths, seen under their own names. One that cannot be granted becomes a refusal.
     allow_read: tuple[Path, ...] = ()
@@ -253,6 +275,10 @@ class Backend(Protocol):
     @property
     def emulated(self) -> bool:
         """Whether code runs on an emulated processor, many times slower than on the host."""
+
+    @property
+    def features(self) -> frozenset[Feature]:
+        """`Sandbox` refuses options that need any other."""
 
     def new_layout(self) -> Layout:
         """Paths for one child at a time. Creates nothing."""

@@ -15,6 +15,7 @@ from nyx_orch.backends.contract import (
     CapturedFile,
     Child,
     Exited,
+    Feature,
     Killed,
     Layout,
     Limit,
@@ -46,6 +47,7 @@ def open_backend(needs: Needs) -> Backend:
 class ProcessBackend:
     name = "process"
     strength = Strength.NONE
+    features: frozenset[Feature] = frozenset()
     isolation = "none: a copy of the workspace and a clean environment; the host's files and network are open"
     private_network = False
     emulated = False

@@ -1,10 +1,22 @@
 """The one way to run a child: checks the options and the order of calls for every backend."""
 
 import socket
+import threading
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Self
 
-from nyx_orch.backends.contract import Backend, CapturedFile, Child, Logs, Outcome, RunOptions
+from nyx_orch.backends.contract import (
+    DEFAULT_TIMEOUT,
+    Backend,
+    CapturedFile,
+    Child,
+    Feature,
+    Logs,
+    Outcome,
+    RunOptions,
+)
 from nyx_orch.backends.errors import ConfigError, SandboxError, StateError
 from nyx_orch.backends.view import safe_files
 
@@ -16,17 +28,71 @@ class Sandbox:
         self.backend = backend
         self.layout = backend.new_layout()
         self._child: Child | None = None
+        self._options: RunOptions | None = None
         self._last_logs: Logs | None = None
+        # Held while a second command runs, so that the view and the network outlast it.
+        self._in_use = threading.Lock()
 
     def run(self, options: RunOptions) -> None:
         if self._child is not None:
             raise StateError("this sandbox already has a child: wait for it first")
+        if options.inside:
+            raise ConfigError("a second command is started with `run_inside`")
         self._check(options)
-        self._child = self.backend.start(options, self.layout)
+        self._options, self._child = options, self.backend.start(options, self.layout)
+
+    def run_inside(
+        self,
+        argv: tuple[str, ...],
+        *,
+        cwd: str = ".",
+        env: Mapping[str, str] = {},
+        stdin: bytes = b"",
+        timeout: float = DEFAULT_TIMEOUT,
+        files: Mapping[str, bytes] = {},
+        capture_files: tuple[str, ...] = (),
+    ) -> Outcome:
+        """Run a second command to its end, on the live child's view and network. One runs at a time.
+
+        It has the child's user, grants and limits, and its variables under `env`. It is killed if
+        the child ends first.
+        """
+        with self._in_use:
+            first = self._live()
+            if first.ended(0):
+                raise StateError("this sandbox's child has ended, so nothing can run beside it")
+            assert self._options
+            options = replace(
+                self._options,
+                inside=first,
+                argv=argv,
+                cwd=cwd,
+                env={**self._options.env, **env},
+                stdin=stdin,
+                timeout=timeout,
+                files=files,
+                capture_files=capture_files,
+                hide=(),
+                home=None,
+                keep=None,
+            )
+            self._check(options)
+            second = self.backend.start(options, self.layout)
+            try:
+                while not second.ended(0.05) and not first.ended(0):
+                    pass
+            finally:
+                second.kill()
+                outcome = second.reap()
+            return outcome
 
     def wait(self) -> Outcome:
+        child = self._live()
+        while Feature.INSIDE in self.backend.features and not child.ended(1.0):
+            pass
         try:
-            outcome = self._live().reap()
+            with self._in_use:
+                outcome = child.reap()
         finally:
             self._child = None
         self._last_logs = Logs(outcome.stdout, outcome.stderr)
@@ -74,6 +140,18 @@ class Sandbox:
             raise ConfigError("the command is empty")
         if not options.workspace.is_dir():
             raise ConfigError(f"the workspace {options.workspace} is not a folder")
+        if options.home and not options.home.is_dir():
+            raise ConfigError(f"the home {options.home} is not a folder")
+        if options.keep and options.keep.exists():
+            raise ConfigError(f"the view cannot be kept as {options.keep}, which exists already")
+        for feature, asked in (
+            (Feature.STDIN, options.stdin),
+            (Feature.KEEP, options.keep or options.home),
+            (Feature.INSIDE, options.inside),
+            (Feature.NOT_ROOT, options.not_root),
+        ):
+            if asked and feature not in self.backend.features:
+                raise ConfigError(f"the {self.backend.name} backend cannot {feature} on this host")
         if any("\0" in word for word in options.argv):
             raise ConfigError("an argument holds a NUL, which no program can receive")
         for name, value in options.env.items():

@@ -27,6 +27,7 @@ from nyx_orch.backends.contract import (
     DEFAULT_PIDS,
     MIB,
     Child,
+    Feature,
     Lane,
     Layout,
     RunOptions,
@@ -64,6 +65,7 @@ def open_tier(tier: str, highest_abi: int = sys.maxsize) -> "LinuxBackend":
 class LinuxBackend:
     name = "birdcage"
     strength = Strength.OS
+    features: frozenset[Feature] = frozenset()
     emulated = False
 
     def __init__(self, namespaces: bool, highest_abi: int) -> None:

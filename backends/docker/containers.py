@@ -16,6 +16,7 @@ from nyx_orch.backends.contract import (
     DEFAULT_OPEN_FILES,
     DEFAULT_PIDS,
     MIB,
+    Feature,
     Layout,
     RunOptions,
     Strength,
@@ -69,6 +70,7 @@ class _View:
 class DockerBackend:
     name = NAME
     strength = Strength.CONTAINER
+    features: frozenset[Feature] = frozenset()
     private_network = True
     emulated = False
 

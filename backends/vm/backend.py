@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Sequence
 
-from nyx_orch.backends.contract import Child, Layout, RunOptions, Strength
+from nyx_orch.backends.contract import Child, Feature, Layout, RunOptions, Strength
 from nyx_orch.backends.errors import ConfigError, SpawnError
 from nyx_orch.backends.host.peers import open_to_strangers
 from nyx_orch.backends.vm.child import VmChild
@@ -16,6 +16,7 @@ from nyx_orch.backends.vm.machine import Launcher
 
 class VmBackend:
     strength = Strength.VM
+    features: frozenset[Feature] = frozenset()
     private_network = True
 
     def __init__(

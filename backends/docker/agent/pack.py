@@ -18,7 +18,7 @@ from typing import Any
 MODULES = (
     *("__future__", "atexit", "collections", "collections.abc", "contextlib", "ctypes", "errno", "fcntl"),
     *("functools", "json", "linecache", "mmap", "os", "pathlib", "resource", "selectors", "signal"),
-    *("socket", "stat", "struct", "tempfile", "threading", "time", "warnings"),
+    *("socket", "stat", "struct", "tempfile", "threading", "time", "typing", "warnings"),
 )
 
 _AT_BASE = 7
