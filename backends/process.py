@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +16,6 @@ from nyx_orch.backends.contract import (
     CapturedFile,
     Child,
     Exited,
-    Feature,
     Killed,
     Layout,
     Limit,
@@ -29,12 +29,12 @@ from nyx_orch.backends.contract import (
     TimedOut,
 )
 from nyx_orch.backends.errors import SpawnError, StateError
-from nyx_orch.backends.host.folders import remove_tree
-from nyx_orch.backends.host.launch import HostCommand, new_layout, resolve, unenforced_limits
+from nyx_orch.backends.host.folders import remove_tree, temporary_folder
+from nyx_orch.backends.host.launch import HostCommand, features, new_layout, resolve, unenforced_limits
 from nyx_orch.backends.host.relay import dial_loopback
 from nyx_orch.backends.streams import Capped, drain, drain_rest
 from nyx_orch.backends.view import safe_files
-from nyx_orch.backends.view.roots import make_view
+from nyx_orch.backends.view.roots import Roots, make_view
 
 # Each line names the process groups that live. When its input ends, we have died: it ends them.
 _GUARDIAN = 'while read -r line; do groups=$line; done; for group in $groups; do kill -9 "-$group"; done'
@@ -47,12 +47,12 @@ def open_backend(needs: Needs) -> Backend:
 class ProcessBackend:
     name = "process"
     strength = Strength.NONE
-    features: frozenset[Feature] = frozenset()
     isolation = "none: a copy of the workspace and a clean environment; the host's files and network are open"
     private_network = False
     emulated = False
 
     def __init__(self) -> None:
+        self.features = features(can_leave_root=False)
         self._children: set[ProcessChild] = set()
         self._guardian: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
@@ -64,7 +64,8 @@ class ProcessBackend:
     def start(self, options: RunOptions, layout: Layout) -> Child:
         launch = self._resolve(options, layout)
         with ExitStack() as cleanup:
-            cleanup.callback(remove_tree, Path(layout.view).parent)
+            if not options.inside:
+                cleanup.callback(remove_tree, Path(layout.view).parent)
             roots = make_view(options, layout, Path(layout.view), Path(layout.scratch))
             cleanup.callback(roots.close)
             with self._lock:
@@ -72,9 +73,7 @@ class ProcessBackend:
                     raise StateError(f"the {self.name} backend is closed")
                 process = self._spawn(launch)
                 refusals = launch.refusals + unenforced_limits(options, self.name)
-                child = ProcessChild(
-                    self.name, process, options, layout, refusals, roots.read, cleanup.pop_all()
-                )
+                child = ProcessChild(self.name, process, options, layout, refusals, roots, cleanup.pop_all())
                 child.on_release(lambda: self._forget(child))
                 self._children.add(child)
                 self._tell_guardian()
@@ -98,15 +97,18 @@ class ProcessBackend:
 
     def _spawn(self, launch: HostCommand) -> subprocess.Popen[bytes]:
         try:
-            return subprocess.Popen(
-                launch.argv,
-                cwd=launch.cwd,
-                env=launch.env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
+            with tempfile.TemporaryFile(dir=temporary_folder()) as stdin:
+                stdin.write(launch.stdin)
+                stdin.seek(0)
+                return subprocess.Popen(
+                    launch.argv,
+                    cwd=launch.cwd,
+                    env=launch.env,
+                    stdin=stdin if launch.stdin else subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,
+                )
         except OSError as error:
             raise SpawnError(f"cannot start {launch.argv[0]}: {error.strerror}") from error
 
@@ -140,7 +142,7 @@ class ProcessChild:
         options: RunOptions,
         layout: Layout,
         refusals: tuple[str, ...],
-        read: Callable[[str, int], CapturedFile | None],
+        roots: Roots,
         cleanup: ExitStack,
     ) -> None:
         self._backend = backend
@@ -149,7 +151,7 @@ class ProcessChild:
         self._disk = os.path.dirname(os.path.dirname(layout.view))
         self._limits_reached: tuple[Limit, ...] = ()
         self._refusals = refusals
-        self._read = read
+        self._roots = roots
         self._cleanup = cleanup
         self._streams = Capped(options.max_output_bytes), Capped(options.max_output_bytes)
         self._began = time.monotonic()
@@ -177,7 +179,7 @@ class ProcessChild:
 
     def peek(self, path: str) -> CapturedFile | None:
         with self._lock:
-            return None if self._released else self._read(path, self._options.max_output_bytes)
+            return None if self._released else self._roots.read(path, self._options.max_output_bytes)
 
     def dial(self, port: int) -> socket.socket:
         if port not in self._options.listen_ports:
@@ -188,13 +190,15 @@ class ProcessChild:
         try:
             self._ended.wait()
             code, logs = self._process.returncode, self.logs()
+            with self._lock:
+                not_kept = () if self._released else self._roots.keep(self._options)
             return Outcome(
                 backend=self._backend,
                 status=self._cut_short or (Signaled(-code) if code < 0 else Exited(code)),
                 stdout=logs.stdout,
                 stderr=logs.stderr,
                 duration=self._duration,
-                refusals=self._refusals,
+                refusals=self._refusals + not_kept,
                 limits_reached=self._limits_reached,
                 captured={path: self.peek(path) for path in self._options.capture_files},
             )

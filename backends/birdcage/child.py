@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from nyx_orch.backends.birdcage.supervisor.wire import Channel, close_all
+from nyx_orch.backends.birdcage.supervisor.wire import Channel, Plan, close_all
 from nyx_orch.backends.birdcage.supervisors import SupervisorHandle
 from nyx_orch.backends.contract import (
     CapturedFile,
@@ -32,18 +32,20 @@ _CUT_SHORT: dict[str, Status] = {"killed": Killed(), "timed_out": TimedOut()}
 _LONGEST_POLL = 2_000_000
 
 
-class KeptChild:
+class SupervisedChild:
     def __init__(
         self,
         supervisor: SupervisorHandle,
         descriptors: list[int],
         options: RunOptions,
+        plan: Plan,
         layout: Layout,
         refusals: tuple[str, ...],
         private_network: bool,
-        on_release: Callable[["KeptChild", bool], None],
+        on_release: Callable[["SupervisedChild", bool], None],
     ) -> None:
         stdout, stderr, view, scratch, *listeners = descriptors
+        self.view_parts = plan.stage, plan.lower, plan.small
         self._supervisor = supervisor
         self._log_files = stdout, stderr
         self._roots = Roots(view, scratch, layout)
@@ -100,6 +102,12 @@ class KeptChild:
             raise
         return connection
 
+    def open_namespaces(self) -> list[int]:
+        """For a second command's supervisor to join. The caller closes them."""
+        if not (handles := self._ask_for("namespaces")):
+            raise SandboxIOError("the sandbox has gone, so nothing can run in it")
+        return handles
+
     def reap(self) -> Outcome:
         kind = "gone"
         try:
@@ -114,6 +122,7 @@ class KeptChild:
                     raise SandboxIOError("the sandbox's supervisor died, so what the child did is unknown")
                 cut_short, code, duration, reached, denials = body
                 status = _CUT_SHORT.get(cut_short) or (Signaled(-code) if code < 0 else Exited(code))
+                self._refusals += self._roots.keep(self._options)
                 return self._outcome(status, duration, reached, denials)
         finally:
             self.release(supervisor_is_fit=kind == "ended")
@@ -162,7 +171,7 @@ class KeptChild:
         with self._lock:
             if self._spare_sockets:
                 return socket.socket(fileno=self._spare_sockets.pop())
-        descriptors = self._ask_for_sockets()
+        descriptors = self._ask_for("sockets")
         with self._lock:
             if self._released or not descriptors:
                 close_all(descriptors)
@@ -170,11 +179,11 @@ class KeptChild:
             self._spare_sockets += descriptors[1:]
         return socket.socket(fileno=descriptors[0])
 
-    def _ask_for_sockets(self) -> list[int]:
+    def _ask_for(self, kind: str) -> list[int]:
         ours, theirs = Channel.pair()
         with self._lock, suppress(OSError):
             if not self._released:
-                self._supervisor.channel.send("sockets", None, [theirs.fileno()])
+                self._supervisor.channel.send(kind, None, [theirs.fileno()])
         theirs.close()
         _, _, descriptors = ours.receive()
         ours.close()

@@ -41,19 +41,19 @@ class Copies:
         self._can_reuse = _shows_every_change(home)
 
     @contextmanager
-    def at(self, view: Path, survey: Listing) -> Iterator[None]:
+    def at(self, view: Path, listing: Listing) -> Iterator[None]:
         """The caller removes whatever is at `view` afterwards."""
-        if survey.is_small or not self._can_reuse:
-            copy_tree(survey.workspace, view)
-            if not survey.is_small:
+        if listing.is_small or not self._can_reuse:
+            copy_tree(listing.workspace, view)
+            if not listing.is_small:
                 # Or the last files copied would count as written by the child.
                 time.sleep(_CLOCK_TICK)
             yield
             return
-        copy = self._take(survey.workspace)
+        copy = self._take(listing.workspace)
         with suppress(FileNotFoundError):
             copy.folder.rename(view)
-        _restore(copy, view, survey)
+        _restore(copy, view, listing)
         try:
             yield
         finally:
@@ -77,15 +77,15 @@ class Copies:
                 remove_tree(old.folder)
 
 
-def _restore(copy: _SpareCopy, view: Path, survey: Listing) -> None:
-    sources = {path: _stamp(info) for path, info in survey.entries}
+def _restore(copy: _SpareCopy, view: Path, listing: Listing) -> None:
+    sources = {path: _stamp(info) for path, info in listing.entries}
     expected = {path: own for path, (source, own) in copy.stamps.items() if sources.get(path) == source}
     intact = _remove_changed(view, expected) if copy.stamps else set()
     # Folders are gone over again in any case, for their times.
     redone = [
-        (path, info) for path, info in survey.entries if path not in intact or stat.S_ISDIR(info.st_mode)
+        (path, info) for path, info in listing.entries if path not in intact or stat.S_ISDIR(info.st_mode)
     ]
-    copy_entries(survey.workspace, view, redone)
+    copy_entries(listing.workspace, view, redone)
     for path, _ in redone:
         with suppress(FileNotFoundError):
             copy.stamps[path] = sources[path], _stamp(os.lstat(f"{view}/{path}"))

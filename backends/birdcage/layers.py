@@ -20,7 +20,7 @@ from nyx_orch.backends.view.copying import Entry, copied_mode, copy_entries
 
 @dataclass
 class _Patch:
-    survey: Listing
+    listing: Listing
     # Two listings with the same key need the same patch.
     key: object
     folder: Path | None
@@ -35,9 +35,9 @@ class Layers:
         self._lock = threading.Lock()
 
     @contextmanager
-    def of(self, survey: Listing) -> Iterator[list[str]]:
+    def of(self, listing: Listing) -> Iterator[list[str]]:
         with self._lock:
-            patch = self._current(survey)
+            patch = self._current(listing)
             patch.users += 1
         try:
             yield patch.lower
@@ -46,54 +46,56 @@ class Layers:
                 patch.users -= 1
                 self._remove_if_unused(patch)
 
-    def _current(self, survey: Listing) -> _Patch:
-        old = self._patches.get(survey.workspace)
-        if old and old.survey is survey:
+    def _current(self, listing: Listing) -> _Patch:
+        old = self._patches.get(listing.workspace)
+        if old and old.listing is listing:
             return old
-        copies = _needing_copies(survey)
-        key = survey.left_out, [(path, info.st_ino, info.st_ctime_ns) for path, info in copies]
+        copies = _needing_copies(listing)
+        key = listing.left_out, [(path, info.st_ino, info.st_ctime_ns) for path, info in copies]
         if old and old.key == key:
-            old.survey = survey
+            old.listing = listing
             return old
-        patch = self._patches[survey.workspace] = self._make(survey, copies, key)
+        patch = self._patches[listing.workspace] = self._make(listing, copies, key)
         if old:
             self._remove_if_unused(old)
         return patch
 
-    def _make(self, survey: Listing, copies: list[Entry], key: object) -> _Patch:
-        workspace = str(survey.workspace.absolute())
-        if not copies and not survey.left_out:
-            return _Patch(survey, key, None, [workspace])
+    def _make(self, listing: Listing, copies: list[Entry], key: object) -> _Patch:
+        workspace = str(listing.workspace.absolute())
+        if not copies and not listing.left_out:
+            return _Patch(listing, key, None, [workspace])
         folder = Path(tempfile.mkdtemp(prefix="patch-", dir=self._home))
         try:
-            if copies is survey.entries:
-                copy_entries(survey.workspace, folder, copies)
-                return _Patch(survey, key, folder, [str(folder)])
-            wanted = _with_parents([*survey.left_out, *(path for path, _ in copies)])
-            copy_entries(survey.workspace, folder, [entry for entry in survey.entries if entry[0] in wanted])
-            for path in survey.left_out:
+            if copies is listing.entries:
+                copy_entries(listing.workspace, folder, copies)
+                return _Patch(listing, key, folder, [str(folder)])
+            wanted = _with_parents([*listing.left_out, *(path for path, _ in copies)])
+            copy_entries(
+                listing.workspace, folder, [entry for entry in listing.entries if entry[0] in wanted]
+            )
+            for path in listing.left_out:
                 os.mknod(folder / path, stat.S_IFCHR, 0)
         except BaseException:
             remove_tree(folder)
             raise
-        return _Patch(survey, key, folder, [str(folder), workspace])
+        return _Patch(listing, key, folder, [str(folder), workspace])
 
     def _remove_if_unused(self, patch: _Patch) -> None:
-        if patch.folder and not patch.users and self._patches.get(patch.survey.workspace) is not patch:
+        if patch.folder and not patch.users and self._patches.get(patch.listing.workspace) is not patch:
             remove_tree(patch.folder)
 
 
-def _needing_copies(survey: Listing) -> list[Entry]:
+def _needing_copies(listing: Listing) -> list[Entry]:
     uid, gid = os.geteuid(), os.getegid()
-    fit_modes = {mode for mode in {info.st_mode for _, info in survey.entries} if _is_fit(mode)}
+    fit_modes = {mode for mode in {info.st_mode for _, info in listing.entries} if _is_fit(mode)}
     unfit = [
         (path, info)
-        for path, info in survey.entries
+        for path, info in listing.entries
         if info.st_uid != uid or info.st_gid != gid or info.st_mode not in fit_modes
     ]
     # The overlay may not be let into another's folder at all.
     if any(stat.S_ISDIR(info.st_mode) and info.st_mode & 0o005 != 0o005 for _, info in unfit):
-        return survey.entries
+        return listing.entries
     return unfit
 
 

@@ -5,20 +5,21 @@ import resource
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from nyx_orch.backends.birdcage import policy
-from nyx_orch.backends.birdcage.child import KeptChild
+from nyx_orch.backends.birdcage.child import SupervisedChild
 from nyx_orch.backends.birdcage.copies import Copies
 from nyx_orch.backends.birdcage.isolation import describe
 from nyx_orch.backends.birdcage.kernel.syscalls import ARCHITECTURES, MACHINE
 from nyx_orch.backends.birdcage.layers import Layers
 from nyx_orch.backends.birdcage.listing import Listing, Listings
 from nyx_orch.backends.birdcage.probe import prove_confinement
-from nyx_orch.backends.birdcage.supervisor.wire import Plan, Setup
+from nyx_orch.backends.birdcage.supervisor.wire import Plan, Setup, close_all
 from nyx_orch.backends.birdcage.supervisors import SupervisorHandle, Supervisors
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
@@ -27,7 +28,6 @@ from nyx_orch.backends.contract import (
     DEFAULT_PIDS,
     MIB,
     Child,
-    Feature,
     Lane,
     Layout,
     RunOptions,
@@ -42,7 +42,9 @@ from nyx_orch.backends.errors import (
     raise_if_shortage,
 )
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
-from nyx_orch.backends.host.launch import HostCommand, new_layout, resolve
+from nyx_orch.backends.host.launch import HostCommand, features, new_layout, resolve
+
+_Take = Callable[[], SupervisorHandle]
 
 
 class _NoOverlay(Exception):
@@ -65,11 +67,11 @@ def open_tier(tier: str, highest_abi: int = sys.maxsize) -> "LinuxBackend":
 class LinuxBackend:
     name = "birdcage"
     strength = Strength.OS
-    features: frozenset[Feature] = frozenset()
     emulated = False
 
     def __init__(self, namespaces: bool, highest_abi: int) -> None:
         self.private_network = self._namespaces = namespaces
+        self.features = features(can_leave_root=namespaces)
         readable, devices = policy.system_paths(), list(policy.DEVICES)
         self.supervisors = Supervisors(
             Setup(namespaces=namespaces, abi=highest_abi, readable=readable, devices=devices)
@@ -81,7 +83,7 @@ class LinuxBackend:
         self._layers = Layers(self._home)
         self._cannot_overlay: set[Path] = set()
         self._upper_fits_in_memory = _tmpfs_has_user_attributes()
-        self._children: set[KeptChild] = set()
+        self._children: set[SupervisedChild] = set()
         self._starting = 0
         self._closed = False
         self._changed = threading.Condition()
@@ -128,12 +130,21 @@ class LinuxBackend:
         launch = resolve(options, layout)
         plan, refusals = _plan(options, layout, launch)
         with ExitStack() as cleanup:
-            self._stage(plan, self._listings.of(options.workspace), cleanup)
-            supervisor, more_refusals, descriptors = self._hand_over(plan)
-            child = KeptChild(
+            joined: list[int] = []
+            if first := options.inside:
+                assert isinstance(first, SupervisedChild)
+                plan.stage, plan.lower, plan.small = first.view_parts
+                if self._namespaces:
+                    cleanup.callback(close_all, joined := first.open_namespaces())
+            else:
+                self._stage(plan, self._listings.of(options.workspace), cleanup)
+            take = partial(self.supervisors.take, options.not_root and os.geteuid() == 0, joined)
+            supervisor, more_refusals, descriptors = self._hand_over(plan, take)
+            child = SupervisedChild(
                 supervisor,
                 descriptors,
                 options,
+                plan,
                 layout,
                 (*launch.refusals, *refusals, *more_refusals),
                 self._namespaces,
@@ -143,11 +154,11 @@ class LinuxBackend:
             self._children.add(child)
         return child
 
-    def _stage(self, plan: Plan, survey: Listing, cleanup: ExitStack) -> None:
-        plan.stage, plan.lower, plan.small = "", [], survey.is_small
-        if self._namespaces and survey.workspace not in self._cannot_overlay:
+    def _stage(self, plan: Plan, listing: Listing, cleanup: ExitStack) -> None:
+        plan.stage, plan.lower, plan.small = "", [], listing.is_small
+        if self._namespaces and listing.workspace not in self._cannot_overlay:
             try:
-                plan.lower, plan.small = cleanup.enter_context(self._layers.of(survey)), True
+                plan.lower, plan.small = cleanup.enter_context(self._layers.of(listing)), True
             except OSError as error:
                 raise_if_shortage(str(error))
                 raise _NoOverlay from error
@@ -158,10 +169,10 @@ class LinuxBackend:
         cleanup.callback(remove_tree, stage)
         plan.stage = str(stage)
         if not plan.lower:
-            cleanup.enter_context(self._copies.at(stage / "view", survey))
+            cleanup.enter_context(self._copies.at(stage / "view", listing))
 
-    def _hand_over(self, plan: Plan) -> tuple[SupervisorHandle, list[str], list[int]]:
-        supervisor = self._send(plan)
+    def _hand_over(self, plan: Plan, take: _Take) -> tuple[SupervisorHandle, list[str], list[int]]:
+        supervisor = self._send(plan, take)
         try:
             kind, body, descriptors = supervisor.channel.receive()
         except BaseException:
@@ -181,19 +192,23 @@ class LinuxBackend:
             raise_if_shortage(message)
         raise {"overlay": _NoOverlay, "workspace": WorkspaceError, "spawn": SpawnError}[stage](message)
 
-    def _send(self, plan: Plan) -> SupervisorHandle:
+    def _send(self, plan: Plan, take: _Take) -> SupervisorHandle:
         """A supervisor that died while idle is skipped. Nothing has run yet, so that is safe."""
         for _ in range(32):
             with suppress(ConnectionError), ExitStack() as on_failure:
-                supervisor = self.supervisors.take()
+                supervisor = take()
                 on_failure.callback(supervisor.channel.close)
                 supervisor.channel.send("run", vars(plan))
                 on_failure.pop_all()
-                return replace(supervisor, is_bloated=True) if _bloats_supervisor(plan) else supervisor
+                return replace(supervisor, is_reusable=False) if _bloats_supervisor(plan) else supervisor
         raise Shortage("cannot make a sandbox: its supervisors keep dying, as when memory is short")
 
     def _release(
-        self, supervisor: SupervisorHandle, cleanup: ExitStack, child: KeptChild, supervisor_is_fit: bool
+        self,
+        supervisor: SupervisorHandle,
+        cleanup: ExitStack,
+        child: SupervisedChild,
+        supervisor_is_fit: bool,
     ) -> None:
         with cleanup:
             if supervisor_is_fit:
@@ -216,6 +231,7 @@ def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Pla
         argv=tuple(map(str.__str__, launch.argv)),
         env={str.__str__(name): str.__str__(value) for name, value in launch.env.items()},
         cwd=launch.cwd,
+        stdin=bytes(launch.stdin),
         timeout=float(options.timeout),
         max_output=options.max_output_bytes,
         # The gaps between a chain's steps may matter to its verdict.
@@ -225,6 +241,8 @@ def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Pla
         hide=tuple(options.hide),
         files=dict(options.files),
         inner_cwd=options.cwd,
+        home=str(options.home.resolve()) if options.home else None,
+        is_second=options.inside is not None,
         readable=launch.readable,
         writable=launch.writable,
         withheld=tuple(map(str, options.withheld)),
@@ -240,7 +258,7 @@ def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Pla
 
 def _bloats_supervisor(plan: Plan) -> bool:
     """A supervisor's memory shows in each child's peak, where it would mask a later run's own."""
-    return sum(map(len, plan.files.values())) > 2 * MIB
+    return len(plan.stdin) + sum(map(len, plan.files.values())) > 2 * MIB
 
 
 def _tmpfs_has_user_attributes() -> bool:

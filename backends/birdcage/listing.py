@@ -32,19 +32,19 @@ class Listings:
         root = workspace.stat()
         stamp = root.st_ino, root.st_ctime_ns
         with self._lock:
-            survey, old_stamp, good_until = self._known.pop(workspace, (None, None, 0.0))
-            if survey is None or stamp != old_stamp or time.monotonic() > good_until:
+            listing, old_stamp, good_until = self._known.pop(workspace, (None, None, 0.0))
+            if listing is None or stamp != old_stamp or time.monotonic() > good_until:
                 began = time.thread_time()
                 left_out: list[str] = []
-                survey = Listing(workspace, list(walk(workspace, left_out)), left_out)
+                listing = Listing(workspace, list(walk(workspace, left_out)), left_out)
                 took = time.thread_time() - began
-                good_until = 0 if survey.is_small else time.monotonic() + _stands_for(took)
-            self._known[workspace] = survey, stamp, good_until
+                good_until = 0 if listing.is_small else time.monotonic() + _stands_for(took)
+            self._known[workspace] = listing, stamp, good_until
             if len(self._known) > _MAX_REMEMBERED:
                 del self._known[next(iter(self._known))]
-            return survey
+            return listing
 
 
 def _stands_for(took: float) -> float:
-    """Surveying gets a 200th of the time. Where an edit would wait over a second, up to a 30th."""
+    """Listing gets a 200th of the time. Where an edit would wait over a second, up to a 30th."""
     return max(min(200 * took, 1.0), 30 * took)

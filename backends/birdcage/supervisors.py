@@ -3,6 +3,7 @@
 import subprocess
 import threading
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -18,8 +19,8 @@ class SupervisorHandle:
     channel: Channel
     pid: int
     server: subprocess.Popen[bytes]
-    # It has held large fixtures, and serves no other run.
-    is_bloated: bool = False
+    # False if it was made for one run, or has held large fixtures.
+    is_reusable: bool
 
 
 class Supervisors:
@@ -34,18 +35,22 @@ class Supervisors:
     def server_pid(self) -> int:
         return self._server.pid
 
-    def take(self) -> SupervisorHandle:
+    def take(self, hide_root: bool = False, namespaces: Sequence[int] = ()) -> SupervisorHandle:
+        """An idle one, or a new one if it must be `nobody` or join a live run's namespaces."""
+        is_ordinary = not hide_root and not namespaces
         with self._lock:
             if self._closed:
                 raise StateError("the birdcage backend is closed")
             if self._server.poll() is not None:
                 self._drop_server()
                 self._start_server()
-            return self._idle.popleft() if self._idle else self._fork()
+            if is_ordinary and self._idle:
+                return self._idle.popleft()
+            return SupervisorHandle(*self._fork(hide_root, namespaces), self._server, is_ordinary)
 
     def give_back(self, supervisor: SupervisorHandle) -> None:
         with self._lock:
-            is_reusable = supervisor.server is self._server and not supervisor.is_bloated
+            is_reusable = supervisor.server is self._server and supervisor.is_reusable
             if not self._closed and is_reusable and len(self._idle) < _MAX_IDLE:
                 self._idle.append(supervisor)
                 return
@@ -77,14 +82,14 @@ class Supervisors:
             self._idle.pop().channel.close()
         self._server.wait()
 
-    def _fork(self) -> SupervisorHandle:
+    def _fork(self, hide_root: bool, namespaces: Sequence[int]) -> tuple[Channel, int]:
         ours, theirs = Channel.pair()
         with suppress(OSError):
-            self._control.send("supervisor", None, [theirs.fileno()])
+            self._control.send("supervisor", hide_root, [theirs.fileno(), *namespaces])
         theirs.close()
         kind, body, _ = ours.receive()
         if kind == "hello":
-            return SupervisorHandle(ours, body, self._server)
+            return ours, body
         ours.close()
         if kind == "failed":
             raise SpawnError(body[1])

@@ -6,11 +6,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.contract import Layout, RunOptions
+from nyx_orch.backends.contract import Feature, Layout, RunOptions
 from nyx_orch.backends.errors import SpawnError
 from nyx_orch.backends.host import runtimes
 from nyx_orch.backends.host.folders import temporary_folder
-from nyx_orch.backends.view.roots import HOME, TMP
+from nyx_orch.backends.view.furnishing import HOME, TMP
 
 _numbers = itertools.count(1)
 
@@ -22,10 +22,16 @@ class HostCommand:
     argv: tuple[str, ...]
     env: dict[str, str]
     cwd: str
+    stdin: bytes
     # Real paths: the runtimes' roots and the grants that exist.
     readable: tuple[str, ...]
     writable: tuple[str, ...]
     refusals: tuple[str, ...]
+
+
+def features(can_leave_root: bool) -> frozenset[Feature]:
+    stays_root = os.geteuid() == 0 and not can_leave_root
+    return frozenset(Feature) - ({Feature.NOT_ROOT} if stays_root else set())
 
 
 def new_layout() -> Layout:
@@ -56,6 +62,7 @@ def resolve(options: RunOptions, layout: Layout) -> HostCommand:
             **options.env,
         },
         cwd=os.path.normpath(os.path.join(layout.view, options.cwd)),
+        stdin=options.stdin,
         readable=tuple(dict.fromkeys(roots + _existing(options.allow_read, "allow_read", refusals))),
         writable=tuple(_existing(options.allow_write, "allow_write", refusals)),
         refusals=tuple(refusals),

@@ -1,17 +1,16 @@
 """A view and its scratch folder, as the host reaches them."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from nyx_orch.backends.contract import CapturedFile, Layout, Output, RunOptions
+from nyx_orch.backends.contract import DEFAULT_DISK, CapturedFile, Layout, Output, RunOptions
 from nyx_orch.backends.errors import SandboxIOError, WorkspaceError
+from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.view import safe_files
-from nyx_orch.backends.view.copying import copy_tree
-
-# Folders of scratch that serve as HOME and TMPDIR.
-HOME = "home"
-TMP = "tmp"
+from nyx_orch.backends.view.copying import copy_tree, walk
+from nyx_orch.backends.view.furnishing import HOME, TMP, CannotFurnish, copy_folder, furnish, size_of_copy
 
 
 class Roots:
@@ -28,23 +27,23 @@ class Roots:
         return cls(safe_files.open_root(view), safe_files.open_root(scratch), layout)
 
     def furnish(self, options: RunOptions) -> None:
-        """Apply `hide` and `files`, and check `cwd`."""
-        path = ""
         try:
-            for path in options.hide:
-                safe_files.remove(*self._locate(path))
-            for path, data in options.files.items():
-                safe_files.write_file(*self._locate(path), data)
-        except OSError as error:
-            raise WorkspaceError(f"cannot lay {path} into the view: {error.strerror}") from error
-        try:
-            safe_files.check_folder(*self._locate(options.cwd))
-        except OSError as error:
-            raise WorkspaceError(f"the working folder {options.cwd} is not a folder of the view") from error
+            furnish(
+                self._view,
+                self._scratch,
+                self._layout.scratch,
+                hide=options.hide,
+                files=options.files,
+                cwd=options.cwd,
+                home=options.home,
+            )
+        except CannotFurnish as why:
+            raise WorkspaceError(str(why)) from why
 
     def read(self, path: str, limit: int) -> CapturedFile | None:
+        in_scratch, relative = safe_files.locate(path, self._layout.scratch)
         try:
-            found = safe_files.read_evidence(*self._locate(path), limit)
+            found = safe_files.read_evidence(self._scratch if in_scratch else self._view, relative, limit)
         except safe_files.Unreadable as why:
             return CapturedFile.unreadable(str(why))
         except OSError as error:
@@ -54,22 +53,46 @@ class Roots:
         data, truncated, modified_ns = found
         return CapturedFile(Output(data, truncated), modified_ns)
 
-    def capture(self, options: RunOptions) -> dict[str, CapturedFile | None]:
-        return {path: self.read(path, options.max_output_bytes) for path in options.capture_files}
+    def keep(self, options: RunOptions) -> tuple[str, ...]:
+        """Make `options.keep`, if that is asked for. Returns the refusal, if it could not be made."""
+        if not options.keep:
+            return ()
+        try:
+            given = [entry for tree in (options.workspace, options.home) if tree for entry in walk(tree)]
+            room: float = (options.disk or DEFAULT_DISK) + sum(size_of_copy(info) for _, info in given)
+            for root in (self._view, self._scratch):
+                # The child may have locked it.
+                os.fchmod(root, 0o700)
+            options.keep.mkdir(0o700, parents=True)
+            with ExitStack() as on_failure:
+                on_failure.callback(remove_tree, options.keep)
+                for parent, name, kept_as in (self._view, ".", "view"), (self._scratch, HOME, "home"):
+                    (options.keep / kept_as).mkdir()
+                    with ExitStack() as held:
+                        held.callback(os.close, target := safe_files.open_root(options.keep / kept_as))
+                        room = copy_folder(parent, name, target, room)
+                on_failure.pop_all()
+        except (OSError, WorkspaceError) as error:
+            return (f"the view was not kept: {getattr(error, 'strerror', error)}",)
+        return ()
 
     def close(self) -> None:
         os.close(self._view)
         os.close(self._scratch)
 
-    def _locate(self, path: str) -> tuple[int, str]:
-        in_scratch, relative = safe_files.locate(path, self._layout.scratch)
-        return self._scratch if in_scratch else self._view, relative
-
 
 def make_view(options: RunOptions, layout: Layout, view: Path, scratch: Path) -> Roots:
-    """Copy the workspace to `view`, make `scratch`, and furnish both. The caller removes them."""
-    make_scratch(scratch)
-    copy_tree(options.workspace, view)
+    """Copy the workspace to `view`, make `scratch`, and furnish both. The caller removes them.
+
+    For a second command they exist already.
+    """
+    if not options.inside:
+        try:
+            for name in (HOME, TMP):
+                (scratch / name).mkdir(parents=True)
+        except OSError as error:
+            raise WorkspaceError(f"cannot make {scratch}: {error.strerror}") from error
+        copy_tree(options.workspace, view)
     roots = Roots.open(view, scratch, layout)
     try:
         roots.furnish(options)
@@ -77,11 +100,3 @@ def make_view(options: RunOptions, layout: Layout, view: Path, scratch: Path) ->
         roots.close()
         raise
     return roots
-
-
-def make_scratch(scratch: Path) -> None:
-    try:
-        for name in (HOME, TMP):
-            (scratch / name).mkdir(parents=True)
-    except OSError as error:
-        raise WorkspaceError(f"cannot make {scratch}: {error.strerror}") from error

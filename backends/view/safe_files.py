@@ -15,7 +15,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Where it exists, O_PATH passes through a folder that may be searched but not listed.
 _PASSAGE = _FOLDER | getattr(os, "O_PATH", 0)
 # With O_EXCL, a link counts as a file that is there, wherever it leads.
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 # A live child can put a FIFO in a file's place between a look and the opening, hence O_NONBLOCK.
 _EVIDENCE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -27,8 +27,8 @@ class Unreadable(Exception):
     """It cannot be told whether a file is there, or what it holds. The text says why."""
 
 
-def open_root(path: str | os.PathLike[str]) -> int:
-    return os.open(path, _FOLDER)
+def open_root(path: str | os.PathLike[str], parent: int | None = None) -> int:
+    return os.open(path, _FOLDER, dir_fd=parent)
 
 
 def locate(path: str, scratch: str) -> tuple[bool, str]:
@@ -54,12 +54,12 @@ def open_file(root: int, path: str) -> int | None:
                     raise Unreadable(f"{part} is a link, and none is followed: name the folder it leads to")
                 if not stat.S_ISDIR(info.st_mode):
                     return None
-                _unlock(folder, part, info, stat.S_IRUSR | stat.S_IXUSR, undo)
+                unlock(folder, part, info, stat.S_IRUSR | stat.S_IXUSR, undo)
                 folder = os.open(part, _PASSAGE, dir_fd=folder)
                 undo.callback(os.close, folder)
             if not stat.S_ISREG((info := os.lstat(name, dir_fd=folder)).st_mode):
                 return None
-            _unlock(folder, name, info, stat.S_IRUSR, undo)
+            unlock(folder, name, info, stat.S_IRUSR, undo)
             file = os.open(name, _EVIDENCE, dir_fd=folder)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
@@ -92,7 +92,7 @@ def write_file(root: int, path: str, data: bytes) -> None:
     folder, name = _open_parent(root, path, make=True)
     try:
         try:
-            file = os.open(name, _NEW_FILE, 0o644, dir_fd=folder)
+            file = os.open(name, NEW_FILE, 0o644, dir_fd=folder)
         except (FileExistsError, PermissionError):
             file = _replace(folder, name)
         try:
@@ -154,7 +154,7 @@ def _replace(folder: int, name: str) -> int:
             old = os.lstat(name, dir_fd=folder).st_mode
             mode |= old & 0o111 if stat.S_ISREG(old) else 0
             _remove(folder, name)
-        return os.open(name, _NEW_FILE, mode, dir_fd=folder)
+        return os.open(name, NEW_FILE, mode, dir_fd=folder)
 
 
 def _parts(path: str) -> list[str]:
@@ -199,7 +199,7 @@ def _is_locked(info: os.stat_result, rights: int) -> bool:
     return info.st_mode & rights != rights and info.st_uid == os.geteuid()
 
 
-def _unlock(folder: int, name: str, info: os.stat_result, rights: int, undo: ExitStack) -> None:
+def unlock(folder: int, name: str, info: os.stat_result, rights: int, undo: ExitStack) -> None:
     """Take back rights that the child took away, which must not hide evidence. `undo` restores the mode."""
 
     def set_mode(mode: int) -> None:
@@ -213,12 +213,11 @@ def _unlock(folder: int, name: str, info: os.stat_result, rights: int, undo: Exi
 
 
 def _remove(parent: int, name: str) -> None:
-    mode = os.lstat(name, dir_fd=parent).st_mode
-    if not stat.S_ISDIR(mode):
+    info = os.lstat(name, dir_fd=parent)
+    if not stat.S_ISDIR(info.st_mode):
         os.unlink(name, dir_fd=parent)
         return
-    if mode & stat.S_IRWXU != stat.S_IRWXU:
-        os.chmod(name, stat.S_IRWXU, dir_fd=parent)
+    unlock(parent, name, info, stat.S_IRWXU, ExitStack())
     folder = os.open(name, _FOLDER, dir_fd=parent)
     try:
         for entry in os.listdir(folder):

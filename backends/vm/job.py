@@ -17,7 +17,8 @@ from nyx_orch.backends.contract import (
     RunOptions,
 )
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
-from nyx_orch.backends.view.roots import HOME, make_view
+from nyx_orch.backends.view.furnishing import HOME
+from nyx_orch.backends.view.roots import make_view
 from nyx_orch.backends.vm import ext4
 from nyx_orch.backends.vm.guest import Guest, childs_identity
 

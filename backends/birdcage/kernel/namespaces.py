@@ -13,29 +13,55 @@ from nyx_orch.backends.birdcage.supervisor.limits import DISK_SLACK, MAX_NEW_FIL
 from nyx_orch.backends.birdcage.supervisor.wire import Failure, Plan, close_all
 
 SHARED_MEMORY = "/dev/shm"
+_NOBODY = 65534
 
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _BIND, _REC, _PRIVATE = 1, 2, 4, 8, 1 << 12, 1 << 14, 1 << 18
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 
 
-def enter() -> None:
-    """Take a user and a mount namespace. The next child is PID 1 of a new PID namespace."""
+def enter(hide_root: bool) -> None:
+    """Take a user and a mount namespace. The next child is PID 1 of a new PID namespace.
+
+    With `hide_root`, our user is `nobody` in there. To the host it stays what it was.
+    """
     # The kernel would answer ENOSPC, as it does when it has run out of them for a moment.
     for kind in ("user", "pid", "mnt", "net", "ipc"):
         if libc.read_small(f"/proc/sys/user/max_{kind}_namespaces") == b"0\n":
             raise OSError(errno.EPERM, f"user.max_{kind}_namespaces is 0")
     uid, gid = os.geteuid(), os.getegid()
     libc.call("unshare", libc.CLONE_NEWUSER | libc.CLONE_NEWPID | libc.CLONE_NEWNS)
-    for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
+    user, group = (_NOBODY, _NOBODY) if hide_root else (uid, gid)
+    for name, text in (
+        ("setgroups", "deny"),
+        ("uid_map", f"{user} {uid} 1"),
+        ("gid_map", f"{group} {gid} 1"),
+    ):
         with open(f"/proc/self/{name}", "wb", buffering=0) as file:
             file.write(text.encode())
+
+
+def open_own() -> list[int]:
+    """This run's namespaces, for `join`. The user namespace is first, since it lets one into the others."""
+    return [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt", "net", "ipc")]
+
+
+def join(handles: list[int]) -> None:
+    """In place of `enter`: share a live run's user, files and network, but not its processes."""
+    for handle in handles:
+        libc.call("setns", handle, 0)
+    close_all(handles)
+    libc.call("unshare", libc.CLONE_NEWPID | libc.CLONE_NEWNS)
 
 
 def seal_host() -> int:
     """Make every mount read-only, and return the namespace from which each run starts."""
     _change_mount("/", _AT_RECURSIVE, add=_RDONLY, propagation=_PRIVATE)
-    _mount("proc", "/proc", "proc", _RDONLY | _NOSUID | _NODEV | _NOEXEC)
+    mount_proc()
     return os.open("/proc/self/ns/mnt", os.O_RDONLY)
+
+
+def mount_proc() -> None:
+    _mount("proc", "/proc", "proc", _RDONLY | _NOSUID | _NODEV | _NOEXEC)
 
 
 def renew(base: int) -> None:
@@ -58,15 +84,18 @@ def mount_box(plan: Plan) -> None:
             raise Failure("overlay", str(error)) from error
 
 
-def mount_shared_memory(plan: Plan) -> bool:
+def mount_shared_memory(plan: Plan) -> None:
     """Give the run its own /dev/shm, unless that would cover something that it needs."""
     needed = (plan.view, *plan.readable, *plan.writable)
     if not os.path.isdir(SHARED_MEMORY) or any(f"{path}/".startswith(f"{SHARED_MEMORY}/") for path in needed):
-        return False
-    folder = f"{os.path.dirname(plan.view)}/shm"
-    os.mkdir(folder)
-    _mount(folder, SHARED_MEMORY, "", _BIND)
-    return True
+        return
+    os.mkdir(shared_memory(plan))
+    _mount(shared_memory(plan), SHARED_MEMORY, "", _BIND)
+
+
+def shared_memory(plan: Plan) -> str:
+    """The folder behind the run's own /dev/shm. It does not exist if the run has none."""
+    return f"{os.path.dirname(plan.view)}/shm"
 
 
 def _mount_overlay(lower: list[str], box: str, view: str) -> None:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from nyx_orch.backends.birdcage.kernel import landlock, namespaces
 from nyx_orch.backends.birdcage.supervisor.wire import Failure, Plan
 from nyx_orch.backends.view import safe_files
+from nyx_orch.backends.view.furnishing import HOME, TMP, CannotFurnish, furnish
 
 
 def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: list[int]) -> list[str]:
@@ -20,16 +21,25 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
                 _grant(path, withheld, ruleset, option == "allow_write", in_namespaces)
             except OSError as error:
                 refusals.append(f"{option} {path} was not granted: {error.strerror}")
+    if not plan.is_second:
+        if in_namespaces:
+            namespaces.mount_box(plan)
+            namespaces.mount_shared_memory(plan)
+        for folder in (plan.scratch, f"{plan.scratch}/{HOME}", f"{plan.scratch}/{TMP}"):
+            os.mkdir(folder)
     if in_namespaces:
-        namespaces.mount_box(plan)
-        if namespaces.mount_shared_memory(plan):
-            ruleset.grant(namespaces.SHARED_MEMORY, landlock.WRITE)
-    for folder in (plan.scratch, f"{plan.scratch}/home", f"{plan.scratch}/tmp"):
-        os.mkdir(folder)
+        with suppress(FileNotFoundError):
+            ruleset.grant(namespaces.shared_memory(plan), landlock.WRITE)
     for folder in (plan.view, plan.scratch):
         roots.append(safe_files.open_root(folder))
         ruleset.grant_open(roots[-1], landlock.WRITE)
-    _furnish(plan, *roots)
+    view, scratch = roots
+    try:
+        furnish(
+            view, scratch, plan.scratch, hide=plan.hide, files=plan.files, cwd=plan.inner_cwd, home=plan.home
+        )
+    except CannotFurnish as why:
+        raise Failure("workspace", str(why)) from why
     return refusals
 
 
@@ -67,24 +77,3 @@ def _grant_around(folder: int, withheld: list[str], ruleset: landlock.Ruleset) -
                 _grant_around(entry, beneath, ruleset)
             else:
                 ruleset.grant_open(entry, landlock.fitting(entry, landlock.READ))
-
-
-def _furnish(plan: Plan, view: int, scratch: int) -> None:
-    def locate(path: str) -> tuple[int, str]:
-        in_scratch, relative = safe_files.locate(path, plan.scratch)
-        return scratch if in_scratch else view, relative
-
-    path = ""
-    try:
-        for path in plan.hide:
-            safe_files.remove(*locate(path))
-        for path, data in plan.files.items():
-            safe_files.write_file(*locate(path), data)
-    except OSError as error:
-        raise Failure("workspace", f"cannot lay {path} into the view: {error.strerror}") from error
-    try:
-        safe_files.check_folder(*locate(plan.inner_cwd))
-    except OSError as error:
-        raise Failure(
-            "workspace", f"the working folder {plan.inner_cwd} is not a folder of the view"
-        ) from error

@@ -57,17 +57,17 @@ class ForkServer:
                 os.read(self._child_ended, 4096)
                 self._bury_supervisors()
                 continue
-            kind, _, descriptors = self._control.receive()
+            kind, hide_root, descriptors = self._control.receive()
             if kind == "gone":
                 break
-            self._fork_supervisor(descriptors[0])
+            self._fork_supervisor(descriptors[0], hide_root, descriptors[1:])
             close_all(descriptors)
         os.close(self._alive)
         while self._bury_supervisors():
             select.select([self._child_ended], [], [])
             os.read(self._child_ended, 4096)
 
-    def _fork_supervisor(self, descriptor: int) -> None:
+    def _fork_supervisor(self, descriptor: int, hide_root: bool, joined: list[int]) -> None:
         try:
             if pid := os.fork():
                 self._supervisors.add(pid)
@@ -82,10 +82,15 @@ class ForkServer:
             self._control.close()
             os.close(self._alive)
             if self._setup.namespaces:
-                namespaces.enter()
+                if joined:
+                    namespaces.join(joined)
+                else:
+                    namespaces.enter(hide_root)
                 if os.fork():
                     return
-            supervisor = Supervisor(self._setup, self._program, self._turns, channel, self._lifeline)
+            supervisor = Supervisor(
+                self._setup, self._program, self._turns, channel, self._lifeline, bool(joined)
+            )
             channel.send("hello", supervisor.host_pid)
             supervisor.serve()
         except Exception as error:

@@ -20,11 +20,11 @@ Step = Callable[[], object]
 
 
 def launch(
-    plan: Plan, setup: Setup, ruleset: landlock.Ruleset, program: bytes, outputs: list[int]
+    plan: Plan, setup: Setup, ruleset: landlock.Ruleset, program: bytes, streams: dict[int, int]
 ) -> tuple[int, list[int]]:
     """Return once the child's program runs, with its PID and its seccomp listener if it has one."""
     ours, theirs = Channel.pair()
-    pid = _fork_for(_steps(plan, setup, ruleset, program, outputs, theirs), theirs)
+    pid = _fork_for(_steps(plan, setup, ruleset, program, streams, theirs), theirs)
     theirs.close()
     listeners: list[int] = []
     # Every descriptor but the standard three closes on exec, this channel included.
@@ -43,11 +43,11 @@ def _steps(
     setup: Setup,
     ruleset: landlock.Ruleset,
     program: bytes,
-    outputs: list[int],
+    streams: dict[int, int],
     supervisor: Channel,
 ) -> list[Step]:
     steps: list[Step] = [
-        *(partial(os.dup2, pipe, number) for number, pipe in enumerate(outputs, start=1)),
+        *(partial(os.dup2, source, number) for number, source in streams.items()),
         os.setsid,
         libc.drop_privileges,
         partial(os.chdir, plan.cwd),

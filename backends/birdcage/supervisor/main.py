@@ -28,7 +28,13 @@ def wake_on_child_exit() -> int:
 
 class Supervisor:
     def __init__(
-        self, setup: Setup, program: bytes, turns: StartThrottle, channel: Channel, lifeline: int
+        self,
+        setup: Setup,
+        program: bytes,
+        turns: StartThrottle,
+        channel: Channel,
+        lifeline: int,
+        has_joined: bool,
     ) -> None:
         self._setup = setup
         self._program = program
@@ -37,9 +43,14 @@ class Supervisor:
         self._lifeline = lifeline
         self.host_pid = int(os.readlink("/proc/self"))
         self._renames: int | None = None
+        # It serves one command, in the namespaces of another's run.
+        self._has_joined = has_joined
         if setup.namespaces:
-            self._base = namespaces.seal_host()
-            self._network = Network()
+            if has_joined:
+                namespaces.mount_proc()
+            else:
+                self._base = namespaces.seal_host()
+                self._network = Network()
             # This tier's filter asks nothing and leaves a supervisor all it needs, so one load serves every
             # run.
             bpf.load(program, listen=False)
@@ -65,7 +76,7 @@ class Supervisor:
                     run.close()
 
     def _prepare(self) -> SupervisedRun:
-        if self._setup.namespaces:
+        if self._setup.namespaces and not self._has_joined:
             namespaces.renew(self._base)
             self._network.make_pristine()
         ruleset = landlock.Ruleset(self._setup.abi, deny_tcp=not self._setup.namespaces)

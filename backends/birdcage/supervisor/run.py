@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from nyx_orch.backends.birdcage.kernel import landlock, libc, network
+from nyx_orch.backends.birdcage.kernel import landlock, libc, namespaces, network
 from nyx_orch.backends.birdcage.supervisor import filesystem
 from nyx_orch.backends.birdcage.supervisor.launcher import launch
 from nyx_orch.backends.birdcage.supervisor.limits import INTERVAL, LimitWatch
@@ -88,13 +88,15 @@ class SupervisedRun:
         shared: list[int] = []
         try:
             refusals = filesystem.build(plan, self._ruleset, self._setup.namespaces, shared)
-            if self._setup.namespaces:
+            if self._setup.namespaces and not plan.is_second:
                 refusals += _listen(plan.reach_ports, shared)
             if plan.takes_turns:
                 self._turns.take()
             self._watch = LimitWatch(plan, self._tree)
-            inlets = [log.inlet for log in self._logs]
-            self._pid, listeners = launch(plan, self._setup, self._ruleset, self._program, inlets)
+            streams = {number: log.inlet for number, log in enumerate(self._logs, start=1)}
+            if plan.stdin:
+                streams[0] = self._input_file(plan.stdin)
+            self._pid, listeners = launch(plan, self._setup, self._ruleset, self._program, streams)
             for listener in listeners:
                 self._broker(listener, plan)
             self._began = time.monotonic()
@@ -162,6 +164,12 @@ class SupervisedRun:
         self._closers.clear()
         self.at_each_sample = None
 
+    def _input_file(self, data: bytes) -> int:
+        self._held.append(file := libc.memory_file(b"stdin"))
+        safe_files.write_all(file, data)
+        os.lseek(file, 0, os.SEEK_SET)
+        return file
+
     def _broker(self, listener: int, plan: Plan) -> None:
         from nyx_orch.backends.birdcage.syscall_broker.broker import Broker
 
@@ -212,12 +220,15 @@ def take_order(channel: Channel) -> str:
     kind, _, descriptors = channel.receive()
     if kind == "gone":
         raise Dismissed
-    if kind == "sockets":
-        # A socket stays in the network namespace in which it was made, whoever connects it.
+    if kind in ("sockets", "namespaces"):
         reply = Channel.adopt(descriptors[0])
         with suppress(OSError), ExitStack() as made:
-            inside = [made.enter_context(socket.socket()).fileno() for _ in range(_SOCKETS_AT_ONCE)]
-            reply.send("sockets", None, inside)
+            if kind == "sockets":
+                # A socket stays in the network namespace in which it was made, whoever connects it.
+                wanted = [made.enter_context(socket.socket()).fileno() for _ in range(_SOCKETS_AT_ONCE)]
+            else:
+                made.callback(close_all, wanted := namespaces.open_own())
+            reply.send(kind, None, wanted)
         reply.close()
     return kind
 

@@ -41,6 +41,7 @@ class Plan(Record):
     argv: tuple[str, ...]
     env: dict[str, str]
     cwd: str
+    stdin: bytes
     timeout: float
     max_output: int
     takes_turns: bool
@@ -56,6 +57,9 @@ class Plan(Record):
     hide: tuple[str, ...]
     files: dict[str, bytes]
     inner_cwd: str
+    home: str | None
+    # The view and scratch are a live run's, and exist already.
+    is_second: bool
 
     readable: tuple[str, ...]
     writable: tuple[str, ...]
