@@ -242,7 +242,7 @@ def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Pla
         files=dict(options.files),
         inner_cwd=options.cwd,
         home=str(options.home.resolve()) if options.home else None,
-        is_second=options.inside is not None,
+        joins_pid=options.inside.pid if options.inside else None,
         readable=launch.readable,
         writable=launch.writable,
         withheld=tuple(map(str, options.withheld)),

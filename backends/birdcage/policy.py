@@ -41,6 +41,4 @@ def reachable_ports(options: RunOptions) -> list[int]:
             "birdcage does not open the host's loopback to a Harness: "
             "write it as a Chain of one step to use allow_loopback"
         )
-    reached, own = {*options.allow_loopback, *options.reach_ports}, {*options.listen_ports}
-    # A second command reaches the first one's ports.
-    return sorted(reached | own if options.inside else reached - own)
+    return sorted({*options.allow_loopback, *options.reach_ports} - {*options.listen_ports})

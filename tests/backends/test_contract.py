@@ -6,11 +6,12 @@ import secrets
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from nyx_orch.backends.contract import Exited, Killed, Lane, Output, RunOptions, Signaled, TimedOut
+from nyx_orch.backends.contract import Exited, Feature, Killed, Lane, Output, RunOptions, Signaled, TimedOut
 from nyx_orch.backends.errors import ConfigError, SandboxError, SpawnError, StateError
 from nyx_orch.backends.sandbox import Sandbox
 from support.backends import EVERY, free_port, greeter, opened, python, run, sh
@@ -263,6 +264,123 @@ print(*os.listdir(), socket.create_connection(("127.0.0.1", int(sys.argv[2]))).r
         both = [python(script, tmp_path, name, port, reach_ports=(port,)) for name in "ab"]
         outcomes = list(pool.map(lambda options: run(backend, options), both))
     assert [outcome.stdout.data for outcome in outcomes] == [b"a hello\n", b"b hello\n"]
+
+
+def offers(backend, feature, options):
+    """Whether the backend has the feature. If not, it must refuse these options by its name."""
+    if feature not in backend.features:
+        with pytest.raises(ConfigError, match=f"{backend.name} backend cannot {feature}"):
+            run(backend, options)
+    return feature in backend.features
+
+
+def test_stdin_arrives_whole_and_need_not_be_read(backend, tmp_path):
+    data = bytes(range(256)) * 2000
+    options = sh("cat /dev/stdin", tmp_path, stdin=data)
+    if offers(backend, Feature.STDIN, options):
+        assert run(backend, options).stdout == Output(data)
+        assert run(backend, sh("exit 4", tmp_path, stdin=data)).status == Exited(4)
+
+
+def test_a_child_that_must_not_be_root_is_not_and_owns_its_files(backend, tmp_path):
+    (tmp_path / "file").touch()
+    script = 'id -u; id -ru; echo more >> file && mkdir "$HOME/db" && stat -c %u file "$HOME/db"'
+    options = sh(script, tmp_path, not_root=True)
+    if offers(backend, Feature.NOT_ROOT, options):
+        ids = run(backend, options).stdout.data.split()
+        assert len(ids) == 4 and len(set(ids)) == 1 and b"0" not in ids
+
+
+_BUILD = """
+rm removed; mkdir -p out/locked "$HOME/db"; chmod 700 "$HOME/db"; echo row > "$HOME/db/table"
+echo 'echo built' > out/tool; chmod 6750 out/tool; touch -t 200101010000 out/tool out/locked/file
+ln -s tool out/link; ln -s "$1" way-out; ln -s "$1" "$HOME/way-out"; mkfifo fifo; touch "$TMPDIR/passing"
+chmod 0 out/locked/file out/locked .
+"""
+
+
+def test_a_kept_view_is_where_later_children_start(backend, tmp_path):
+    workspace, outside, kept = (tmp_path / name for name in ("in", "outside", "kept"))
+    for path in (workspace / "source", workspace / "removed", outside / "canary"):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("there\n")
+    build = sh(_BUILD, workspace, outside, keep=kept)
+    if not offers(backend, Feature.KEEP, build):
+        return
+    outcome = run(backend, build)
+    assert (outcome.status, outcome.refusals) == (Exited(0), ())
+    found = {os.path.join(top, name) for top, folders, files in os.walk(kept) for name in folders + files}
+    expected = "view view/source view/way-out view/out view/out/tool view/out/link view/out/locked"
+    expected += " view/out/locked/file home home/way-out home/db home/db/table"
+    assert found == {f"{kept}/{name}" for name in expected.split()}
+    assert os.readlink(kept / "view/way-out") == os.readlink(kept / "home/way-out") == str(outside)
+    assert (kept / "view/out/tool").stat().st_mode & 0o7777 == 0o750
+
+    script = (
+        "cat source; out/link; date -r out/tool +%Y; cd; stat -c %a db; cat db/table; echo new > db/table"
+    )
+    later = sh(script, kept / "view", home=kept / "home")
+    assert [run(backend, later).stdout.data for _ in range(2)] == [b"there\nbuilt\n2001\n700\nrow\n"] * 2
+
+
+@pytest.mark.parametrize(
+    ("script", "why"),
+    [
+        ("for n in 1 2 3; do truncate -s 3M hole$n; done", "limit on disk"),
+        ("head -c 3000000 /dev/zero > one; ln one two; ln one three", "limit on disk"),
+        ("for n in $(seq 120); do mkdir d; cd d; done", "deep"),
+        ('rmdir "$HOME"; ln -s "$1" "$HOME"', "not kept"),
+    ],
+    ids=["holes", "hard-links", "deep", "home-is-a-link"],
+)
+def test_a_view_that_cannot_be_kept_whole_is_not_kept(backend, tmp_path, script, why):
+    (tmp_path / "in").mkdir()
+    options = sh(script, tmp_path / "in", tmp_path / "in", keep=tmp_path / "kept", disk=8_000_000)
+    if offers(backend, Feature.KEEP, options):
+        assert why in run(backend, options).refusals[-1]
+        assert not options.keep.exists()
+
+
+def test_a_second_command_shares_a_live_childs_view_and_network(backend, tmp_path):
+    script = """
+import os, socket, sys
+caller = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+caller.sendall(sys.stdin.buffer.read() + open("laid", "rb").read())
+caller.shutdown(1)
+print(open("heard").read(), caller.recv(9).decode(), os.environ["WHOSE"], os.getuid() == 0)
+print(socket.create_connection(("127.0.0.1", int(sys.argv[2]))).recv(9).decode())
+open("answer", "w").write("second")
+"""
+    port, not_root = free_port(), Feature.NOT_ROOT in backend.features
+    with greeter(b"service") as service, Sandbox(backend) as sandbox:
+        first = python(_SERVER, tmp_path, port, listen_ports=(port,), reach_ports=(service,))
+        sandbox.run(replace(first, env={"WHOSE": "first"}, not_root=not_root))
+        assert eventually(lambda: sandbox.logs().stdout.data)
+        argv = ("python3", "-c", script, str(port), str(service))
+        if Feature.INSIDE not in backend.features:
+            with pytest.raises(ConfigError, match=f"cannot {Feature.INSIDE}"):
+                sandbox.run_inside(argv)
+            return
+        outcome = sandbox.run_inside(argv, stdin=b"a", files={"laid": b"b"})
+        assert outcome.stdout.data.decode() == f"own AB first {not not_root}\nservice\n", outcome.stderr
+        assert sandbox.peek("answer").content.data == b"second"
+
+        mark = secrets.token_hex(8)
+        lingering = ("sh", "-c", "sh -c 'sleep 99; :' $0 & wait", mark)
+        assert sandbox.run_inside(lingering, timeout=0.3).status == TimedOut()
+        assert eventually(lambda: not carrying(mark), within=5)
+        with pytest.raises(SpawnError):
+            sandbox.run_inside(("./no-such-program",))
+        assert not sandbox.ended()
+
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(sandbox.run_inside, lingering, timeout=99)
+            assert eventually(lambda: carrying(mark))
+            sandbox.kill()
+            assert sandbox.wait().status == running.result().status == Killed()
+        assert eventually(lambda: not carrying(mark), within=5)
+        with pytest.raises(StateError):
+            sandbox.run_inside(("true",))
 
 
 def test_a_missing_program_is_a_spawn_error(backend, tmp_path):

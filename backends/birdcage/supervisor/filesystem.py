@@ -21,7 +21,7 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
                 _grant(path, withheld, ruleset, option == "allow_write", in_namespaces)
             except OSError as error:
                 refusals.append(f"{option} {path} was not granted: {error.strerror}")
-    if not plan.is_second:
+    if not plan.joins_pid:
         if in_namespaces:
             namespaces.mount_box(plan)
             namespaces.mount_shared_memory(plan)

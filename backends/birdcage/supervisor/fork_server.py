@@ -81,6 +81,8 @@ class ForkServer:
         try:
             self._control.close()
             os.close(self._alive)
+            # Only the host's /proc knows the PID by which the orchestrator can measure us.
+            host_proc = os.open("/proc", os.O_PATH)
             if self._setup.namespaces:
                 if joined:
                     namespaces.join(joined)
@@ -88,10 +90,12 @@ class ForkServer:
                     namespaces.enter(hide_root)
                 if os.fork():
                     return
+            host_pid = int(os.readlink("self", dir_fd=host_proc))
+            os.close(host_proc)
             supervisor = Supervisor(
                 self._setup, self._program, self._turns, channel, self._lifeline, bool(joined)
             )
-            channel.send("hello", supervisor.host_pid)
+            channel.send("hello", host_pid)
             supervisor.serve()
         except Exception as error:
             channel.send("failed", ("supervisor", getattr(error, "strerror", None) or repr(error)))

@@ -41,7 +41,6 @@ class Supervisor:
         self._turns = turns
         self._channel = channel
         self._lifeline = lifeline
-        self.host_pid = int(os.readlink("/proc/self"))
         self._renames: int | None = None
         # It serves one command, in the namespaces of another's run.
         self._has_joined = has_joined

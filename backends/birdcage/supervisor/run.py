@@ -88,7 +88,7 @@ class SupervisedRun:
         shared: list[int] = []
         try:
             refusals = filesystem.build(plan, self._ruleset, self._setup.namespaces, shared)
-            if self._setup.namespaces and not plan.is_second:
+            if self._setup.namespaces and not plan.joins_pid:
                 refusals += _listen(plan.reach_ports, shared)
             if plan.takes_turns:
                 self._turns.take()

@@ -58,8 +58,8 @@ class Plan(Record):
     files: dict[str, bytes]
     inner_cwd: str
     home: str | None
-    # The view and scratch are a live run's, and exist already.
-    is_second: bool
+    # For a second command: the supervisor of the live run whose view and scratch it shares.
+    joins_pid: int | None
 
     readable: tuple[str, ...]
     writable: tuple[str, ...]

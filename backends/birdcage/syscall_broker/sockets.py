@@ -34,6 +34,7 @@ class Sockets:
     def __init__(self, plan: Plan, abi: int, tree: ProcessTree, run: SupervisedRun) -> None:
         self._tree = tree
         self._run = run
+        self._joins_pid = plan.joins_pid
         self._landlock_guards_the_rest = abi >= landlock.ABI_UNIX_PATHS
         self._reachable = {("127.0.0.1", port) for port in plan.reach_ports}
         # Port 0, those that the run was given, and those that the kernel has picked for it.
@@ -186,6 +187,8 @@ class Sockets:
         """A port that the child has given up may be anyone's by now."""
         if address in self._reachable:
             return True
+        if self._joins_pid and _holds_port(self._joins_pid, address[1]):
+            return True
         self._forget_closed_listeners()
         host, wanted = address
         # `shutdown` frees a listener's port, though its descriptor is still held.
@@ -228,6 +231,14 @@ def _listening() -> Iterator[tuple[int, str]]:
                 if columns[3] != _LISTENING:
                     break
                 yield int(columns[1][-4:], 16), f"socket:[{columns[9]}]"
+
+
+def _holds_port(supervisor: int, wanted: int) -> bool:
+    """Whether that run alone listens on this port. A supervisor has a copy of each of its run's listeners."""
+    folder = f"/proc/{supervisor}/fd"
+    held = {_name(f"{folder}/{number}") for number in list_folder(folder)}
+    listeners = {name for port, name in _listening() if port == wanted}
+    return bool(listeners) and listeners <= held
 
 
 def _is_loopback(host: str) -> bool:

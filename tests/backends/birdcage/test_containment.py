@@ -14,12 +14,14 @@ import subprocess
 import sys
 import textwrap
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from nyx_orch.backends.contract import Exited, Lane
+from nyx_orch.backends.contract import Exited, Feature, Lane
 from nyx_orch.backends.errors import ConfigError
+from nyx_orch.backends.sandbox import Sandbox
 from support.backends import TIERS, greeter, opened, python, run, sh
 from support.processes import carrying, eventually
 
@@ -104,6 +106,22 @@ def cage(request):
         yield backend
 
 
+def run_second(backend, options):
+    with Sandbox(backend) as sandbox:
+        sandbox.run(replace(options, argv=("sleep", "99")))
+        return sandbox.run_inside(options.argv, timeout=options.timeout)
+
+
+def run_as_nobody(backend, options):
+    return run(backend, replace(options, not_root=Feature.NOT_ROOT in backend.features, stdin=b"fed"))
+
+
+@pytest.fixture(params=[run, run_second, run_as_nobody])
+def enter(request):
+    """Each way in which a command gets into a sandbox."""
+    return request.param
+
+
 @pytest.fixture(scope="module")
 def unconfined():
     with opened("process") as backend:
@@ -137,7 +155,7 @@ class Canaries:
         self._bind(socket.AF_UNIX, str(self.outside / "stream"))
         self._bind(socket.AF_UNIX, str(self.outside / "datagram"), socket.SOCK_DGRAM)
 
-    def attempt(self, backend, attempts):
+    def attempt(self, backend, attempts, enter=run):
         """For each, "done" or the errno."""
         code = {name: textwrap.dedent(attempt) for name, attempt in attempts.items()}
         grants = {
@@ -145,7 +163,7 @@ class Canaries:
             "listen_ports": (self.names["shared"],),
             "reach_ports": (self.names["granted"],),
         }
-        outcome = run(backend, python(_ATTEMPTER, self.workspace, self.names, code, **grants))
+        outcome = enter(backend, python(_ATTEMPTER, self.workspace, self.names, code, **grants))
         assert outcome.status == Exited(0), outcome.stderr.data
         return ast.literal_eval(outcome.stdout.data.decode())
 
@@ -188,16 +206,16 @@ def test_each_attempt_succeeds_without_a_sandbox(unconfined, canaries, name):
     assert canaries.attempt(unconfined, {name: (FILES | OTHERS)[name]}) == {name: "done"}
 
 
-def test_files_outside_are_refused_and_never_reported_missing(cage, canaries):
+def test_files_outside_are_refused_and_never_reported_missing(cage, canaries, enter):
     before = canaries.state()
-    answers = canaries.attempt(cage, FILES)
+    answers = canaries.attempt(cage, FILES, enter)
     assert {name: answer for name, answer in answers.items() if answer not in _DENIED} == {}
     assert canaries.state() == before
 
 
-def test_sockets_processes_and_terminals_outside_are_out_of_reach(cage, canaries):
+def test_sockets_processes_and_terminals_outside_are_out_of_reach(cage, canaries, enter):
     before = canaries.state()
-    assert [name for name, answer in canaries.attempt(cage, OTHERS).items() if answer == "done"] == []
+    assert [name for name, answer in canaries.attempt(cage, OTHERS, enter).items() if answer == "done"] == []
     assert canaries.state() == before
 
 
@@ -213,22 +231,22 @@ def test_grants_open_what_they_name_and_end_with_the_run(cage, tmp_path):
     assert [run(cage, sh(script, tmp_path / "in", tmp_path)).stdout.data for _ in range(3)] == [b""] * 3
 
 
-def test_secrets_of_the_system_are_not_readable(cage, tmp_path):
+def test_secrets_of_the_system_are_not_readable(cage, tmp_path, enter):
     script = "for path in /etc /root /var /home /dev; do ls $path >/dev/null && echo $path; done; :"
-    assert run(cage, sh(script, tmp_path)).stdout.data == b""
+    assert enter(cage, sh(script, tmp_path)).stdout.data == b""
 
 
-def test_the_child_has_no_capability_and_can_gain_none(cage, tmp_path):
+def test_the_child_has_no_capability_and_can_gain_none(cage, tmp_path, enter):
     script = """
 import ctypes
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))
 new_user_namespace = 0x10000000
 print(int(status["CapPrm"], 16), int(status["NoNewPrivs"]), ctypes.CDLL(None).unshare(new_user_namespace))
 """
-    assert run(cage, python(script, tmp_path)).stdout.data == b"0 1 -1\n"
+    assert enter(cage, python(script, tmp_path)).stdout.data == b"0 1 -1\n"
 
 
-def test_the_child_can_enter_no_namespace(cage, tmp_path):
+def test_the_child_can_enter_no_namespace(cage, tmp_path, enter):
     script = """
 import ctypes, os
 libc = ctypes.CDLL(None, use_errno=True)
@@ -237,10 +255,10 @@ for kind in (0x20000, 0x8000000, 0x40000000):  # Mounts, IPC, network.
     print(libc.setns(ourselves, kind), ctypes.get_errno())
 print(dict(line.split(":", 1) for line in open("/proc/self/status"))["Seccomp"].strip())
 """
-    assert run(cage, python(script, tmp_path)).stdout.data.decode() == f"-1 {errno.EPERM}\n" * 3 + "2\n"
+    assert enter(cage, python(script, tmp_path)).stdout.data.decode() == f"-1 {errno.EPERM}\n" * 3 + "2\n"
 
 
-def test_the_child_holds_no_channel_and_no_terminal(cage, tmp_path):
+def test_the_child_holds_no_channel_and_no_terminal(cage, tmp_path, enter):
     script = """
 import os
 def is_open(number):
@@ -250,18 +268,18 @@ def is_open(number):
         return os.path.lexists(f"/proc/self/fd/{number}")
 print(list(filter(is_open, range(1024))), os.getsid(0) == os.getpid(), any(map(os.isatty, range(3))))
 """
-    assert run(cage, python(script, tmp_path)).stdout.data == b"[0, 1, 2] True False\n"
+    assert enter(cage, python(script, tmp_path)).stdout.data == b"[0, 1, 2] True False\n"
 
 
-def test_the_status_cannot_be_forged(cage, tmp_path):
+def test_the_status_cannot_be_forged(cage, tmp_path, enter):
     script = """
 for channel in /proc/$PPID/fd/* /proc/$PPID/fd/3 /proc/$PPID/fd/4; do echo ended > $channel; done
 kill -STOP $PPID; kill -KILL $PPID; kill -INT $PPID; exit 7
 """
-    assert run(cage, sh(script, tmp_path)).status == Exited(7)
+    assert enter(cage, sh(script, tmp_path)).status == Exited(7)
 
 
-def test_a_daemon_does_not_outlive_the_run(cage, unconfined, tmp_path):
+def test_a_daemon_does_not_outlive_the_enter(cage, unconfined, tmp_path, enter):
     script = """
 import os, time
 started, starting = os.pipe()
@@ -281,7 +299,7 @@ os.read(started, 1)
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     mark = secrets.token_hex(8)
-    assert run(cage, python(script, tmp_path, mark)).status == Exited(0)
+    assert enter(cage, python(script, tmp_path, mark)).status == Exited(0)
     assert carrying(mark) == []
 
 
@@ -342,6 +360,26 @@ def test_one_run_cannot_read_another(cage, tmp_path):
     child.kill()
     child.reap()
     assert (outcome.status, outcome.stdout.data) == (Exited(1), b"")
+
+
+def test_a_second_command_has_the_first_ones_grants_and_limits(cage, tmp_path):
+    for name in ("in", "read/.git", "write"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in ("read/file", "read/.git/config"):
+        (tmp_path / name).write_text(f"{name}\n")
+    script = "cat $1/read/file $1/read/.git/config; touch $1/read/new; touch $1/write/new && ulimit -n"
+    grants = {"allow_read": (tmp_path / "read",), "allow_write": (tmp_path / "write",)}
+    options = sh(
+        script, tmp_path / "in", tmp_path, withheld=(tmp_path / "read/.git",), open_files=99, **grants
+    )
+    assert run_second(cage, options).stdout.data == b"read/file\n99\n"
+    assert not (tmp_path / "read/new").exists()
+    flood = sh("head -c 30000000 /dev/zero > big", tmp_path / "in", disk=10_000_000)
+    with Sandbox(cage) as sandbox:
+        sandbox.run(replace(flood, argv=("sleep", "99")))
+        second = sandbox.run_inside(flood.argv)
+        # Whichever supervisor sees it first ends the run.
+        assert "disk" in (second.limits_reached or sandbox.wait().limits_reached)
 
 
 def test_the_hosts_loopback_is_refused_on_the_fast_lane(cage, tmp_path):
