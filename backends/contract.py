@@ -7,8 +7,6 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Protocol, Self
 
-from msgspec import Struct
-
 from nyx_orch.backends import os_errors
 
 MIB = 1024 * 1024
@@ -54,7 +52,8 @@ class Feature(StrEnum):
     NOT_ROOT = "run a command as another user than root"
 
 
-class Layout(Struct, frozen=True):
+@dataclass(frozen=True)
+class Layout:
     """Where the child will find things. Known before it starts, so argv and env can name them."""
 
     view: str
@@ -122,19 +121,23 @@ class RunOptions:
     disk: int | None = None
 
 
-class Exited(Struct, frozen=True):
+@dataclass(frozen=True)
+class Exited:
     code: int
 
 
-class Signaled(Struct, frozen=True):
+@dataclass(frozen=True)
+class Signaled:
     signal: int
 
 
-class TimedOut(Struct, frozen=True):
+@dataclass(frozen=True)
+class TimedOut:
     pass
 
 
-class Killed(Struct, frozen=True):
+@dataclass(frozen=True)
+class Killed:
     """By the caller."""
 
 
@@ -174,7 +177,8 @@ class Output:
         return [line if len(line) <= 2000 else "(a very long line)" for line in lines]
 
 
-class Logs(Struct, frozen=True):
+@dataclass(frozen=True)
+class Logs:
     stdout: Output
     stderr: Output
 

@@ -3,11 +3,9 @@
 import importlib
 import sys
 import threading
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
-
-from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Lane, Needs, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, raise_if_shortage
@@ -39,7 +37,8 @@ def ladder(lane: Lane, platform: str = sys.platform) -> tuple[str, ...]:
     return _LADDERS.get(platform, _LADDER_ELSEWHERE)[lane]
 
 
-class Choice(Struct, frozen=True):
+@dataclass(frozen=True)
+class Choice:
     backend: Backend
     reason: str
 
