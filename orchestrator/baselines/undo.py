@@ -8,7 +8,13 @@ from pathlib import Path
 
 from nyx_orch.orchestrator.baselines import merge
 from nyx_orch.orchestrator.baselines.edits import File, read_today
-from nyx_orch.orchestrator.baselines.history.repository import PLAIN, SUBMODULE, Entry, MayRead, Repository
+from nyx_orch.orchestrator.baselines.history.repository import (
+    PLAIN,
+    SUBMODULE,
+    MayRead,
+    Repository,
+    TreeEntry,
+)
 from nyx_orch.orchestrator.spec.baseline import UndoEdit, UndoPatch
 from nyx_orch.orchestrator.spec.parse.unified_diff import FilePatch, Hunk
 
@@ -100,7 +106,7 @@ class Undo:
                 before, after = _file(repository, was), _file(repository, now)
                 self._revert(FixedFile(root / name, old_path, before, after), changed_since)
 
-    def _add_submodule(self, folder: Path, was: Entry | None, now: Entry | None) -> None:
+    def _add_submodule(self, folder: Path, was: TreeEntry | None, now: TreeEntry | None) -> None:
         is_checked_out = os.path.realpath(folder) == str(folder) and os.path.exists(folder / ".git")
         if was and now and was.mode == now.mode and is_checked_out:
             inner = Repository(folder)
@@ -188,7 +194,7 @@ class Undo:
             del self.edits[path]
 
 
-def _file(repository: Repository, entry: Entry | None) -> File | None:
+def _file(repository: Repository, entry: TreeEntry | None) -> File | None:
     return File(repository.blob(entry), entry.mode) if entry else None
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nyx_orch.orchestrator.baselines.edits import File, read_today
-from nyx_orch.orchestrator.baselines.history.repository import Entry, Repository
+from nyx_orch.orchestrator.baselines.history.repository import Repository, TreeEntry
 from nyx_orch.orchestrator.conditions.named_tests import is_named
 from nyx_orch.orchestrator.existing_tests.sources import TestSource, likeness, tests_in
 from nyx_orch.orchestrator.spec.suite import is_test_file, is_test_folder
@@ -138,12 +138,12 @@ class CommitTests:
         return [path for each in entries if self._holds_tests(path := self._repository.root / each.path)]
 
     @cached_property
-    def _entries_before(self) -> dict[Path, Entry]:
+    def _entries_before(self) -> dict[Path, TreeEntry]:
         return {
             self._repository.root / each.path: each for each in self._repository.entries(self._parent, ".")
         }
 
-    def _entry_before(self, path: Path) -> Entry | None:
+    def _entry_before(self, path: Path) -> TreeEntry | None:
         return self._entries_before.get(path)
 
     def _holds_tests(self, path: Path) -> bool:
@@ -151,7 +151,7 @@ class CommitTests:
             return False
         return is_test_file(path) or any(map(is_test_folder, path.relative_to(self._workspace).parts[:-1]))
 
-    def _tests(self, entry: Entry | None) -> dict[str, TestSource]:
+    def _tests(self, entry: TreeEntry | None) -> dict[str, TestSource]:
         return tests_in(File(self._repository.blob(entry)).text) if entry else {}
 
     def _today(self, path: Path) -> dict[str, TestSource]:

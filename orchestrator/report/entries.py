@@ -13,7 +13,6 @@ from nyx_orch.orchestrator.credentials import add_credentials, masked, secret_ou
 from nyx_orch.orchestrator.redaction import MASK, Redactor
 from nyx_orch.orchestrator.report import document
 from nyx_orch.orchestrator.report.document import Content, Entry
-from nyx_orch.orchestrator.spec.model import to_bytes
 
 # For the names of files and steps: they are in the repository already, and reports link to them.
 _unredacted = Redactor().text
@@ -79,7 +78,7 @@ def finished_entry(result: results.Result, redactor: Redactor) -> Entry:
             document.Fix(repo=_unredacted(fix.repo), commit=fix.commit, subject=text(fix.subject))
             for fix in result.fixed_by
         ),
-        undone=_Copier(redactor).content(Output(to_bytes(result.undone))),
+        undone=_Copier(redactor).content(Output(result.undone.encode(errors="backslashreplace"))),
         backend=document.Backend(
             name=_unredacted(backend.name), isolation=text(backend.isolation), reason=text(backend.reason)
         ),

@@ -2,6 +2,9 @@
 
 import re
 
+# The pieces of a line, each with its style: "" or one that `terminal/streams.py` knows.
+Line = list[tuple[str, str]]
+
 # Controls but for tab and newline; bidi and zero-width marks; surrogates and what else XML forbids.
 _UNSEEN = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069"

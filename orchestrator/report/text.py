@@ -7,8 +7,7 @@ from enum import IntEnum
 from nyx_orch.orchestrator.report import wording
 from nyx_orch.orchestrator.report.document import Entry, Header, Report, Step
 from nyx_orch.orchestrator.report.excerpts import segments, window
-from nyx_orch.orchestrator.report.printable import clipped, one_line, visible
-from nyx_orch.orchestrator.report.terminal.streams import Line
+from nyx_orch.orchestrator.report.printable import Line, clipped, one_line, visible
 from nyx_orch.orchestrator.report.wording import Exhibit, Pass
 
 _TAGS = {

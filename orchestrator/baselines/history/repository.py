@@ -26,7 +26,7 @@ class MissingHistory(HistoryError):
     """This clone lacks what was asked for. The hint is the command that fetches it."""
 
 
-class Entry(Struct, frozen=True):
+class TreeEntry(Struct, frozen=True):
     mode: int
     object: str
     # From the top of the repository.
@@ -87,7 +87,7 @@ class Repository:
             self._folders[commit, part] = [each.mode for each in self._list(commit, "--", part)] == [FOLDER]
         return part == "." or self._folders[commit, part]
 
-    def entries(self, commit: str, part: str) -> list[Entry]:
+    def entries(self, commit: str, part: str) -> list[TreeEntry]:
         """Every file, link and submodule beneath this folder."""
         return self._list("-r", commit, "--", part)
 
@@ -108,7 +108,7 @@ class Repository:
             hint = f"upgrade git, or run: {self.command('sparse-checkout', 'disable')}"
             raise HistoryError("a baseline of a sparse checkout needs git 2.42", hint) from None
 
-    def changes(self, old: str, new: str) -> list[tuple[Entry | None, Entry | None]]:
+    def changes(self, old: str, new: str) -> list[tuple[TreeEntry | None, TreeEntry | None]]:
         """Each file that differs between two commits, as it was and as it became."""
         return self._differences([(old, new)])
 
@@ -118,7 +118,7 @@ class Repository:
         found = self._differences(list(pairwise(line)), "--diff-filter=R")
         return [(was.path, now.path) for was, now in found if was and now]
 
-    def blob(self, entry: Entry) -> bytes:
+    def blob(self, entry: TreeEntry) -> bytes:
         return os.fsencode(self._read("cat-file", "blob", entry.object))
 
     def parents(self, commit: str) -> list[str]:
@@ -229,7 +229,7 @@ class Repository:
 
     def _differences(
         self, pairs: list[tuple[str, str]], *flags: str
-    ) -> list[tuple[Entry | None, Entry | None]]:
+    ) -> list[tuple[TreeEntry | None, TreeEntry | None]]:
         asked = "".join(f"{new} {old}\n" for old, new in pairs).encode()
         flags = ("--stdin", "--no-commit-id", "--raw", "--no-abbrev", "-r", "-M", "-z", *flags)
         fields = iter(self._read("diff-tree", *flags, given=asked).split("\0")[:-1])
@@ -239,8 +239,8 @@ class Repository:
             old_path = next(fields)
             new_path = next(fields) if status.startswith("R") else old_path
             was, now = (
-                Entry(int(old_mode, 8), old_object, old_path),
-                Entry(int(new_mode, 8), new_object, new_path),
+                TreeEntry(int(old_mode, 8), old_object, old_path),
+                TreeEntry(int(new_mode, 8), new_object, new_path),
             )
             found.append((was if was.mode else None, now if now.mode else None))
         return found
@@ -263,12 +263,12 @@ class Repository:
         names = git(self.root, "for-each-ref", "--count=5000", "--format=%(refname:short)").split()
         return suggest(revision, names, "name a commit, tag or branch; if it is new, fetch it first")
 
-    def _list(self, *arguments: str) -> list[Entry]:
+    def _list(self, *arguments: str) -> list[TreeEntry]:
         entries = []
         for line in filter(None, self._read("ls-tree", "-z", "--full-tree", *arguments).split("\0")):
             about, _, path = line.partition("\t")
             mode, _, name = about.split()
-            entries.append(Entry(int(mode, 8), name, path))
+            entries.append(TreeEntry(int(mode, 8), name, path))
         return entries
 
     def _places(self, may_read: MayRead) -> Iterator[Path]:

@@ -21,10 +21,10 @@ from nyx_orch.backends.view import copying
 from nyx_orch.orchestrator.baselines.history.repository import (
     LINK,
     SUBMODULE,
-    Entry,
     MayRead,
     MissingHistory,
     Repository,
+    TreeEntry,
 )
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.git import HistoryError, streamed
@@ -105,7 +105,7 @@ class Snapshot:
             if not _is_left_behind(repository.root / path):
                 self._carry_over(path)
 
-    def _is_shown(self, entry: Entry) -> bool:
+    def _is_shown(self, entry: TreeEntry) -> bool:
         names = entry.path.split("/")
         if not {"", ".", ".."}.isdisjoint(names):
             raise HistoryError(f"{self._commit[:12]} holds the path {entry.path}, which leaves its tree")
@@ -122,7 +122,7 @@ class Snapshot:
             os.chmod(self.folder / path, 0o755)
             self._folders.add(path)
 
-    def _write_blobs(self, entries: list[Entry]) -> None:
+    def _write_blobs(self, entries: list[TreeEntry]) -> None:
         repository, left = self._repository, entries[::-1]
         wanted = "".join(f"{entry.object}\n" for entry in entries).encode()
         with streamed(repository.root, "cat-file", "--batch", "--buffer", given=wanted) as blobs:
@@ -136,7 +136,7 @@ class Snapshot:
                 blobs.read(1)
                 self._written.add(entry.path)
 
-    def _write_blob(self, entry: Entry, blobs: IO[bytes], size: int) -> None:
+    def _write_blob(self, entry: TreeEntry, blobs: IO[bytes], size: int) -> None:
         self._room -= max(size, 4096)
         if self._room < 0:
             raise HistoryError(
@@ -165,7 +165,7 @@ class Snapshot:
         if left:
             raise HistoryError(f"git stopped in the middle of {entry.path}")
 
-    def _large_file(self, entry: Entry, digest: str) -> Path | None:
+    def _large_file(self, entry: TreeEntry, digest: str) -> Path | None:
         """Where the content behind a Git LFS pointer is, or was. None if today's file is a pointer too."""
         repository = self._repository
         today = repository.root / entry.path
@@ -184,7 +184,7 @@ class Snapshot:
         message = f"this clone lacks the Git LFS content of {entry.path} at {self._commit[:12]}"
         raise MissingHistory(message, f"fetch it with: {fetch}")
 
-    def _write_submodule(self, entry: Entry, may_read: MayRead) -> None:
+    def _write_submodule(self, entry: TreeEntry, may_read: MayRead) -> None:
         today = self._repository.root / entry.path
         self._make_folder(os.path.dirname(entry.path))
         # Not one of `_folders`: nothing of this repository belongs in it.

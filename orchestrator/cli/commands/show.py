@@ -11,9 +11,10 @@ from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.document import Report, Stored
 from nyx_orch.orchestrator.report.formats import json_report
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER
+from nyx_orch.orchestrator.report.printable import Line
 from nyx_orch.orchestrator.report.records import record
 from nyx_orch.orchestrator.report.records.lookup import part_of, results_named
-from nyx_orch.orchestrator.report.terminal.streams import Line, Stream
+from nyx_orch.orchestrator.report.terminal.streams import Stream
 
 
 @click.command("show")

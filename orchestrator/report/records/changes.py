@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from nyx_orch.orchestrator.report import wording
 from nyx_orch.orchestrator.report.document import Entry, Report
-from nyx_orch.orchestrator.report.printable import one_line
-from nyx_orch.orchestrator.report.terminal.streams import Line
+from nyx_orch.orchestrator.report.printable import Line, one_line
 
 _COLOURS = {"worse": "red", "better": "green", "changed": "yellow", "added": "", "removed": "yellow"}
 

@@ -7,13 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TextIO
 
-from nyx_orch.orchestrator.report.printable import printable
+from nyx_orch.orchestrator.report.printable import Line, printable
 
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "mark": "1;7"}
-
-# A piece of a line, and its style: "" or a key of `_CODES`.
-Piece = tuple[str, str]
-Line = list[Piece]
 
 
 class Stream:

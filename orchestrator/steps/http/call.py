@@ -5,21 +5,13 @@ from dataclasses import dataclass
 from nyx_orch.orchestrator.conditions.base import HTTP, Shows
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Step
-from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
-from nyx_orch.orchestrator.steps.http.message import Message, read_message
+from nyx_orch.orchestrator.steps.http.message import HttpRequest, read_message
 from nyx_orch.orchestrator.steps.kind import StepContext, StepKind, StepScope
 
 
 @dataclass(frozen=True, kw_only=True)
-class HttpCall(StepKind):
-    service: str
-    message: Deferred[Message]
-    port: int | None = None
-    tls: bool = False
-    client: str | None = None
-    follow_redirects: bool = False
-
+class HttpCall(HttpRequest, StepKind):
     @property
     def shows(self) -> Shows:
         return HTTP

@@ -12,6 +12,7 @@ from nyx_orch.orchestrator.spec.fields.json_values import read_json_text
 from nyx_orch.orchestrator.spec.fields.values import read_content
 from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.spec.problems import shortened
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import is_template, names_in
 
 Pairs = tuple[tuple[str, str], ...]
@@ -32,6 +33,18 @@ class Message:
 
     def header(self, name: str) -> str | None:
         return next((value for key, value in self.headers if key.lower() == name.lower()), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpRequest:
+    """A message, and where and how it is sent."""
+
+    service: str
+    message: Deferred[Message]
+    port: int | None = None
+    tls: bool = False
+    client: str | None = None
+    follow_redirects: bool = False
 
 
 def read_message(field: Field) -> Message:

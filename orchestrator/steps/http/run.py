@@ -10,9 +10,8 @@ from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request
 from nyx_orch.orchestrator.spec.model import Step
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
-from nyx_orch.orchestrator.steps.http.call import HttpCall
 from nyx_orch.orchestrator.steps.http.cookies import OWN_HOST, CookieJar, name_of
-from nyx_orch.orchestrator.steps.http.message import Message, Pairs
+from nyx_orch.orchestrator.steps.http.message import HttpRequest, Message, Pairs
 from nyx_orch.orchestrator.steps.http.redirects import MOST_REDIRECTS, may_lead_to, redirected
 from nyx_orch.orchestrator.steps.http.wire import NotHttp, Response, exchange
 from nyx_orch.orchestrator.steps.kind import StepContext
@@ -30,7 +29,7 @@ class _OutOfTime(Exception):
 class HttpStep:
     context: StepContext
     step: Step
-    call: HttpCall
+    call: HttpRequest
     # The cookie jars of this pass, by `client`.
     jars: dict[str, CookieJar]
 

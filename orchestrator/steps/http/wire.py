@@ -143,7 +143,7 @@ def exchange(
     _send(connection, memoryview(to_bytes("\r\n".join([*lines, "", ""])) + request.body), tick)
 
     source = _PatientSocket(connection, tick)
-    reader = _Reader(io.BufferedReader(source, _BLOCK), most)
+    reader = _ResponseReader(io.BufferedReader(source, _BLOCK), most)
     while (status := reader.head(response)) < 200 and status != 101:
         response.interim.append(Response(status, response.headers, is_whole=True))
         response.headers = []
@@ -172,7 +172,7 @@ def _send(connection: socket.socket, data: memoryview, tick: Callable[[], None])
 
 
 @dataclass
-class _Reader:
+class _ResponseReader:
     """Reads an answer's parts as RFC 9112 frames them."""
 
     stream: io.BufferedReader
