@@ -158,9 +158,6 @@ class Deadline(FairClock):
         # Unlike `elapsed`, this allows for a service's own busy threads too.
         return self._wall - max(self._waited, self._lost_to_the_crowd)
 
-    def has_passed(self) -> bool:
-        return self.left() <= 0
-
     def wait(self, cancel: threading.Event, until: Callable[[], object] = lambda: False) -> None:
         """Return once it has passed, or sooner if `until` holds."""
         while (left := self.left()) > 0 and not until():
