@@ -49,7 +49,7 @@ class Feature(StrEnum):
     STDIN = "feed a command's standard input"
     KEEP = "keep a view and its HOME for later commands"
     INSIDE = "run a second command in a live sandbox"
-    NOT_ROOT = "run a command as another user than root"
+    NOT_ROOT = "run a command as a user other than root"
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,8 @@ from nyx_orch.backends.contract import (
 )
 from nyx_orch.backends.errors import SpawnError, StateError
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
-from nyx_orch.backends.host.launch import HostCommand, features, new_layout, resolve, unenforced_limits
 from nyx_orch.backends.host.relay import dial_loopback
+from nyx_orch.backends.host_command import HostCommand, features, new_layout, resolve, unenforced_limits
 from nyx_orch.backends.streams import Capped, drain, drain_rest
 from nyx_orch.backends.view import safe_files
 from nyx_orch.backends.view.roots import Roots, make_view

@@ -151,7 +151,8 @@ class Sandbox:
             (Feature.NOT_ROOT, options.not_root),
         ):
             if asked and feature not in self.backend.features:
-                raise ConfigError(f"the {self.backend.name} backend cannot {feature} on this host")
+                hint = "run nyx-orch as another user" if feature is Feature.NOT_ROOT else "use birdcage"
+                raise ConfigError(f"the {self.backend.name} backend cannot {feature} here: {hint}")
         if any("\0" in word for word in options.argv):
             raise ConfigError("an argument holds a NUL, which no program can receive")
         for name, value in options.env.items():

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from nyx_orch.backends.birdcage.supervisor.wire import Channel, Plan, close_all
 from nyx_orch.backends.birdcage.supervisors import SupervisorHandle
+from nyx_orch.backends.birdcage.wire import Channel, Plan, close_all
 from nyx_orch.backends.contract import (
     CapturedFile,
     Exited,

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from nyx_orch.backends.birdcage.listing import Listing
 from nyx_orch.backends.host.folders import remove_tree
-from nyx_orch.backends.view.copying import copy_entries, copy_tree
+from nyx_orch.backends.view.copying import copy_entries, copy_tree, walk
 
 _MAX_IDLE = 8
 # Files are stamped by a clock that ticks at least this often.
@@ -96,21 +96,14 @@ def _restore(copy: _SpareCopy, view: Path, listing: Listing) -> None:
 def _remove_changed(view: Path, expected: dict[str, _Stamp]) -> set[str]:
     """Returns the paths that remain."""
     intact = set()
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
-        folder = os.open(f"{view}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for name in os.listdir(folder):
-                path, info = prefix + name, os.lstat(name, dir_fd=folder)
-                if expected.get(path) != _stamp(info):
-                    remove_tree(view / path)
-                    continue
-                intact.add(path)
-                if stat.S_ISDIR(info.st_mode):
-                    pending.append(f"{path}/")
-        finally:
-            os.close(folder)
+    foreign: list[str] = []
+    for path, info in walk(view, foreign):
+        if expected.get(path) == _stamp(info):
+            intact.add(path)
+        else:
+            remove_tree(view / path)
+    for path in foreign:
+        remove_tree(view / path)
     return intact
 
 

@@ -19,8 +19,8 @@ from nyx_orch.backends.birdcage.kernel.syscalls import ARCHITECTURES, MACHINE
 from nyx_orch.backends.birdcage.layers import Layers
 from nyx_orch.backends.birdcage.listing import Listing, Listings
 from nyx_orch.backends.birdcage.probe import prove_confinement
-from nyx_orch.backends.birdcage.supervisor.wire import Plan, Setup, close_all
 from nyx_orch.backends.birdcage.supervisors import SupervisorHandle, Supervisors
+from nyx_orch.backends.birdcage.wire import Plan, Setup, close_all
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
     DEFAULT_MEMORY,
@@ -42,7 +42,7 @@ from nyx_orch.backends.errors import (
     raise_if_shortage,
 )
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
-from nyx_orch.backends.host.launch import HostCommand, features, new_layout, resolve
+from nyx_orch.backends.host_command import HostCommand, features, new_layout, resolve
 
 _Take = Callable[[], SupervisorHandle]
 

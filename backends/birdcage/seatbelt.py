@@ -11,7 +11,7 @@ from nyx_orch.backends.birdcage.probe import prove_confinement
 from nyx_orch.backends.contract import Backend, Exited, Layout, Needs, RunOptions, Strength
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError, SpawnError
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
-from nyx_orch.backends.host.launch import HostCommand, resolve
+from nyx_orch.backends.host_command import HostCommand, resolve
 from nyx_orch.backends.process import ProcessBackend
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"

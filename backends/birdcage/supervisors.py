@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from nyx_orch.backends.birdcage.server_process import take_server
-from nyx_orch.backends.birdcage.supervisor.wire import Channel, Setup
+from nyx_orch.backends.birdcage.wire import Channel, Setup
 from nyx_orch.backends.errors import Shortage, SpawnError, StateError
 
 _MAX_IDLE = 16

@@ -5,8 +5,9 @@ import os
 import stat
 from contextlib import ExitStack, suppress
 
-from nyx_orch.backends.birdcage.kernel import landlock, namespaces
-from nyx_orch.backends.birdcage.supervisor.wire import Failure, Plan
+from nyx_orch.backends.birdcage.kernel import landlock
+from nyx_orch.backends.birdcage.supervisor import namespaces
+from nyx_orch.backends.birdcage.wire import Failure, Plan
 from nyx_orch.backends.view import safe_files
 from nyx_orch.backends.view.furnishing import HOME, TMP, CannotFurnish, furnish
 

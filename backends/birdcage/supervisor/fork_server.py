@@ -8,11 +8,12 @@ import signal
 import time
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.kernel import landlock, libc, namespaces
+from nyx_orch.backends.birdcage.kernel import landlock, libc
+from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor import namespaces
 from nyx_orch.backends.birdcage.supervisor.main import Supervisor, compile_filter, wake_on_child_exit
-from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
 from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
-from nyx_orch.backends.birdcage.supervisor.wire import Channel, Setup, close_all
+from nyx_orch.backends.birdcage.wire import Channel, Setup, close_all
 
 
 def main() -> None:

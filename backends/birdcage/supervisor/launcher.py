@@ -14,7 +14,7 @@ from functools import partial
 
 from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc
 from nyx_orch.backends.birdcage.supervisor.limits import DISK_SLACK, PIDS_SLACK
-from nyx_orch.backends.birdcage.supervisor.wire import Channel, Failure, Plan, Setup, close_all
+from nyx_orch.backends.birdcage.wire import Channel, Failure, Plan, Setup, close_all
 
 Step = Callable[[], object]
 

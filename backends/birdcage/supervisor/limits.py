@@ -10,8 +10,8 @@ import stat
 import time
 
 from nyx_orch.backends.birdcage.kernel.libc import list_folder, read_small
-from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
-from nyx_orch.backends.birdcage.supervisor.wire import Plan
+from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
+from nyx_orch.backends.birdcage.wire import Plan
 from nyx_orch.backends.view import safe_files
 
 INTERVAL = 0.02

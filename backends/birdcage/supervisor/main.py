@@ -5,13 +5,14 @@ import select
 import signal
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, namespaces, seccomp, syscalls
-from nyx_orch.backends.birdcage.kernel.network import Network
-from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
+from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, seccomp, syscalls
+from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor import namespaces
+from nyx_orch.backends.birdcage.supervisor.network import Network
 from nyx_orch.backends.birdcage.supervisor.run import Dismissed, SupervisedRun, take_order
 from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
-from nyx_orch.backends.birdcage.supervisor.wire import Channel, Failure, Plan, Setup
 from nyx_orch.backends.birdcage.syscall_broker import renames
+from nyx_orch.backends.birdcage.wire import Channel, Failure, Plan, Setup
 
 
 def compile_filter(setup: Setup) -> bytes:

@@ -8,22 +8,22 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from nyx_orch.backends.birdcage.kernel import landlock, libc, namespaces, network
-from nyx_orch.backends.birdcage.supervisor import filesystem
+from nyx_orch.backends.birdcage.kernel import landlock, libc
+from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
+from nyx_orch.backends.birdcage.supervisor import filesystem, namespaces, network
 from nyx_orch.backends.birdcage.supervisor.launcher import launch
 from nyx_orch.backends.birdcage.supervisor.limits import INTERVAL, LimitWatch
-from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
 from nyx_orch.backends.birdcage.supervisor.start_throttle import LONGEST_TURN, StartThrottle
-from nyx_orch.backends.birdcage.supervisor.wire import Channel, Plan, Setup, close_all
 from nyx_orch.backends.birdcage.syscall_broker import renames
+from nyx_orch.backends.birdcage.syscall_broker.events import RunEvents
 from nyx_orch.backends.birdcage.syscall_broker.notify import next_call
+from nyx_orch.backends.birdcage.wire import Channel, Plan, Setup, close_all
 from nyx_orch.backends.os_errors import Sieve
 from nyx_orch.backends.view import safe_files
 
 _CHUNK = 65536
 # A child can enlarge its pipe to this many.
 _CHUNKS_IN_A_PIPE = 16
-_MOST_DENIALS = 16
 # Asking for a socket takes longer than a quick request does, so each answer holds several.
 _SOCKETS_AT_ONCE = 24
 
@@ -75,14 +75,11 @@ class SupervisedRun:
         for log in self._logs:
             self._held += log.file, log.pipe, log.inlet
         self._pid = 0
-        self._poll = select.poll()
-        self._handlers: dict[int, Callable[[int], object]] = {}
+        self._events = RunEvents()
         self._closers: list[Callable[[], None]] = []
         self._status: int | None = None
         self._peak_kib = 0
         self._cut_short = ""
-        self._denials: dict[str, None] = {}
-        self.at_each_sample: Callable[[], None] | None = None
 
     def start(self, plan: Plan, channel: Channel) -> None:
         shared: list[int] = []
@@ -107,24 +104,22 @@ class SupervisedRun:
             close_all(shared[2:])
         for log in self._logs:
             log.sieve = Sieve(plan.max_output)
-            self.watch(log.pipe, select.POLLIN, log.on_readable)
+            self._events.watch(log.pipe, select.POLLIN, log.on_readable)
 
     def supervise(self, plan: Plan, channel: Channel, lifeline: int, child_ended: int) -> None:
-        self.watch(channel.fileno(), select.POLLIN, lambda _: self._obey(channel))
-        self.watch(lifeline, select.POLLIN, _dismiss)
-        self.watch(child_ended, select.POLLIN, self._collect)
+        self._events.watch(channel.fileno(), select.POLLIN, lambda _: self._obey(channel))
+        self._events.watch(lifeline, select.POLLIN, _dismiss)
+        self._events.watch(child_ended, select.POLLIN, self._collect)
         deadline, next_sample = self._began + plan.timeout, self._began + INTERVAL
         while self._status is None and not self._cut_short and not self._watch.reached:
-            for source, _ in self._poll.poll(max(0, min(deadline, next_sample) - time.monotonic()) * 1000):
-                if handler := self._handlers.get(source):
-                    handler(source)
+            self._events.handle(min(deadline, next_sample) - time.monotonic())
             now = time.monotonic()
             if now >= deadline and self._status is None:
                 self._cut_short = self._cut_short or "timed_out"
             elif now >= next_sample:
                 self._watch.sample()
-                if self.at_each_sample:
-                    self.at_each_sample()
+                if self._events.at_each_sample:
+                    self._events.at_each_sample()
                 next_sample = time.monotonic() + INTERVAL
                 if not self._watch.is_busy or now - self._began >= LONGEST_TURN:
                     self._turns.end()
@@ -135,23 +130,10 @@ class SupervisedRun:
         def serve(_: int) -> None:
             if call := next_call(listener):
                 if fixed := renames.prepare(call, plan, self._tree):
-                    self.note_denial(f"rename of the folder {fixed}")
+                    self._events.note_denial(f"rename of the folder {fixed}")
                 call.proceed()
 
-        self.watch(listener, select.POLLIN, serve)
-
-    def note_denial(self, what: str) -> None:
-        if len(self._denials) < _MOST_DENIALS:
-            # It may quote a path of the child's choosing.
-            self._denials[os.fsencode(what).decode(errors="replace")] = None
-
-    def watch(self, source: int, events: int, handler: Callable[[int], object]) -> None:
-        self._handlers[source] = handler
-        self._poll.register(source, events)
-
-    def unwatch(self, source: int) -> None:
-        del self._handlers[source]
-        self._poll.unregister(source)
+        self._events.watch(listener, select.POLLIN, serve)
 
     def close(self) -> None:
         self._turns.end()
@@ -160,9 +142,8 @@ class SupervisedRun:
         for close in self._closers:
             close()
         # They refer back to this run, and the supervisor collects no cycles.
-        self._handlers.clear()
         self._closers.clear()
-        self.at_each_sample = None
+        self._events.close()
 
     def _input_file(self, data: bytes) -> int:
         self._held.append(file := libc.memory_file(b"stdin"))
@@ -173,7 +154,7 @@ class SupervisedRun:
     def _broker(self, listener: int, plan: Plan) -> None:
         from nyx_orch.backends.birdcage.syscall_broker.broker import Broker
 
-        self._closers.append(Broker(listener, plan, self._setup.abi, self._tree, self).close)
+        self._closers.append(Broker(listener, plan, self._setup.abi, self._tree, self._events).close)
 
     def _conclude(self, duration: float) -> tuple[str, int, float, list[str], list[str]]:
         if self._status is not None and self._reap():
@@ -187,7 +168,7 @@ class SupervisedRun:
         code = os.waitstatus_to_exitcode(self._status)
         if code == -signal.SIGXFSZ:
             self._watch.reached.add("disk")
-        return self._cut_short, code, duration, sorted(self._watch.reached), list(self._denials)
+        return self._cut_short, code, duration, sorted(self._watch.reached), list(self._events.denials)
 
     def _obey(self, channel: Channel) -> None:
         if take_order(channel) == "kill" and self._reap() and self._status is None:

@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 
 from nyx_orch.backends.birdcage.kernel.libc import read_small
-from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun
+from nyx_orch.backends.birdcage.syscall_broker.events import RunEvents
 from nyx_orch.backends.birdcage.syscall_broker.notify import Call, refusal
 from nyx_orch.backends.host.peers import is_stranger
 
@@ -27,9 +27,9 @@ _TIMEVAL = struct.Struct("ll")
 class Acceptor:
     """Owns the supervisor's copy of one listener."""
 
-    def __init__(self, listener: socket.socket, run: SupervisedRun) -> None:
+    def __init__(self, listener: socket.socket, events: RunEvents) -> None:
         self._listener = listener
-        self._run = run
+        self._events = events
         # Each blocked call, and when it gives up.
         self._waiting: list[tuple[Call, float]] = []
         self._ready = select.poll()
@@ -43,7 +43,7 @@ class Acceptor:
         timeout = self._listener.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _TIMEVAL.size)
         seconds, micro = _TIMEVAL.unpack(timeout)
         self._waiting.append((call, time.monotonic() + (seconds + micro / 1e6 or float("inf"))))
-        self._run.watch(self._listener.fileno(), select.POLLIN, self._on_readable)
+        self._events.watch(self._listener.fileno(), select.POLLIN, self._on_readable)
 
     def interrupt(self) -> None:
         """End the waits that a signal or the socket's timeout would have ended."""
@@ -68,7 +68,7 @@ class Acceptor:
     def _forget(self, waiter: tuple[Call, float]) -> None:
         self._waiting.remove(waiter)
         if not self._waiting:
-            self._run.unwatch(self._listener.fileno())
+            self._events.unwatch(self._listener.fileno())
 
     def _answer(self, call: Call) -> bool:
         """False if there is no connection for it yet."""

@@ -6,23 +6,23 @@ import select
 from contextlib import suppress
 
 from nyx_orch.backends.birdcage.kernel import seccomp
-from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
-from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun
-from nyx_orch.backends.birdcage.supervisor.wire import Plan
+from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.syscall_broker import metadata
+from nyx_orch.backends.birdcage.syscall_broker.events import RunEvents
 from nyx_orch.backends.birdcage.syscall_broker.notify import Call, Denied, next_call, refusal
 from nyx_orch.backends.birdcage.syscall_broker.sockets import Sockets
+from nyx_orch.backends.birdcage.wire import Plan
 
 
 class Broker:
-    def __init__(self, listener: int, plan: Plan, abi: int, tree: ProcessTree, run: SupervisedRun) -> None:
+    def __init__(self, listener: int, plan: Plan, abi: int, tree: ProcessTree, events: RunEvents) -> None:
         self._listener = listener
         self._tree = tree
-        self._run = run
+        self._events = events
         self._writable = (plan.view, plan.scratch, *plan.writable)
-        self._sockets = Sockets(plan, abi, tree, run)
-        run.watch(listener, select.POLLIN, self._serve)
-        run.at_each_sample = self._sockets.tend
+        self._sockets = Sockets(plan, abi, tree, events)
+        events.watch(listener, select.POLLIN, self._serve)
+        events.at_each_sample = self._sockets.tend
 
     def close(self) -> None:
         self._sockets.close()
@@ -46,7 +46,7 @@ class Broker:
                 call.answer()
         except OSError as error:
             if isinstance(error, Denied):
-                self._run.note_denial(error.what)
+                self._events.note_denial(error.what)
             call.answer(error=error.errno or errno.EPERM)
         except (OverflowError, ValueError):
             call.answer(error=errno.EINVAL)

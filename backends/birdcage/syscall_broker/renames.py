@@ -10,9 +10,9 @@ import stat
 from contextlib import ExitStack, suppress
 
 from nyx_orch.backends.birdcage.kernel import bpf, libc, syscalls
-from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
-from nyx_orch.backends.birdcage.supervisor.wire import Plan
+from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.syscall_broker.notify import Call
+from nyx_orch.backends.birdcage.wire import Plan
 
 _NOREPLACE, _EXCHANGE = 1, 2
 # The supervisor is under the filter too, and marks its own calls in an argument that they do not use.

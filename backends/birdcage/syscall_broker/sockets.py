@@ -15,12 +15,12 @@ from contextlib import suppress
 
 from nyx_orch.backends.birdcage.kernel import landlock
 from nyx_orch.backends.birdcage.kernel.libc import list_folder
+from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.kernel.seccomp import AF_NETLINK
-from nyx_orch.backends.birdcage.supervisor.processes import ProcessTree
-from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun
-from nyx_orch.backends.birdcage.supervisor.wire import Plan
 from nyx_orch.backends.birdcage.syscall_broker.accepts import Acceptor
+from nyx_orch.backends.birdcage.syscall_broker.events import RunEvents
 from nyx_orch.backends.birdcage.syscall_broker.notify import Call, Denied, refusal
+from nyx_orch.backends.birdcage.wire import Plan
 
 _MAX_COPIES = 256
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -31,9 +31,9 @@ Address = tuple[str, int]
 
 
 class Sockets:
-    def __init__(self, plan: Plan, abi: int, tree: ProcessTree, run: SupervisedRun) -> None:
+    def __init__(self, plan: Plan, abi: int, tree: ProcessTree, events: RunEvents) -> None:
         self._tree = tree
-        self._run = run
+        self._events = events
         self._joins_pid = plan.joins_pid
         self._landlock_guards_the_rest = abi >= landlock.ABI_UNIX_PATHS
         self._reachable = {("127.0.0.1", port) for port in plan.reach_ports}
@@ -146,7 +146,7 @@ class Sockets:
         if host == "::" and not copy.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY):
             hosts += ("127.0.0.1",)
         self._listeners[name] = port, hosts, f"/proc/{call.pid}/fd/{call.integer(0)}"
-        self._acceptors[name] = Acceptor(self._copies.pop(name), self._run)
+        self._acceptors[name] = Acceptor(self._copies.pop(name), self._events)
         call.answer()
 
     def _connect(self, call: Call, name: str) -> None:
@@ -171,13 +171,13 @@ class Sockets:
         self._copies.pop(name, None)
         if error and blocking:
             self._connecting[copy.fileno()] = copy, call
-            self._run.watch(copy.fileno(), select.POLLOUT, self._connected)
+            self._events.watch(copy.fileno(), select.POLLOUT, self._connected)
         else:
             copy.close()
             call.answer(error=error)
 
     def _connected(self, descriptor: int) -> None:
-        self._run.unwatch(descriptor)
+        self._events.unwatch(descriptor)
         copy, call = self._connecting.pop(descriptor)
         with copy:
             error = copy.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)

@@ -91,7 +91,7 @@ member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group)
 
 
 def test_a_network_in_which_the_orchestrator_still_holds_a_socket_is_replaced(cage, tmp_path):
-    from nyx_orch.backends.birdcage.supervisor.wire import close_all
+    from nyx_orch.backends.birdcage.wire import close_all
 
     with Sandbox(cage) as sandbox:
         sandbox.run(python(SHOW_NAMESPACE + "import time; time.sleep(1)", tmp_path))

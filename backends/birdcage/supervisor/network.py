@@ -11,7 +11,7 @@ import socket
 import struct
 
 from nyx_orch.backends.birdcage.kernel import libc
-from nyx_orch.backends.birdcage.supervisor.wire import close_all
+from nyx_orch.backends.birdcage.wire import close_all
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 # A child has no capability, so it can configure nothing. It can leave a flow label, or a socket in

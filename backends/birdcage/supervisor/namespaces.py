@@ -10,7 +10,7 @@ import struct
 
 from nyx_orch.backends.birdcage.kernel import libc
 from nyx_orch.backends.birdcage.supervisor.limits import DISK_SLACK, MAX_NEW_FILES
-from nyx_orch.backends.birdcage.supervisor.wire import Failure, Plan, close_all
+from nyx_orch.backends.birdcage.wire import Failure, Plan, close_all
 
 SHARED_MEMORY = "/dev/shm"
 _NOBODY = 65534
