@@ -279,7 +279,7 @@ kill -STOP $PPID; kill -KILL $PPID; kill -INT $PPID; exit 7
     assert enter(cage, sh(script, tmp_path)).status == Exited(7)
 
 
-def test_a_daemon_does_not_outlive_the_enter(cage, unconfined, tmp_path, enter):
+def test_a_daemon_does_not_outlive_the_run(cage, unconfined, tmp_path, enter):
     script = """
 import os, time
 started, starting = os.pipe()
