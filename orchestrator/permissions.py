@@ -90,7 +90,7 @@ def read_refusal(path: Path) -> tuple[str, str, MissingGrant]:
     if git_store(path):
         message = f"{path} is one of git's own files, which may hold a token"
     elif is_private(path):
-        message = f"{path} may hold secrets: git ignores it, or cannot be asked"
+        message = f"{path} may hold secrets: git ignores it, once did, or cannot say"
     else:
         message = f"{path} is outside what a spec may read"
     return message, f"to permit it, pass {(grant := path_grant(path))}", grant

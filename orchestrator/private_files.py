@@ -94,13 +94,41 @@ def _is_store(folder: Path) -> bool:
 
 
 def _ignored(files: Iterable[Path]) -> Iterator[Path]:
-    """Those that lie in a work tree, and that git does not list as part of it."""
+    """Those that lie in a work tree, that git does not track, and that it ignores or ever did."""
     by_root: dict[Path, list[Path]] = {}
     for file in files:
         if root := work_tree(file.parent):
             by_root.setdefault(root, []).append(file)
     for root, asked in by_root.items():
-        yield from set(asked) - _listed(root, asked, "--cached", "--others", "--exclude-standard")
+        if untracked := list(set(asked) - _listed(root, asked, "--cached")):
+            shown = _listed(root, untracked, "--others", "--exclude-standard")
+            yield from (file for file in untracked if file not in shown or _was_ignored(root, file))
+
+
+def _was_ignored(root: Path, file: Path) -> bool:
+    """Whether a `.gitignore` of any commit ignores it, or git cannot say. A pull request can edit today's."""
+    try:
+        if git(root, "rev-parse", "--is-shallow-repository") != "false\n":
+            return True
+        for folder in (each for each in file.parents if each.is_relative_to(root)):
+            for rules in _versions(root, str((folder / ".gitignore").relative_to(root))):
+                # The patterns start from the work tree. Its index is not this folder's, hence `--cached`.
+                flags = ("--cached", "--others", "--ignored", "--exclude-from=/dev/stdin")
+                name = str(file.relative_to(folder))
+                if git(root, f"--work-tree={folder}", "ls-files", *flags, "--", name, given=rules):
+                    return True
+    except (HistoryError, OSError):
+        return True
+    return False
+
+
+def _versions(root: Path, name: str) -> Iterator[bytes]:
+    """Each content that a file has had, on any branch."""
+    listed = git(root, "rev-list", "--all", "--full-history", "--objects", "--", name)
+    for line in listed.split("\n"):
+        blob, _, path = line.partition(" ")
+        if path == name:
+            yield os.fsencode(git(root, "cat-file", "blob", blob))
 
 
 def _listed(root: Path, files: list[Path], *flags: str) -> set[Path]:

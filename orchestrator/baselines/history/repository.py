@@ -66,6 +66,10 @@ class Repository:
             if not (found and (commit := self._object(f"{found}^{{commit}}"))):
                 message = f"there is no commit `{shortened(revision)}` in {self.root}"
                 raise HistoryError(message, self._how_to_get(revision))
+            # No flag or rule guards these files once `git stash --all` has taken them from the checkout.
+            if self.commits("--no-walk", "--max-parents=0", "--grep=^untracked files on ", commit):
+                message = f"`{shortened(revision)}` holds the untracked and ignored files of a stash"
+                raise HistoryError(message, "they may be secrets; name a commit of the code")
             self._commits[revision] = commit
         return self._commits[revision]
 
