@@ -25,9 +25,14 @@ def visible(text: str) -> str:
 
 def printable(text: str) -> str:
     """`visible`, and fit for a CI job's log."""
-    text = visible(text)
+    return without_commands(visible(text))
+
+
+def without_commands(text: str) -> str:
+    """With a backslash in whatever a CI runner would obey."""
     if "::" in text:
-        text = _LINE_COMMAND.sub(r"\1\\::", text)
+        # A runner ends a line at a carriage return too.
+        text = "\r".join(_LINE_COMMAND.sub(r"\1\\::", part) for part in text.split("\r"))
     if "##" in text:
         text = _INLINE_COMMAND.sub(r"\1\\[", text)
     return text

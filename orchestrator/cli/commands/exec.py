@@ -1,5 +1,6 @@
 """`nyx-orch exec`: run a command inside the sandbox that a spec would get."""
 
+import os
 import sys
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -28,7 +29,7 @@ from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
-from nyx_orch.orchestrator.report.printable import visible
+from nyx_orch.orchestrator.report.printable import visible, without_commands
 from nyx_orch.orchestrator.report.terminal.streams import Stream
 from nyx_orch.orchestrator.results import Role
 from nyx_orch.orchestrator.spec.problems import SpecError
@@ -36,6 +37,8 @@ from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
 
 # As `timeout`, `env` and `docker run` have them.
 _TIMED_OUT, _NO_SANDBOX, _NO_PROGRAM, _BROKEN_PIPE = 124, 125, 127, 141
+# Set by the CI runners that obey commands in a job's output.
+_RUNNERS = ("GITHUB_ACTIONS", "TF_BUILD", "TEAMCITY_VERSION")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -135,6 +138,9 @@ class _Echo:
                 # Half a line may hold half a secret.
                 whole = data if is_all else data[: data.rfind(b"\n") + 1]
                 data = REDACTOR.data(whole, truncated=output.truncated or not is_all)
+            if _may_be_a_job_log(file) and not is_all:
+                # Half a line may hold half a command.
+                data = data[: data.rfind(b"\n") + 1]
             if new := data[self._shown[file] :]:
                 self._shown[file] = len(data)
                 _write(file, new)
@@ -147,9 +153,15 @@ class _Echo:
         sys.exit(code)
 
 
+def _may_be_a_job_log(file: TextIO | None) -> bool:
+    return file is not None and any(map(os.environ.get, _RUNNERS)) and not os.path.isfile(file.fileno())
+
+
 def _write(file: TextIO, data: bytes) -> None:
-    """Byte for byte into a pipe or a file. A terminal would obey the sandbox's escape sequences."""
+    """Byte for byte, but for what a terminal or a CI runner would obey."""
     stream = Stream(file)
+    if _may_be_a_job_log(file):
+        data = without_commands(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     if stream.is_terminal:
         data = visible(data.decode(errors="backslashreplace")).encode()
     with suppress(OSError):
