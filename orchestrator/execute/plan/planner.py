@@ -22,7 +22,7 @@ from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.model import Case, Runtime, Target
 from nyx_orch.orchestrator.spec.parse.document import KeyPath
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem, suggest
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, suggest
 
 
 @dataclass
@@ -49,7 +49,10 @@ class Planner:
         try:
             choice = self._choose(case)
         except (ConfigError, BackendUnavailable) as refusal:
-            self.problems.append(case.problem(("sandbox",), str(refusal), grant=refusal.grant))
+            problem = case.problem(("sandbox",), str(refusal), grant=refusal.grant)
+            if self.pinned not in (None, "auto"):
+                problem = replace(problem, place=Place(f"--backend {self.pinned}"))
+            self.problems.append(problem)
             return None
         current = self._prepare(case, choice, Variant.CURRENT, case.current)
         with_vars = current
