@@ -5,7 +5,6 @@ A path is resolved once, before any spec runs. From then on no link is followed 
 
 import errno
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -85,6 +84,6 @@ def check_replaceable(path: Path, mark: str) -> None:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+    mode = path.stat().st_mode & 0o777 if path.exists() else None
     with opened_folder(path.parent) as folder:
         write_whole(folder, path.name, [data], f".{path.name}.{os.getpid()}", mode)

@@ -45,6 +45,9 @@ class Journal:
         with opened_folder(folder, create=_PRIVATE_FOLDER) as descriptor:
             if is_ours:
                 _hide_from_git(descriptor)
+                # It may hold records that others can read. Only its owner can close it.
+                with suppress(OSError):
+                    os.chmod(".", _PRIVATE_FOLDER, dir_fd=descriptor)
             journal = cls(_create_locked(descriptor, path.name), path)
         head = {"schema_version": SCHEMA_VERSION, "run": invocation, "pending": pending}
         journal._append(msgspec.json.encode(head))
