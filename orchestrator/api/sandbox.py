@@ -49,6 +49,7 @@ class CommandSandbox:
         files: Mapping[str, bytes] | None = None,
         capture: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
         timeout: float | None = None,
     ) -> Outcome:
         """Lay `files` into the view, run the command, and read the paths in `capture`. All is masked.
@@ -66,6 +67,7 @@ class CommandSandbox:
             return replace(
                 options,
                 files={**options.files, **(files or {})},
+                stdin=stdin,
                 capture_files=tuple(capture),
                 env={**options.env, **(env or {})},
             )
