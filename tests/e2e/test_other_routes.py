@@ -90,3 +90,11 @@ def test_a_records_folder_that_others_could_read_is_closed(tmp_path):
     folder.chmod(0o755)
     nyx("apply", save(tmp_path, harness()).name, cwd=tmp_path)
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+def test_prove_writes_through_no_link_in_the_checkout(repo, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (repo.path / "security").symlink_to(outside)
+    done = nyx("prove", "HEAD", "--write", "security/new", cwd=repo.path)
+    assert (done.returncode, "security is a symbolic link" in done.stderr) == (2, True)
+    assert not list(outside.iterdir())

@@ -15,6 +15,8 @@ from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report import destinations
+from nyx_orch.orchestrator.report.errors import why
+from nyx_orch.orchestrator.report.files import resolved
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
 
@@ -69,6 +71,10 @@ def command(
         raise click.UsageError("--since goes with --log")
     if tests and log:
         raise click.UsageError("--test and --log exclude each other")
+    try:
+        folder = resolved(Path(write), permissions.writable) if write else None
+    except OSError as error:
+        raise click.BadParameter(why(error), param_hint="--write") from None
     outputs = replace(outputs, writable=permissions.writable, shows_proofs=True)
     destinations.prepare(outputs, inputs=())
     if backend_flags.backend in (None, "auto", "birdcage"):
@@ -83,7 +89,7 @@ def command(
         from_log=log,
         since=since,
         tests=tests,
-        folder=Path(os.path.realpath(write)) if write else None,
+        folder=folder,
         timeout=show_duration(timeout or min(_TIMEOUT, permissions.max_timeout)),
     )
     caps = Caps(jobs or max(2, min(8, os.cpu_count() or 2)), None, None)
