@@ -84,8 +84,7 @@ class Prover:
             today = [run for run in result.runs if (run.variant, run.repeat) == (Variant.CURRENT, 0)]
             if result.verdict is Verdict.FIXED or (better := self._working(today)) == self.draft:
                 break
-            self.draft = better
-            self.job = self.plan(better.case(self.job.current.permissions))
+            self._choose(better)
         return result
 
     def _working(self, today: list[Run]) -> Draft:
@@ -119,8 +118,8 @@ class Prover:
             # A part of it could only fire by breaking something else.
             return findings.instead(result, findings.not_guarded(self.draft, then))
         if _have(then, TestStatus.TIMED_OUT) and (decision := findings.nearly(self.draft, then)):
-            # Each further try may take as long.
-            return findings.instead(result, decision)
+            # Each further try with that test may take as long.
+            return self._by_tests_not_reached(then) or findings.instead(result, decision)
         search = UndoSearch(trials)
         if first and then:
             search.tried[first.pieces] = then
@@ -135,6 +134,30 @@ class Prover:
                 return findings.instead(shown, decision)
         what = trials.decide(then).message if then else ""
         return findings.instead(result, findings.no_undo_fires(self.draft, undo, len(search.tried), what))
+
+    def _by_tests_not_reached(self, then: Sequence[Run]) -> Result | None:
+        """A proof by the tests after one that hung. Those of other files are less likely to hang too."""
+        hung, waiting = min(_have(then, TestStatus.TIMED_OUT)), _have(then, TestStatus.NOT_RUN)
+        draft = self.draft
+        rest = [
+            name
+            for name in draft.tests
+            if not named_tests.is_named(hung, name)
+            and any(named_tests.is_named(each, name) for each in waiting)
+        ]
+        if self.are_named or not rest:
+            return None
+        elsewhere = [name for name in rest if not named_tests.is_named(name, hung.partition("::")[0])]
+        why = f"{hung}, which hangs without the fix, and the tests beside it"
+        self._choose(replace(draft, tests=tuple(elsewhere or rest), left_out=(why, *draft.left_out)))
+        if (result := self._result()).verdict is Verdict.FIXED:
+            return result
+        self._choose(draft)
+        return None
+
+    def _choose(self, draft: Draft) -> None:
+        self.draft = draft
+        self.job = self.plan(draft.case(self.job.current.permissions))
 
     def _smaller(self, candidate: Candidate, result: Result) -> Result:
         if not (self.is_kept and result.verdict is Verdict.FIXED):

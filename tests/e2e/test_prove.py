@@ -97,6 +97,17 @@ def test_a_test_that_hangs_without_the_fix(tmp_path):
     assert (code, "test_dots ran out of time" in message, "{slower_than: " in message) == (3, True, True)
 
 
+def test_a_test_that_hangs_does_not_hide_the_next(tmp_path):
+    hangs = """
+    def test_waits():
+        while "raise" not in open("app.py").read():
+            __import__("time").sleep(1)
+"""
+    project(tmp_path, test=hangs + NEW_TEST)
+    code, _, message = only("fix", "--timeout", "4s", cwd=tmp_path)
+    assert (code, "test_dots failed" in message, "test_waits, which hangs" in message) == (0, True, True)
+
+
 def test_the_projects_own_environment_is_found(tmp_path):
     project(tmp_path, **{".gitignore": ".venv\n"})
     venv.create(tmp_path / ".venv", symlinks=True)
