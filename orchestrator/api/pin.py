@@ -68,6 +68,16 @@ def pin_spec(session: Session, jobs: list[Job], write: bool, show: Callable[[lis
             shown = Path(source.name).with_name(patch.name)
             show([f"{name}: wrote {shown}", *patch.text.removeprefix(f"{PATCH_MARK} ").splitlines(), ""])
         line = f"baseline: {in_one_line(baseline)}"
+        # What a Base has would merge with the pinned one.
+        if (extended := case.document.base) and "baseline" in extended.data:
+            base = extended.writer_of(("baseline",)).source.name
+            advice = f"Take it out of there, and write this in {source.name} yourself:"
+            if write:
+                raise NotPinned(
+                    f"its baseline comes from {base}, which other specs may share. {advice}\n{line}"
+                )
+            show([f"Check the patch. The baseline comes from {base}. {advice}", line])
+            return 0
         if not write:
             show([f"Check the patch. Then write this in {source.name}, or pass --write:", line])
             return 0

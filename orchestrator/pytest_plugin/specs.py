@@ -12,6 +12,7 @@ from nyx_orch.orchestrator import api
 from nyx_orch.orchestrator.cli.options.common import from_environment
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.read.discovery import find_sources
+from nyx_orch.orchestrator.spec.read.shared_files import holds_only_shared
 
 
 class Specs:
@@ -56,6 +57,7 @@ class Specs:
             for argument in self._config.args
             if os.path.isdir(path := argument.partition("::")[0]) or not path.endswith(".py")
             for each in find_sources([path], self.permissions)
+            if not (isinstance(each, Source) and holds_only_shared(each))
         )
         names = (each.name if isinstance(each, Source) else each.place.file for each in found)
         return {os.path.realpath(name) for name in names if os.path.isfile(name)}

@@ -1,6 +1,6 @@
 """Bounds on what a spec can cost the host. They lie well above real use; docs/limits.md lists them.
 
-The counts of steps, payloads, services and repeats are bounded by the schema.
+The counts of payloads, services and repeats are bounded by the schema.
 """
 
 from nyx_orch.backends.contract import MIB
@@ -12,6 +12,10 @@ EXPANDED_NODES = 100_000
 EXPANDED_TEXT = 16 * MIB
 MATRIX_COMBINATIONS = 1_000
 PASSES = 10_000
+# Of a chain, with those of its Steps files.
+STEPS = 1_000
+# Files that `extends`, or `uses`, may lead through.
+SHARED_DEPTH = 16
 
 VALUE_BYTES = 16 * MIB
 # What reading one spec may take, over all its matrix combinations.

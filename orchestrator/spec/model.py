@@ -14,7 +14,7 @@ from nyx_orch.orchestrator.permissions import Mention
 from nyx_orch.orchestrator.results import Subject
 from nyx_orch.orchestrator.spec.baseline import UndoEntry
 from nyx_orch.orchestrator.spec.condition import Condition
-from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
+from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath, Origin
 from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.suite import Suite
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
@@ -182,7 +182,7 @@ class Target:
     env: Variables = NO_ENTRIES
     files: Fixtures = NO_ENTRIES
     # Compose services that it names, and where. Only the compose files can say if they exist.
-    named_services: Mapping[str, KeyPath] = field(default_factory=dict, hash=False)
+    named_services: Mapping[str, Origin] = field(default_factory=dict, hash=False)
     # Which of `canary`, `callback_url`, `services`, `payload` and `steps` it uses anywhere.
     uses: frozenset[str] = frozenset()
 

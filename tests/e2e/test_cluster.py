@@ -107,6 +107,14 @@ def mixed_suite(folder):
     (folder / "linked").symlink_to(folder / "old")
     used = harness(None, code={"file": "../old/checks/run.py"}, payload={"file": "../data/bad"})
     save(folder, used, "shared/used.yaml")
+    head = {"apiVersion": "nyx-orch/v1", "kind": "Base"}
+    save(
+        folder,
+        head | {"workspace": "../../old", "files": {"a": {"file": "../../data/bad"}}},
+        "shared/top/base.yaml",
+    )
+    save(folder, head | {"extends": "top/base.yaml"}, "shared/base.yaml")
+    save(folder, head | {"kind": "Steps", "steps": [{"id": "a", "uses": "used.yaml"}]}, "shared/steps.yaml")
     fixtures = {"a": {"file": "../data/bad"}, "b": {"template": "{{ canary }}"}}
     request = {"http": {"service": "web", "path": "/{{ payload }}"}, "payload": "bad", "control": "good"}
     services = {"web": {"command": ["python3", "app.py"], "workspace": "../web"}}
@@ -119,6 +127,7 @@ def mixed_suite(folder):
             "import os; print('HIT' * (@PAYLOAD == 'bad' and not os.path.exists('.git')))", workspace=".."
         ),
         "uses": chain({"uses": "../shared/used.yaml"}, workspace="../old"),
+        "shares": chain({"uses": "../shared/steps.yaml"}, extends="../shared/base.yaml"),
         "service": chain(request, environment={"services": services}),
     }
     save_all(

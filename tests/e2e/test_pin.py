@@ -57,6 +57,24 @@ def test_it_writes_nothing_unless_it_succeeds(tmp_path, today, code, said):
     assert said in done.stdout
 
 
+def test_a_base_is_never_written_and_never_goes_back(tmp_path):
+    head = "apiVersion: nyx-orch/v1\nkind: Base\n"
+    repo = fixed_repo(
+        tmp_path, {"base.yaml": head}, {"app.py": FIXED, "base.yaml": head + "baseline: {git: v1}\n"}
+    )
+    repo.commit({"spec.yaml": harness().replace("expect: not_confirmed", "extends: base.yaml")})
+    before = repo.state()
+    done = nyx("pin", "--write", "spec.yaml", cwd=repo.path)
+    assert (done.returncode, changed_files(repo, before)) == (3, {"traversal.undo.patch"})
+    assert "comes from base.yaml" in done.stdout and LINE in done.stdout
+    _, [result] = apply("spec.yaml", cwd=repo.path)
+    assert "app.py" in result["undone"]["text"] and "base.yaml" not in result["undone"]["text"]
+
+    repo.commit({"base.yaml": head})
+    assert nyx("pin", "--write", "--from", "v1", "spec.yaml", cwd=repo.path).returncode == 0
+    assert proved(apply("spec.yaml", cwd=repo.path)[1][0]) == "fixed undo"
+
+
 UNDO = "undo: {patch: one.undo.patch}"
 LAYOUTS = {
     "flow": ("baseline: {git: v1}  # né\n", f"baseline: {{{UNDO}}}  # né\n"),

@@ -150,10 +150,10 @@ class Planner:
         self.secrets.update(plan.secrets)
         REDACTOR.add(plan.secrets, whole_words=True)
         self.warnings |= dict.fromkeys(plan.notes)
-        for name, path in target.named_services.items():
+        for name, origin in target.named_services.items():
             if name not in plan.services:
                 self.problems.append(
-                    case.problem(path, f"no repo has a service `{name}`", suggest(name, plan.services))
+                    Problem(origin.place, f"no repo has a service `{name}`", suggest(name, plan.services))
                 )
         for name in (
             service.name for service in target.environment.services if service.name in plan.services

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
@@ -111,6 +111,7 @@ class Field:
         The case keeps `read`, so that must be a module's function, or a `partial` of one with plain data.
         """
         reading = self.reading
+        names = reading.with_aliases(names)
         trial, before = Scope({**reading.names, **names}), reading.tally.size
         kept: T | Large[T] = (sample := read(replace(self, scope=trial)))
         uses = PASS_NAMES.intersection(lookup[0] for lookup in trial.lookups)
@@ -164,7 +165,7 @@ class Field:
             if scope.is_trial:
                 self.reading.tally.lookups.add(lookup)
                 for watcher in self.reading.watchers:
-                    watcher(lookup)
+                    watcher(self.reading.without_alias(lookup))
             elif scope.steps_unknown and is_made_up(lookup, scope.names):
                 scope.missed.append(lookup)
 
@@ -318,7 +319,7 @@ class Field:
 class Template(Generic[T]):
     """A field as plain data: all that it takes to read it again, with the names of a pass."""
 
-    # Of `tree` and `values`. Where it was written is not compared, so that specs can share what is equal.
+    # Of `tree`, `values` and `step_aliases`, and not of its place, so that specs can share what is equal.
     digest: str
     tree: Any = field(compare=False)
     # The `vars`, `matrix` and `env` that it reads.
@@ -329,15 +330,21 @@ class Template(Generic[T]):
     # A file that it names is held to these each time that it is read.
     permissions: Permissions = field(compare=False, repr=False)
     spec_folder: Path = field(compare=False)
+    step_aliases: Mapping[str, str] = field(compare=False)
 
     @classmethod
     def of(cls, part: Field, read: Callable[[Field], T], lookups: set[Lookup]) -> "Template[T]":
         at = part.reading
         values = values_read(lookups, at.names)
-        digest = sha256(json.dumps([part.value, values]).encode()).hexdigest()
-        return cls(digest, part.value, values, read, part.path, at.document, at.permissions, at.spec_folder)
+        digest = sha256(json.dumps([part.value, values, at.step_aliases]).encode()).hexdigest()
+        where = part.path, at.document, at.permissions, at.spec_folder, at.step_aliases
+        return cls(digest, part.value, values, read, *where)
 
     def render(self, names: Names, steps_unknown: bool) -> T:
-        reading = Reading(self.document, self.permissions, self.spec_folder, self.values)
-        scope = Scope({**self.values, **names}, is_trial=False, steps_unknown=steps_unknown)
+        reading = Reading(
+            self.document, self.permissions, self.spec_folder, self.values, step_aliases=self.step_aliases
+        )
+        scope = Scope(
+            {**self.values, **reading.with_aliases(names)}, is_trial=False, steps_unknown=steps_unknown
+        )
         return self.read(Field(reading, self.path, self.tree, scope))

@@ -1,7 +1,7 @@
 """What the fields of a spec share while it is read: its names, its problems and its budget."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,25 @@ class Reading:
     # The files that the spec names.
     files: set[Path] = field(default_factory=set)
     mentions: dict[Mention, Path] = field(default_factory=dict)
+    # The hash of each Base and Steps file among them.
+    shared: dict[Path, str] = field(default_factory=dict)
+    # In a Steps file that is used with an `id`: the chain's id for each step that it knows by a shorter one.
+    step_aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def with_aliases(self, names: Names) -> Names:
+        """The names of a pass, as this document's templates see them."""
+        if not (self.step_aliases and "steps" in names):
+            return names
+        steps = names["steps"]
+        own = {short: steps[full] for short, full in self.step_aliases.items() if full in steps}
+        return {**names, "steps": {**steps, **own}}
+
+    def without_alias(self, lookup: Lookup) -> Lookup:
+        """As the chain would write it."""
+        match lookup:
+            case ("steps", short, *rest):
+                return ("steps", self.step_aliases.get(short, short), *rest)
+        return lookup
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,32 @@ class Document:
     data: Any = field(compare=False)
     number: int
     line: int
+    # If it `extends` a Base: that, the file's own data, and the parts of `data` that only the Base has.
+    base: "Document | None" = field(default=None, compare=False, repr=False)
+    written: Any = field(default=None, compare=False, repr=False)
+    inherited: frozenset[KeyPath] = field(default=frozenset(), compare=False, repr=False)
+
+    @property
+    def kind(self) -> object:
+        return self.data.get("kind") if isinstance(self.data, dict) else None
+
+    def as_written(self) -> "Document":
+        return Document(self.source, self.written, self.number, self.line) if self.base else self
+
+    def writer_of(self, path: KeyPath) -> "Document":
+        """The document whose file holds this part. Of a merged mapping, the last that adds to it."""
+        if self.base and any(path[: end + 1] in self.inherited for end in range(len(path))):
+            return self.base.writer_of(path)
+        return self
 
     def folder_of(self, path: KeyPath) -> Path:
         """What a relative path that is written here starts from."""
-        return self.source.folder
+        return self.writer_of(path).source.folder
 
     def place(self, path: KeyPath, of_key: bool = False) -> Place:
         """Where the value at this path starts, or its key. A block is shown by its key."""
+        if (writer := self.writer_of(path)) is not self:
+            return writer.place(path, of_key)
         key, node = self._nodes(path)[-1]
         if node is None:
             return self.source.place(self.line - 1, 0)
@@ -41,6 +60,8 @@ class Document:
 
     def is_unquoted(self, path: KeyPath) -> bool:
         """Whether the scalar at this path has no quotes and is no block. The first call parses again."""
+        if (writer := self.writer_of(path)) is not self:
+            return writer.is_unquoted(path)
         *above, (_, node) = self._nodes(path)
         if len(above) < len(path) or not isinstance(node, yaml.ScalarNode) or node.style:
             return False
@@ -56,6 +77,18 @@ class Document:
                 break
             nodes.append(found)
         return nodes
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a part was written. Its `Place` takes another parse, so that is found only when needed."""
+
+    document: Document = field(compare=False, repr=False)
+    path: KeyPath
+
+    @property
+    def place(self) -> Place:
+        return self.document.place(self.path)
 
 
 @lru_cache(maxsize=64)

@@ -121,8 +121,13 @@ def _explain(document: Document, error: "ValidationError", path: KeyPath) -> Ite
 
 
 def _owner_of_else(error: "ValidationError") -> Any:
-    definitions = _explaining_validator().schema["$defs"].values()
-    return next(each for each in definitions if each.get("else") is error.schema)
+    root = _explaining_validator().schema
+    for owner in (root, *root["$defs"].values()):
+        branch = owner
+        while branch := branch.get("else"):
+            if branch is error.schema:
+                return owner
+    raise AssertionError("the schema has an `else` in an unknown place")
 
 
 def _wrong_value(error: "ValidationError", name: str) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.reading import Reading, Tally
 from nyx_orch.orchestrator.spec.fields.values import mentions_our_names
 from nyx_orch.orchestrator.spec.model import Baseline, Case, Target, TestFiles
-from nyx_orch.orchestrator.spec.parse.document import Document, documents_of
-from nyx_orch.orchestrator.spec.parse.schema import SchemaFaults, check_schema
-from nyx_orch.orchestrator.spec.parse.source import Source
+from nyx_orch.orchestrator.spec.parse.document import Document
+from nyx_orch.orchestrator.spec.parse.schema import check_schema
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
 from nyx_orch.orchestrator.spec.read.baseline import check_same_test, read_revisions, read_undo
+from nyx_orch.orchestrator.spec.read.shared_files import SHARED_KINDS, SharedFiles
 from nyx_orch.orchestrator.spec.read.subject import read_subject
 from nyx_orch.orchestrator.spec.read.target import read_target
 from nyx_orch.orchestrator.spec.templates.rendering import Lookup, as_text
@@ -42,29 +43,42 @@ def read_cases(
     only: Mapping[str, Any] | None = None,
     tally: Tally | None = None,
 ) -> list[Case]:
-    """All its cases, or `only` that of one combination of its matrix. None if it is not valid."""
-    faults = check_schema(document)
-    own = list(faults.problems)
+    """All its cases, or `only` that of one combination of its matrix. None if it is not valid.
+
+    A Base or Steps has none either: it is read with each spec that names it.
+    """
+    own: list[Problem] = []
     cases: list[Case] = []
-    if isinstance(document.data, dict) and document.data.get("kind") in ("Harness", "Chain"):
+    if document.kind in ("Harness", "Chain"):
         names = {"vars": {}, "matrix": {}, "env": dict(permissions.env)}
         tally = tally or Tally()
-        reading = Reading(document, permissions, document.source.folder, names, faults, own, tally=tally)
-        reader = _CaseReader(reading, overrides)
+        reading = Reading(document, permissions, document.source.folder, names, problems=own, tally=tally)
         try:
+            reader = _CaseReader.of(reading, overrides)
             cases = reader.cases() if only is None else [reader.case(only)]
         except SpecError as error:
             own += [error.problem] if error.problem else []
         tally.release_large_values()
+    elif document.kind not in SHARED_KINDS:
+        own += check_schema(document).problems
     problems += dict.fromkeys(own)
     return [] if own else cases
 
 
 @dataclass
 class _CaseReader:
+    # It holds the files that the spec `extends`. Each case and variant adds to a copy.
     reading: Reading
     overrides: Overrides
-    used_files: dict[Path, tuple[Document, SchemaFaults]] = field(default_factory=dict)
+    shared: SharedFiles
+
+    @classmethod
+    def of(cls, reading: Reading, overrides: Overrides) -> "_CaseReader":
+        shared = SharedFiles()
+        document = shared.with_bases(reading)
+        faults = check_schema(document)
+        reading.problems.extend(faults.problems)
+        return cls(replace(reading, document=document, faults=faults), overrides, shared)
 
     def cases(self) -> list[Case]:
         spec = Field.root(self.reading)
@@ -83,9 +97,8 @@ class _CaseReader:
         return cases
 
     def case(self, matrix: Mapping[str, Any]) -> Case:
-        self.reading = replace(self.reading, mentions={})
         spec = self.variant(matrix, None)
-        current = read_target(spec, self.used_spec)
+        current = read_target(spec, partial(self.used_file, overridden=self.overridden(None)))
         test = _test_files(spec, current)
         baseline = spec.get("baseline", lambda f: self.baseline(f, matrix, current, test), None)
         if self.overrides.against:
@@ -99,7 +112,7 @@ class _CaseReader:
             current=current,
             baseline=baseline,
             test_files=test,
-            mentions=self.reading.mentions,
+            mentions=spec.reading.mentions,
             replay=spec.get("replay", lambda replay: int(replay.value), None),
             attempts=spec.get("attempts", lambda attempts: int(attempts.value), 1),
             accepts_silence=spec.value.get("expect") == Verdict.NOT_CONFIRMED,
@@ -108,11 +121,21 @@ class _CaseReader:
 
     def variant(self, matrix: Mapping[str, Any], baseline_vars: Field | None) -> Field:
         names = {**self.reading.names, "matrix": matrix}
-        reading = replace(self.reading, names=names, pinned=[], used=set(), files=set())
-        given = dict(self.overrides.vars)
-        if baseline_vars:
-            given |= baseline_vars.mapped(_read_variable)
-        return _with_vars(reading, given)
+        reading = replace(
+            self.reading,
+            names=names,
+            pinned=[],
+            used=set(),
+            files=set(self.reading.files),
+            shared=dict(self.reading.shared),
+            # A case has those of both its variants.
+            mentions=baseline_vars.reading.mentions if baseline_vars else dict(self.reading.mentions),
+        )
+        return _with_vars(reading, self.overridden(baseline_vars))
+
+    def overridden(self, baseline_vars: Field | None) -> dict[str, Any]:
+        """The variables that beat the `vars` of any file."""
+        return {**self.overrides.vars, **(baseline_vars.mapped(_read_variable) if baseline_vars else {})}
 
     def baseline(self, field: Field, matrix: Mapping[str, Any], current: Target, test: TestFiles) -> Baseline:
         field.one_of("git", "undo", required=False)
@@ -127,7 +150,7 @@ class _CaseReader:
     def with_other_vars(self, changed: Field, matrix: Mapping[str, Any]) -> Target:
         spec, lookups = self.variant(matrix, changed), list[Lookup]()
         spec = Field.root(replace(spec.reading, watchers=[lookups.append]))
-        target = read_target(spec, self.used_spec)
+        target = read_target(spec, partial(self.used_file, overridden=self.overridden(changed)))
         declared = changed.reading.names["vars"]
         for name, value in changed.items():
             if name not in declared and not any(each[:2] == ("vars", name) for each in lookups):
@@ -136,19 +159,21 @@ class _CaseReader:
         check_same_test(changed, spec)
         return target
 
-    def used_spec(self, uses: Field) -> Field:
-        """The Harness that a step names. It sees its own `vars`, overridden by the chain's."""
-        path = uses.host_file()
-        if path not in self.used_files:
-            self.used_files[path] = _load_harness(uses, path)
-        document, faults = self.used_files[path]
-        reading = replace(uses.reading, document=document, faults=faults)
-        return _with_vars(reading, uses.reading.names["vars"])
+    def used_file(self, step: Field, overridden: Mapping[str, Any]) -> Field:
+        """The root of the file that a step `uses`, with its `vars` filled in."""
+        reading, around = self.shared.used(step["uses"]), step.reading.names["vars"]
+        if reading.document.kind == "Harness":
+            return _with_vars(reading, around)
+        given = step.get("with", lambda values: values.mapped(_read_variable), {})
+        return _with_vars(reading, {**overridden, **given}, around)
 
 
-def _with_vars(reading: Reading, given: Mapping[str, Any]) -> Field:
-    """The spec's root, with its `vars` filled in. Each may use `matrix`, `env` and those before it."""
-    known = dict(given)
+def _with_vars(reading: Reading, given: Mapping[str, Any], around: Mapping[str, Any] | None = None) -> Field:
+    """The spec's root, with its `vars` filled in. Each may use `matrix`, `env` and those before it.
+
+    Those that are `given` beat them, and they beat those of the files `around` it.
+    """
+    known = {**(around or {}), **given}
     spec = Field.root(replace(reading, names={**reading.names, "vars": known}))
     for name in spec.get("vars", lambda declared: list[str](declared.value), ()):
         reading.tally.lookups.add(("vars", name))
@@ -183,17 +208,3 @@ def _test_files(spec: Field, target: Target) -> TestFiles:
     files = frozenset({source.folder / Path(source.name).name, *spec.reading.files})
     suite = target.named_tests.suite if target.named_tests else None
     return TestFiles(files, source.folder if is_inside else None, suite)
-
-
-def _load_harness(uses: Field, path: Path) -> tuple[Document, SchemaFaults]:
-    here = uses.reading.permissions.current_folder
-    name = str(path.relative_to(here) if path.is_relative_to(here) else path)
-    documents = documents_of(Source.read(path, name), uses.reading.problems)
-    # Only a Harness can be used, and a Harness uses nothing, so there can be no cycle.
-    if [isinstance(each.data, dict) and each.data.get("kind") for each in documents] != ["Harness"]:
-        raise uses.error(
-            f"{name} is not a file with one Harness spec", "a step cannot use a Chain, or several specs"
-        )
-    faults = check_schema(documents[0])
-    uses.reading.problems.extend(faults.problems)
-    return documents[0], faults

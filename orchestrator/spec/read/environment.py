@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.languages.table import LANGUAGES
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_variables, read_word
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, EnvironmentSpec, RepoSpec, Runtime, ServiceSpec
-from nyx_orch.orchestrator.spec.parse.document import KeyPath
+from nyx_orch.orchestrator.spec.parse.document import Origin
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import Names
@@ -26,9 +26,11 @@ class ServiceNames:
     local: tuple[str, ...] = ()
     repos: tuple[str, ...] = ()
     # Names that look like a repo's, each with a place that uses it.
-    of_compose: dict[str, KeyPath] = field(default_factory=dict)
+    of_compose: dict[str, Origin] = field(default_factory=dict)
     # What templates see as `services` while the spec is read. It grows as compose services are named.
     addresses: dict[str, Names] = field(default_factory=dict)
+    # It stands for the place of a name that only a template uses.
+    declaration: Origin | None = None
 
     @classmethod
     def declared_in(cls, spec: Field) -> "ServiceNames":
@@ -36,18 +38,23 @@ class ServiceNames:
             return spec.get("environment", lambda env: env.get(section, lambda f: tuple(f.value), ()), ())
 
         local = keys("services")
-        return cls(local, keys("repos"), addresses={name: dict(_MADE_UP_ADDRESS) for name in local})
+        addresses: dict[str, Names] = {name: dict(_MADE_UP_ADDRESS) for name in local}
+        return cls(
+            local, keys("repos"), {}, addresses, Origin(spec.reading.document, ("environment", "repos"))
+        )
 
-    def note(self, name: str, path: KeyPath = ("environment", "repos")) -> bool:
+    def note(self, name: str, origin: Origin | None = None) -> bool:
         """Whether it could be a service of a repo. If so, it is one from now on."""
-        if could_be := name not in self.local and any(name.startswith(f"{repo}-") for repo in self.repos):
-            self.of_compose.setdefault(name, path)
+        could_be = name not in self.local and any(name.startswith(f"{repo}-") for repo in self.repos)
+        if could_be and self.declaration:
+            self.of_compose.setdefault(name, origin or self.declaration)
             self.addresses.setdefault(name, dict(_MADE_UP_ADDRESS))
         return could_be
 
     def read(self, name_field: Field) -> str:
         name = name_field.fixed_text()
-        if not self.note(name, name_field.path) and name not in self.local:
+        origin = Origin(name_field.reading.document, name_field.path)
+        if not self.note(name, origin) and name not in self.local:
             known = [*self.local, *(f"{repo}-{name}" for repo in self.repos)]
             hint = suggest(name, known) or "declare it under `environment` in a Chain"
             raise name_field.error(f"no service `{shortened(name)}` is declared", hint)

@@ -13,12 +13,15 @@ from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, SpecError, suggest
 from nyx_orch.orchestrator.spec.read.cases import Overrides, read_cases
 from nyx_orch.orchestrator.spec.read.discovery import find_sources
+from nyx_orch.orchestrator.spec.read.shared_files import SHARED_KINDS
 
 
 class Loaded(Struct, frozen=True):
     cases: list[Case]
     overrides: Overrides
     tally: Tally
+    # How many were of `kind: Base` or `kind: Steps`.
+    skipped: int = 0
 
 
 def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overrides) -> Loaded:
@@ -26,6 +29,8 @@ def load_specs(paths: Sequence[str], permissions: Permissions, overrides: Overri
     loaded = load_sources(find_sources(paths, permissions), permissions, overrides)
     if not loaded.cases:
         hint = "a spec is a YAML or JSON file with `apiVersion: nyx-orch/v1`; `nyx-orch init` writes one"
+        if loaded.skipped:
+            hint = "a file of `kind: Base` or `kind: Steps` is never run alone: name a spec that takes it in"
         raise InvalidSpecs([Problem(Place(" ".join(paths)), "no spec was found", hint)])
     check_variables(loaded)
     return loaded
@@ -50,19 +55,20 @@ def load_sources(
     """With `waived`, missing grants go there where reading can go on, and the cases must not be run."""
     problems: list[Problem] = []
     cases: list[Case] = []
-    tally = Tally(waived=waived)
+    tally, skipped = Tally(waived=waived), 0
     for source in sources:
         if isinstance(source, Problem):
             problems.append(source)
             continue
         for document in _documents(source, problems):
+            skipped += document.kind in SHARED_KINDS
             cases += read_cases(document, permissions, overrides, problems, tally=tally)
             if tally.size > limits.KEPT_BYTES:
                 raise InvalidSpecs(problems)
     problems += _clashing_names(cases)
     if problems:
         raise InvalidSpecs(problems)
-    return Loaded(cases, overrides, tally)
+    return Loaded(cases, overrides, tally, skipped)
 
 
 def _documents(source: Source, problems: list[Problem]) -> list[Document]:

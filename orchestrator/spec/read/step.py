@@ -114,23 +114,20 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
     return replace(step, rejected_when=rejected_when)
 
 
-def read_step(field: Field, setting: Setting, used_spec: Callable[[Field], Field]) -> Step:
+def read_step(field: Field, setting: Setting, used: Field | None) -> Step:
+    """Without its id. `used` is the Harness that it uses."""
     kind = field.one_of(*KINDS, "uses") or ""
     own = replace(
         setting,
         timeout=field.get("timeout", Field.duration, setting.timeout),
         workspace=field.get("repo", lambda repo: _read_repo(repo, setting), setting.workspace),
     )
-    if kind == "uses":
-        step = read_harness_spec(used_spec(field["uses"]), own, override=field)
-    else:
-        step = _read_own_action(field, kind, own)
+    step = read_harness_spec(used, own, override=field) if used else _read_own_action(field, kind, own)
     names = names_with_payload(own.names, step.payloads)
     condition = own.condition(step, names)
     shows = kind_of(step).shows
     return replace(
         step,
-        id=field["id"].as_typed(),
         check=field.get("check", condition, None),
         until=field.get("until", lambda until: _read_until(until, condition), None),
         outputs=_deferred_mapping(

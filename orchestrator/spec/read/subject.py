@@ -1,6 +1,7 @@
 """What reports say about a spec: its name, its finding and what it expects."""
 
 import datetime
+import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -35,9 +36,15 @@ def read_subject(spec: Field, target: Target, matrix: Mapping[str, Any], has_bas
         location=_locate(spec, finding, target.workspace),
         expected=expected or (Verdict.FIXED if has_baseline else Verdict.NOT_CONFIRMED),
         accepted_until=spec.get("accepted_until", lambda date: _read_last_day(date, expected), None),
-        spec_sha256=document.source.sha256,
+        spec_sha256=_hash_of(spec),
         step_ids=tuple(step.id for step in target.steps) if is_chain else (),
     )
+
+
+def _hash_of(spec: Field) -> str:
+    """Of its file, and of the Base and Steps files that it takes in."""
+    own, shared = spec.reading.document.source.sha256, spec.reading.shared.values()
+    return hashlib.sha256("".join([own, *shared]).encode()).hexdigest() if shared else own
 
 
 def _read_prose(field: Field) -> str:
@@ -82,5 +89,6 @@ def _locate(spec: Field, finding: Finding, workspace: Path) -> Location:
         own = folder / os.path.basename(document.source.name)
         return Location(path=os.path.relpath(own, root), line=document.line)
     # People write it from the workspace, from the spec, or from the top of the repository.
-    path = next((base / found[1] for base in (workspace, folder) if os.path.exists(base / found[1])), None)
+    bases = workspace, document.folder_of(("finding", "location"))
+    path = next((base / found[1] for base in bases if os.path.exists(base / found[1])), None)
     return Location(path=os.path.relpath(path, root) if path else found[1], line=int(found[2] or 0) or None)

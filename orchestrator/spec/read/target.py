@@ -2,10 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from nyx_orch.orchestrator.conditions.logic import AllOf
 from nyx_orch.orchestrator.conditions.named_tests import tests_oracle
@@ -14,11 +12,11 @@ from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
 from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Target
+from nyx_orch.orchestrator.spec.read.chain_steps import UsedFile, read_steps
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
-from nyx_orch.orchestrator.spec.read.step import Setting, read_harness_spec, read_step
+from nyx_orch.orchestrator.spec.read.step import Setting, read_harness_spec
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
-from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
 from nyx_orch.orchestrator.steps.table import TEST_RUNNERS
 
 # As long as a real canary, and of the same letters.
@@ -26,7 +24,7 @@ _MADE_UP_PASS = {"canary": "c4n4ry0f4tr14lp4ss000000", "callback_url": "http://1
 _SETTLE = 0.5
 
 
-def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
+def read_target(spec: Field, used_file: UsedFile) -> Target:
     """What is wrong is noted in the reading's problems, and the target is then not to be run."""
     sandbox = read_sandbox(spec)
     folder = spec.reading.document.source.folder
@@ -43,7 +41,7 @@ def read_target(spec: Field, used_spec: Callable[[Field], Field]) -> Target:
     )
     runner = _test_runner(spec)
     if spec.value["kind"] == "Chain":
-        target, steps = _read_chain(spec, target, setting, used_spec)
+        target, steps = _read_chain(spec, target, setting, used_file)
     elif runner:
         steps = [spec.attempt(lambda: TEST_RUNNERS[runner](spec, setting.scope(setting.names)), None)]
     else:
@@ -94,7 +92,7 @@ def _read_workspace(spec: Field, folder: Path) -> Path:
 
 
 def _read_chain(
-    spec: Field, target: Target, setting: Setting, used_spec: Callable[[Field], Field]
+    spec: Field, target: Target, setting: Setting, used_file: UsedFile
 ) -> tuple[Target, list[Step | None]]:
     setting.services = ServiceNames.declared_in(spec)
     setting.names["services"] = setting.services.addresses
@@ -115,22 +113,7 @@ def _read_chain(
         ),
         files=spec.get("files", lambda files: files.deferred(read_fixtures, of_a_pass), target.files),
     )
-    return target, spec.get("steps", lambda steps: _read_steps(steps, setting, used_spec), [])
-
-
-def _read_steps(field: Field, setting: Setting, used_spec: Callable[[Field], Field]) -> list[Step | None]:
-    earlier: dict[str, Any] = {}
-    setting.names["steps"] = earlier
-
-    def read(one: Field) -> Step | None:
-        step = one.attempt(lambda: read_step(one, setting, used_spec), None)
-        step_id = one.get("id", Field.as_typed, "")
-        if step_id and step_id in earlier:
-            one["id"].report(f"an earlier step is called `{step_id}` too", "give each step its own id")
-        earlier[step_id] = unknown_step(one.get("outputs", lambda outputs: list(outputs.value), []))
-        return step
-
-    return [field.attempt(lambda: read(field[index]), None) for index in range(len(field.value))]  # noqa: B023
+    return target, spec.get("steps", lambda steps: read_steps(steps, setting, used_file), [])
 
 
 def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
@@ -144,7 +127,8 @@ def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
         for payload, _ in setting.compared:
             message = "the payload is the same as the control, so no pass could show the bug"
             payload.report(message, "make the control a harmless input")
-    if math.prod(max(len(step.payloads), len(step.witnesses), 1) for step in target.steps) > limits.PASSES:
+    counts = (max(len(step.payloads), len(step.controls), len(step.witnesses), 1) for step in target.steps)
+    if math.prod(counts) > limits.PASSES:
         spec["steps"].report(
             f"the payloads of these steps make more than {limits.PASSES:,} passes", "use fewer"
         )
