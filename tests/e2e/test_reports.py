@@ -19,9 +19,8 @@ EVERY_REPORT = [f"--{name}=out/report.{name}" for name in FORMATS]
 def spec(name, invoke="print(@PAYLOAD)", payload="harmless", **more):
     harness = {"lang": "python", "setup": "import base64, os, time", "invoke": invoke}
     head = {"apiVersion": "nyx-orch/v1", "kind": "Harness", "name": name, "harness": harness}
-    return json.dumps(
-        head | {"payload": payload, "control": "ok", "oracle": {"output_contains": "BUG"}} | more
-    )
+    test = {"payload": payload, "control": "ok", "oracle": {"output_contains": "BUG"}}
+    return json.dumps(head | test | {"expect": "not_confirmed"} | more)
 
 
 def test_a_finding_reaches_every_report_and_the_secret_none(tmp_path):

@@ -1,5 +1,6 @@
 """birdcage's escapes and floods, tried on containers. Its own suites show that each works unconfined."""
 
+import inspect
 import runpy
 from contextlib import ExitStack
 from pathlib import Path
@@ -47,7 +48,9 @@ def test_files_sockets_processes_and_terminals_outside_are_out_of_reach(cage, tm
     ],
 )
 def test_it_keeps_birdcages_promise(cage, tmp_path, promise):
-    (ESCAPES | LIMITS)[promise](cage, tmp_path)
+    test = (ESCAPES | LIMITS)[promise]
+    # Some also try other ways into a sandbox, which a container does not offer.
+    test(cage, tmp_path, **({"enter": run} if "enter" in inspect.signature(test).parameters else {}))
 
 
 @pytest.mark.parametrize("name", sorted(LIMITS["FLOODS"].keys() - UNREPORTED))
