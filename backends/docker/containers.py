@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from nyx_orch.backends.agent.child import job_for
+from nyx_orch.backends.agent.wire import Frame, order
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
     DEFAULT_MEMORY,
-    DEFAULT_OPEN_FILES,
     DEFAULT_PIDS,
     MIB,
     Feature,
@@ -22,8 +23,7 @@ from nyx_orch.backends.contract import (
     Strength,
 )
 from nyx_orch.backends.docker import ownership, workspace
-from nyx_orch.backends.docker.agent.step import HOME, SCRATCH, TMPDIR, VIEW
-from nyx_orch.backends.docker.agent.wire import Frame, message
+from nyx_orch.backends.docker.agent.main import HOME, SCRATCH, TMPDIR, VIEW
 from nyx_orch.backends.docker.child import NAME, DockerChild
 from nyx_orch.backends.docker.engine import (
     CONTAINER_PATH,
@@ -172,36 +172,28 @@ class DockerBackend:
             *grants.mounts.values(),
             *([view.layer.mount_flag] if view.layer else []),
         ]
-        order = message(
-            do="start",
-            argv=options.argv,
-            cwd=options.cwd,
-            files=list(options.files),
-            env=self._environment() | dict(options.env),
-            timeout=options.timeout,
-            # One byte more tells whether there was more.
-            max_output=options.max_output_bytes + 1,
-            reach_ports=sorted({*options.allow_loopback, *options.reach_ports}),
-            open_files=_or(options.open_files, DEFAULT_OPEN_FILES),
-            limits={"memory": memory, "pids": pids},
-            writable=[str(place) for place in sizes],
-        )
+        job = job_for(options, self.new_layout(), self._environment())
+        setup = {
+            "cwd": options.cwd,
+            "files": list(options.files),
+            "limits": {"memory": memory, "pids": pids},
+            "writable": [str(place) for place in sizes],
+        }
         child = DockerChild(
             self._engine,
             options,
             image=self._image.id,
             flags=flags,
             labels=self._labels,
+            opening=itertools.chain(view.frames, workspace.laid_frames(options.files), [order(job, setup)]),
             refusals=grants.refusals,
             on_gone=self._forget,
         )
         with self._changed:
             self._children[child] = view.layer
         try:
-            child.start(
-                itertools.chain(view.frames, workspace.laid_frames(options.files), [order]),
-                DEFAULT_DEADLINE + view.size / _SLOWEST_COPY_PER_SECOND,
-            )
+            within = DEFAULT_DEADLINE + view.size / _SLOWEST_COPY_PER_SECOND
+            child.container.await_start("starting a container", within)
         except BaseException:
             child.discard()
             raise

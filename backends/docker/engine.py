@@ -165,7 +165,7 @@ class Engine:
     ) -> subprocess.CompletedProcess[bytes]:
         """Call the client and return both its streams. `doing` reads like "pulling redis:7"."""
         deadline = time.monotonic() + within
-        self._raise_if_over(doing, within, deadline)
+        self.raise_if_over(doing, within, deadline)
         with tempfile.TemporaryFile(dir=temporary_folder()) as source:
             source.write(stdin)
             source.seek(0)
@@ -173,7 +173,7 @@ class Engine:
         with client:
             try:
                 while (streams := _streams_if_ended(client)) is None:
-                    self._raise_if_over(doing, within, deadline)
+                    self.raise_if_over(doing, within, deadline)
             finally:
                 kill_client(client)
         if client.returncode:
@@ -214,7 +214,7 @@ class Engine:
         from python_on_whales import DockerClient, DockerException
 
         deadline = time.monotonic() + within
-        self._raise_if_over(doing, within, deadline)
+        self.raise_if_over(doing, within, deadline)
         with self._leash(deadline) as wrapper:
             try:
                 call = [*wrapper, self.client, *self.flags]
@@ -226,7 +226,7 @@ class Engine:
                 stderr = error.object.decode(errors="replace")
             else:
                 return
-        self._raise_if_over(doing, within, deadline, stderr)
+        self.raise_if_over(doing, within, deadline, stderr)
         raise _failure(doing, stderr) from None
 
     @contextmanager
@@ -249,7 +249,7 @@ class Engine:
             done.set()
             remove_tree(folder)
 
-    def _raise_if_over(self, doing: str, within: float, deadline: float, stderr: str = "") -> None:
+    def raise_if_over(self, doing: str, within: float, deadline: float, stderr: str = "") -> None:
         if self.cancel.is_set():
             raise EngineCancelled(f"{doing} was cancelled", stderr) from None
         if time.monotonic() > deadline:

@@ -1,22 +1,22 @@
 """Copy-on-write views of large workspaces: the engine mounts an overlay with the workspace at the bottom.
 
-The upper layers lie in a tmpfs of the engine's, which one idle container, the keeper, holds. In a folder
+The upper layers lie in a tmpfs of the engine's, which one idle container holds. In a folder
 of the operator's, the kernel would leave files that only root can remove.
 """
 
-import queue
 import secrets
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from nyx_orch.backends.docker.agent.keeper import LAYERS
-from nyx_orch.backends.docker.engine import DEFAULT_DEADLINE, Engine, EngineError
-from nyx_orch.backends.docker.link import Link
+from nyx_orch.backends.agent.wire import Kind, order
+from nyx_orch.backends.docker.agent.layers import LAYERS
+from nyx_orch.backends.docker.agent_container import AgentContainer
+from nyx_orch.backends.docker.engine import DEFAULT_DEADLINE, Engine
 from nyx_orch.backends.docker.mounts import mount_flag
 from nyx_orch.backends.docker.workspace import Survey
+from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.host.folders import temporary_folder
 
 
@@ -34,9 +34,9 @@ class Overlays:
     def __init__(self, engine: Engine, image: str, flags: Sequence[str], labels: Mapping[str, str]) -> None:
         self._engine, self._image, self._flags, self._labels = engine, image, flags, labels
         self._lock = threading.Lock()
-        self._keeper: Link | None = None
+        self._holder: AgentContainer | None = None
         self._layers_on_engine = ""
-        self._answers: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._made: bool | None = None
         self._usable = not set(str(temporary_folder())) & set(',:\\"')
 
     def make(self, found: Survey, target: str) -> Layer | None:
@@ -56,8 +56,8 @@ class Overlays:
 
     def remove(self, layer: Layer) -> None:
         layer.lower.unlink(missing_ok=True)
-        if self._keeper:
-            self._keeper.say(do="remove", layer=layer.name)
+        if self._holder:
+            self._holder.link.send(*order("remove", layer.name))
 
     def give_up(self) -> None:
         self._usable = False
@@ -65,38 +65,41 @@ class Overlays:
     def close(self) -> None:
         with self._lock:
             self._usable = False
-            if self._keeper:
-                self._keeper.close()
+            if self._holder:
+                self._holder.close()
 
     def _ask(self, name: str, folders: dict[str, int], whiteouts: list[str]) -> bool:
         try:
-            keeper = self._keeper or self._start_keeper()
-            keeper.say(do="make", layer=name, folders=folders, whiteouts=whiteouts)
-            while (answer := self._answers.get(timeout=DEFAULT_DEADLINE))["event"] == "started":
-                pass
-        except (EngineError, queue.Empty):
+            link = (self._holder or self._start_holder()).link
+        except SandboxError:
             return False
-        return answer.get("layer") == name and bool(answer["usable"])
+        self._made = None
+        link.send(*order("make", name, folders, whiteouts))
+        link.wait(lambda: self._made is not None, DEFAULT_DEADLINE)
+        return bool(self._made)
 
-    def _start_keeper(self) -> Link:
-        keeper = self._keeper = Link(
+    def _got_answer(self, made: int, _: bytes) -> None:
+        self._made = bool(made)
+
+    def _start_holder(self) -> AgentContainer:
+        holder = self._holder = AgentContainer(
             self._engine,
+            "layers",
             image=self._image,
             flags=[*self._flags, self._volume_flag(LAYERS, "tmpfs", "nosuid,nodev,mode=1777")],
             labels=self._labels,
-            modules=("errors", "host.folders", "docker.agent.keeper"),
-            reach_ports=(),
-            on_message=self._answers.put,
+            modules=("errors", "host.folders", "agent.wire", "docker.agent.layers"),
+            handlers={Kind.LAYER_MADE: self._got_answer},
         )
-        keeper.await_start("starting the keeper of views")
+        holder.await_start("starting the holder of layers")
         template = (
             f'{{{{range .Mounts}}}}{{{{if eq .Destination "{LAYERS}"}}}}{{{{.Source}}}}{{{{end}}}}{{{{end}}}}'
         )
         found = self._engine.run(
-            "finding the keeper's volume", ["inspect", f"--format={template}", keeper.name]
+            "finding the volume of layers", ["inspect", f"--format={template}", holder.name]
         )
         self._layers_on_engine = found.stdout.decode().strip()
-        return keeper
+        return holder
 
     def _volume_flag(self, target: str, file_system: str, options: str) -> str:
         """A volume with no name, which goes with its container."""

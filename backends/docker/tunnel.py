@@ -25,9 +25,10 @@ import socket
 from collections.abc import Collection, Mapping
 from typing import Self
 
-from nyx_orch.backends.docker.agent.connections import LOOPBACK
+from nyx_orch.backends.agent.connections import LOOPBACK
+from nyx_orch.backends.agent.wire import order
+from nyx_orch.backends.docker.agent_container import AgentContainer
 from nyx_orch.backends.docker.engine import Engine
-from nyx_orch.backends.docker.link import Link
 from nyx_orch.backends.docker.runtime import runtime_image
 
 _FLAGS = ("--user=65534:65534", "--memory=512m", "--pids-limit=16")
@@ -36,24 +37,24 @@ _FLAGS = ("--user=65534:65534", "--memory=512m", "--pids-limit=16")
 class Tunnel:
     """Safe to share between threads."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, container: AgentContainer) -> None:
+        self._container = container
 
     @property
     def is_open(self) -> bool:
         """False once it is closed, or contact with its container is lost."""
-        return self._link.is_open
+        return not self._container.link.lost
 
     def dial(self, port: int, address: str = LOOPBACK) -> socket.socket:
         """Raises `OSError` if nothing accepts there. The result is one end of a socket pair, not TCP."""
         if not 0 < port < 65536:
             raise ValueError(f"{port} is not a port")
         # A name that the engine does not know would be asked of the outside world's DNS.
-        return self._link.dial(str(ipaddress.ip_address(address)), port)
+        return self._container.link.dial(str(ipaddress.ip_address(address)), port)
 
     def close(self) -> None:
         """Return once the tunnel's container is gone. Idempotent."""
-        self._link.close()
+        self._container.close()
 
     def __enter__(self) -> Self:
         return self
@@ -76,14 +77,15 @@ class Tunnels:
         return self._open(f"container:{container}", labels, reach_ports)
 
     def _open(self, network: str, labels: Mapping[str, str], reach_ports: Collection[int]) -> Tunnel:
-        link = Link(
+        container = AgentContainer(
             self._engine,
+            "sidecar",
             image=self._image,
             flags=[f"--network={network}", *_FLAGS],
             labels=labels,
-            modules=("docker.agent.connections", "docker.agent.sidecar"),
+            modules=("agent.wire", "agent.connections", "docker.agent.sidecar"),
+            opening=[order(*set(reach_ports))],
             reach_ports=reach_ports,
         )
-        link.say(reach_ports=sorted(set(reach_ports)))
-        link.await_start("opening a tunnel")
-        return Tunnel(link)
+        container.await_start("opening a tunnel")
+        return Tunnel(container)

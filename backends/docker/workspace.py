@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from nyx_orch.backends.agent.wire import CHUNK, ENTRY_HEADER, Frame, Kind
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB, RunOptions
-from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY, ENTRY_HEADER, LAID, Frame
 from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.host.folders import temporary_folder
 
@@ -89,7 +89,7 @@ def copy_frames(found: Survey) -> Iterator[Frame]:
 def laid_frames(files: Mapping[str, bytes]) -> Iterator[Frame]:
     for number, content in enumerate(files.values()):
         for start in range(0, len(content), CHUNK):
-            yield LAID, number, content[start : start + CHUNK]
+            yield Kind.LAID, number, content[start : start + CHUNK]
 
 
 def _enter(entry: os.DirEntry[str], path: str, device: int, found: Survey) -> list[os.DirEntry[str]]:
@@ -114,11 +114,11 @@ def _copy(source: str, path: str) -> Iterator[Frame]:
         with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
             yield _entry(path, info.st_mode, info.st_mtime_ns, file.read(CHUNK))
             while chunk := file.read(CHUNK):
-                yield CONTENT, 0, chunk
+                yield Kind.CONTENT, 0, chunk
 
 
 def _entry(path: str, mode: int, modified_ns: int = 0, rest: bytes = b"") -> Frame:
-    return ENTRY, 0, ENTRY_HEADER.pack(mode, modified_ns) + os.fsencode(path) + b"\0" + rest
+    return Kind.ENTRY, 0, ENTRY_HEADER.pack(mode, modified_ns) + os.fsencode(path) + b"\0" + rest
 
 
 def _size(path: str) -> int:

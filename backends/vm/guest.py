@@ -7,6 +7,7 @@ import platform
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from nyx_orch.backends.agent import STEP_MODULES, source_of
 from nyx_orch.backends.errors import BackendUnavailable
 from nyx_orch.backends.host.folders import cache_root
 
@@ -15,9 +16,7 @@ INITRD = "initrd.cpio"
 ROOT = "root.img"
 MANIFEST = "guest.json"
 
-AGENT_SOURCE = Path(__file__).with_name("agent")
-# What the agent shares with the other backends.
-SHARED_SOURCES = {name: Path(__file__).parents[1] / name for name in ("view/safe_files.py", "os_errors.py")}
+AGENT_MODULES = (*STEP_MODULES, *(f"vm.agent.{name}" for name in ("channel", "linux", "filesystem", "main")))
 # In the root image: the folder that holds the agent's package, and the script that starts it.
 AGENT_HOME = "/.nyx-orch"
 INIT = f"{AGENT_HOME}/init"
@@ -94,8 +93,7 @@ def architecture() -> str:
 
 
 def agent_digest() -> str:
-    sources = [*sorted(AGENT_SOURCE.glob("*.py")), *SHARED_SOURCES.values()]
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    return hashlib.sha256("".join(map(source_of, AGENT_MODULES)).encode()).hexdigest()
 
 
 def file_digest(path: Path) -> str:

@@ -1,31 +1,21 @@
 """Turn a run's options into the agent's job and the data disk. No folder of the host is ever shared."""
 
 import os
-import posixpath
 import shutil
 import stat
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from nyx_orch.backends.contract import (
-    DEFAULT_DISK,
-    DEFAULT_OPEN_FILES,
-    DEFAULT_PIDS,
-    MIB,
-    Layout,
-    Limit,
-    RunOptions,
-)
+from nyx_orch.backends.agent.child import job_for
+from nyx_orch.backends.agent.wire import Frame, order
+from nyx_orch.backends.contract import DEFAULT_DISK, DEFAULT_PIDS, MIB, Layout, RunOptions
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.view.furnishing import HOME
 from nyx_orch.backends.view.roots import make_view
 from nyx_orch.backends.vm import ext4
+from nyx_orch.backends.vm.agent.filesystem import SCRATCH, VIEW
 from nyx_orch.backends.vm.guest import Guest, childs_identity
 
-if TYPE_CHECKING:
-    from nyx_orch.backends.vm.agent.job import Job
-
-LAYOUT = Layout(view="/nyx/view", scratch="/nyx/scratch")
+LAYOUT = Layout(view=VIEW, scratch=SCRATCH)
 
 DEFAULT_MEMORY = 1024 * MIB
 
@@ -33,7 +23,7 @@ _MAX_GRANT = 2048 * MIB
 _THE_GUESTS_OWN = ("/dev", "/proc", "/sys", "/nyx")
 
 
-def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[str]]:
+def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple[Frame, list[str]]:
     """Write the data disk. Return the job, and a sentence for each grant that cannot be given."""
     tree = disk.with_name("tree")
     uid, gid = childs_identity()
@@ -52,26 +42,15 @@ def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple["Job", list[
         "HOME": f"{LAYOUT.scratch}/{HOME}",
         "TMPDIR": "/tmp",
         "LANG": "C.UTF-8",
-        **options.env,
     }
-    job: Job = {
-        "argv": [os.fsencode(word) for word in options.argv],
-        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
-        "cwd": os.fsencode(posixpath.join(LAYOUT.view, options.cwd)),
-        "uid": uid,
-        "gid": gid,
-        "max_output": options.max_output_bytes,
+    setup = {
+        "identity": (uid, gid),
         "grants": [os.fsencode(path) for path in grants],
         "locked": locked,
-        "reach_ports": sorted({*options.reach_ports, *options.allow_loopback} - {*options.listen_ports}),
-        "listen_ports": list(options.listen_ports),
-        "memory": options.memory or DEFAULT_MEMORY,
-        "pids": options.pids or DEFAULT_PIDS,
-        "open_files": options.open_files or DEFAULT_OPEN_FILES,
-        "disk": options.disk or DEFAULT_DISK,
-        "asked": [limit.value for limit in Limit if getattr(options, limit.value) is not None],
+        "limits": {"memory": options.memory or DEFAULT_MEMORY, "pids": options.pids or DEFAULT_PIDS},
+        "disk": options.disk,
     }
-    return job, refusals
+    return order(job_for(options, LAYOUT, env), setup), refusals
 
 
 def _stage_grants(options: RunOptions, folder: Path) -> tuple[list[Path], list[str]]:

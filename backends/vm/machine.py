@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from nyx_orch.backends.agent.link import printable
 from nyx_orch.backends.contract import MIB
 from nyx_orch.backends.errors import SpawnError
-from nyx_orch.backends.vm.agent import wire
+from nyx_orch.backends.vm.agent.channel import CHANNEL_VARIABLE
 from nyx_orch.backends.vm.guest import INIT, Guest
 
 DATA_DISK = "data.img"
 # How long a VM that has failed gets to say why.
-LAST_WORDS_SECONDS = 0.5
+_LAST_WORDS_SECONDS = 0.5
 
 _CONSOLE_BYTES = 16 * 1024
 _CONSOLE_LINES = 15
@@ -74,7 +75,7 @@ def memory_mib_for(childs_memory: int) -> int:
 def kernel_arguments(console: str, channel: str) -> list[str]:
     """The kernel hands a NAME=value that it does not know to init, as a variable."""
     boot = [f"console={console}", "quiet", "panic=-1", "root=/dev/vda", "ro", f"init={INIT}"]
-    return [*boot, "cryptomgr.notests", f"{wire.CHANNEL_VARIABLE}={channel}"]
+    return [*boot, "cryptomgr.notests", f"{CHANNEL_VARIABLE}={channel}"]
 
 
 class Vmm:
@@ -114,7 +115,7 @@ class Vmm:
 
     def last_words(self) -> str:
         """Stop it, and say how it ended and what the console showed last."""
-        self.stop(LAST_WORDS_SECONDS)
+        self.stop(_LAST_WORDS_SECONDS)
         self.gone.wait(2)
         code = self._process.returncode
         ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
@@ -130,10 +131,6 @@ class Vmm:
             while chunk := os.read(console.fileno(), 65536):
                 self._console = (self._console + chunk)[-_CONSOLE_BYTES:]
         self.gone.set()
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _shell(

@@ -9,13 +9,13 @@ from filelock import FileLock
 from nyx_orch.backends.errors import BackendUnavailable
 from nyx_orch.backends.vm import ext4
 from nyx_orch.backends.vm.build import apt
-from nyx_orch.backends.vm.guest import find_guest
+from nyx_orch.backends.vm.guest import agent_digest, find_guest
 from nyx_orch.backends.vm.qemu import find_qemu
 from support.command import ROOT, nyx
 from support.host import lacking
 
 FOLDER = ROOT / "build" / "guest"
-_RECIPE = ("agent/*.py", "build/*.py", "ext4.py", "guest.py", "../inner.py", "../os_errors.py")
+_RECIPE = ("build/*.py", "ext4.py", "guest.py")
 
 
 def ensure_guest():
@@ -34,7 +34,7 @@ def ensure_guest():
 @functools.cache
 def _built():
     sources = [file for part in _RECIPE for file in sorted(ROOT.glob(f"backends/vm/{part}"))]
-    recipe = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    recipe = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest() + agent_digest()
     stamp = FOLDER / "recipe"
     FOLDER.mkdir(parents=True, exist_ok=True)
     with FileLock(FOLDER / "tests.lock"):

@@ -17,7 +17,7 @@ from typing import Any
 # All that the agent imports, and two that Python itself wants late: `linecache` and `warnings`.
 MODULES = (
     *("__future__", "atexit", "collections", "collections.abc", "contextlib", "ctypes", "errno", "fcntl"),
-    *("functools", "json", "linecache", "mmap", "os", "pathlib", "resource", "selectors", "signal"),
+    *("functools", "linecache", "marshal", "mmap", "os", "pathlib", "resource", "selectors", "signal"),
     *("socket", "stat", "struct", "tempfile", "threading", "time", "typing", "warnings"),
 )
 

@@ -1,23 +1,22 @@
 """The agent of a tunnel: it carries connections until its stdin closes."""
 
-import json
+import marshal
 
-from nyx_orch.backends.docker.agent.connections import Connections
-from nyx_orch.backends.docker.agent.wire import MESSAGE, Loop, Wire
+from nyx_orch.backends.agent.connections import Connections
+from nyx_orch.backends.agent.wire import Kind, greet
 
 
 def main() -> None:
-    wire = Wire(Loop(), source=0, sink=1)
+    wire = greet(0, 1)
     connections = Connections(wire, first_number=2, may_dial=lambda _address, _port: True)
 
     def start(_: int, payload: bytes) -> None:
-        for port in json.loads(payload)["reach_ports"]:
+        for port in marshal.loads(payload):
             try:
                 connections.listen(port)
             except OSError as error:
                 raise SystemExit(f"cannot listen on port {port} in the container: {error.strerror}") from None
-        wire.say(event="started")
+        wire.send(Kind.STARTED)
 
-    wire.handlers[MESSAGE] = start
-    while wire.is_open:
-        wire.loop.turn()
+    wire.handlers |= {**connections.handlers, Kind.JOB: start}
+    wire.serve()

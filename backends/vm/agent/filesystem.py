@@ -6,16 +6,13 @@ import errno
 import os
 import stat
 
-from nyx_orch.backends.view import safe_files
+from nyx_orch.backends.vm.agent import linux
 
-from . import linux
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .job import Job
+# As the child sees them.
+VIEW, SCRATCH = "/nyx/view", "/nyx/scratch"
 
 ROOT = "/run/root"
-_DATA = "/run/data"
+DATA = "/run/data"
 _DATA_DISK = "/dev/vdb"
 _SAFE = linux.NO_SETUID | linux.NO_DEVICES
 _DEVICES = {"null": 3, "zero": 5, "full": 7, "random": 8, "urandom": 9}
@@ -32,42 +29,33 @@ def mount_system() -> None:
                 raise
 
 
-def assemble(job: Job) -> list[str]:
-    """Make `ROOT`, and return a sentence for each grant that has no place in it."""
-    for folder in (ROOT, _DATA):
+def assemble(grants: list[bytes], locked: list[bytes], disk: int | None) -> list[str]:
+    """Make `ROOT`, and return a sentence for each grant that has no place in it.
+
+    The nth grant is on the data disk as grants/n. `locked` are files there that the host's user
+    could not read, so the child may not.
+    """
+    for folder in (ROOT, DATA):
         os.mkdir(folder)
-    linux.mount(_DATA_DISK, _DATA, "ext4", _SAFE | linux.NO_ATIME, "nobarrier,noinit_itable")
-    for path in job["locked"]:
-        os.chmod(f"{_DATA}/{os.fsdecode(path)}", 0)
-    if job["grants"]:
+    linux.mount(_DATA_DISK, DATA, "ext4", _SAFE | linux.NO_ATIME, "nobarrier,noinit_itable")
+    for path in locked:
+        os.chmod(f"{DATA}/{os.fsdecode(path)}", 0)
+    if grants:
         # They need mount points, which the read-only root cannot take.
         for folder in ("/run/upper", "/run/work"):
             os.mkdir(folder)
         linux.mount("overlay", ROOT, "overlay", _SAFE, "lowerdir=/,upperdir=/run/upper,workdir=/run/work")
     else:
         linux.bind("/", ROOT)
-    linux.bind(f"{_DATA}/nyx", f"{ROOT}/nyx")
-    linux.bind(f"{_DATA}/tmp", f"{ROOT}/tmp")
+    linux.bind(f"{DATA}/nyx", f"{ROOT}/nyx")
+    linux.bind(f"{DATA}/tmp", f"{ROOT}/tmp")
     linux.mount("proc", f"{ROOT}/proc", "proc", _SAFE, "hidepid=2")
     _make_devices(f"{ROOT}/dev")
-    refusals = [_grant(f"{_DATA}/grants/{n}", os.fsdecode(path)) for n, path in enumerate(job["grants"])]
+    refusals = [_grant(f"{DATA}/grants/{n}", os.fsdecode(path)) for n, path in enumerate(grants)]
     linux.seal(ROOT)
-    if "disk" in job["asked"]:
-        _leave_free(job["disk"])
+    if disk is not None:
+        _leave_free(disk)
     return [refusal for refusal in refusals if refusal]
-
-
-def disk_is_full() -> bool:
-    return safe_files.is_full(_DATA)
-
-
-def open_evidence(path: str) -> int | None:
-    """As `safe_files.open_file`, for an absolute path of the child's."""
-    root = safe_files.open_root(ROOT)
-    try:
-        return safe_files.open_file(root, path.lstrip("/"))
-    finally:
-        os.close(root)
 
 
 def _make_devices(folder: str) -> None:
@@ -79,7 +67,7 @@ def _make_devices(folder: str) -> None:
     for name, descriptor in _DEVICE_LINKS.items():
         os.symlink(f"/proc/self/fd{descriptor}", f"{folder}/{name}")
     os.mkdir(f"{folder}/shm")
-    linux.bind(f"{_DATA}/shm", f"{folder}/shm")
+    linux.bind(f"{DATA}/shm", f"{folder}/shm")
 
 
 def _grant(source: str, path: str) -> str:
@@ -101,9 +89,9 @@ def _grant(source: str, path: str) -> str:
 
 def _leave_free(size: int) -> None:
     """The host makes the disk too big, since it cannot foresee the overhead. Take up the excess."""
-    space = os.statvfs(_DATA)
+    space = os.statvfs(DATA)
     excess = space.f_bavail * space.f_frsize - size
     if excess > 0:
-        ballast = os.open(f"{_DATA}/ballast", os.O_CREAT | os.O_WRONLY, 0)
+        ballast = os.open(f"{DATA}/ballast", os.O_CREAT | os.O_WRONLY, 0)
         os.posix_fallocate(ballast, 0, excess)
         os.close(ballast)

@@ -1,175 +1,89 @@
-"""The agent's life: greet the host, run its job, and answer it until the VM is stopped."""
+"""The agent in a guest, where it is root. The child is not, and sees a root of its own."""
 
 from __future__ import annotations
 
-import _socket
-import _thread
-import marshal
 import os
-import select
+import resource
+import socket
 import sys
-import time
 
-from nyx_orch.backends import os_errors
-from nyx_orch.backends.view import safe_files
-
-from . import filesystem, linux, process, tunnels, wire
+from nyx_orch.backends.agent.limits import CgroupWatch
+from nyx_orch.backends.agent.step import Confinement, serve_step
+from nyx_orch.backends.agent.wire import greet
+from nyx_orch.backends.vm.agent import filesystem, linux
+from nyx_orch.backends.vm.agent.channel import CHANNEL_VARIABLE, open_channel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from nyx_orch.backends.agent.job import AgentJob
 
-    from .job import Job
+_CGROUPS = "/sys/fs/cgroup"
+_CGROUP = f"{_CGROUPS}/child"
 
-_MAX_JOB = 64 * 1024 * 1024
-# Below the host's cap, so that a burst of connections waits in the backlog and none is refused.
-_MAX_TUNNELS = tunnels.MAX_TUNNELS // 2
-_FLUSH_SECONDS = 5
-_SERIAL_PORTS = "/sys/class/virtio-ports"
+
+class _InGuest(Confinement):
+    no_such_program = "the guest has no such program. `nyx-orch vm build --package NAME` adds one"
+
+    def __init__(
+        self,
+        job: AgentJob,
+        identity: tuple[int, int],
+        grants: list[bytes],
+        locked: list[bytes],
+        limits: dict[str, int],
+        disk: int | None,
+    ) -> None:
+        self._identity, self._open_files = identity, job["open_files"]
+        refusals = filesystem.assemble(grants, locked, disk) + _set_limits(limits, job["asked"])
+        # Under emulation, each look takes time from the child.
+        watch = CgroupWatch(_CGROUP, [filesystem.DATA], job["open_files"], every=1.0)
+        super().__init__(filesystem.ROOT, filesystem.VIEW, filesystem.SCRATCH, watch, refusals)
+
+    def enter(self) -> None:
+        uid, gid = self._identity
+        if os.path.isdir(_CGROUP):
+            linux.write(f"{_CGROUP}/cgroup.procs", "0")
+        linux.write("/proc/self/oom_score_adj", "500")
+        os.setpriority(os.PRIO_PROCESS, 0, 0)
+        os.chroot(filesystem.ROOT)
+        for pipe in (1, 2):
+            # So that it can open them again as /dev/stdout and /dev/stderr.
+            os.fchown(pipe, uid, gid)
+        # Only root can go above the kernel's default.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files, self._open_files))
+        os.setgroups([])
+        os.setgid(gid)
+        os.setuid(uid)
+        linux.forbid_new_privileges()
 
 
 def main() -> None:
-    if wire.CHANNEL_VARIABLE not in os.environ or os.getppid() > 1:
+    if CHANNEL_VARIABLE not in os.environ or os.getppid() > 1:
         sys.exit("this is the first process of a guest, and would kill every process of a host")
     os.umask(0o022)
     filesystem.mount_system()
     linux.adopt_orphans()
+    linux.raise_loopback()
+    socket.sethostname("sandbox")
     # Stay responsive beside a child that takes all it can get.
     os.setpriority(os.PRIO_PROCESS, 0, -20)
-    channel = _dial_vsock() if os.environ[wire.CHANNEL_VARIABLE] == "vsock" else _open_serial_port()
-    link = wire.Link(lambda size: os.read(channel, size), lambda data: os.write(channel, data), _MAX_JOB)
-    link.send(wire.READY)
-    try:
-        Session(link, marshal.loads(link.receive()[2])).serve()
-    except process.NotStarted as error:
-        link.send(wire.FAILED, 0, str(error).encode())
-        # The host stops the VM once it has read that.
-        link.receive()
+    channel = open_channel()
+    serve_step(greet(channel, os.dup(channel)), _InGuest)
 
 
-class Session:
-    def __init__(self, link: wire.Link, job: Job) -> None:
-        self._link = link
-        self._tunnels = tunnels.Tunnels(link, job["listen_ports"], on_host=False)
-        refusals = filesystem.assemble(job) + process.set_limits(job)
-        any_socket = _socket.socket()
-        linux.raise_loopback(any_socket.fileno())
-        any_socket.close()
-        _socket.sethostname("sandbox")
-        self._listeners = {listener.fileno(): listener for listener in map(_listen, job["reach_ports"])}
-        for refusal in refusals:
-            link.send(wire.REFUSAL, 0, refusal.encode(errors="replace"))
-        self._pid, stdout, stderr = process.start(job)
-        link.send(wire.STARTED)
-        self._streams = {stdout: 1, stderr: 2}
-        self._sieves = {pipe: os_errors.Sieve(job["max_output"]) for pipe in self._streams}
-        self._code: int | None = None
-
-    def serve(self) -> None:
-        woken, wake = os.pipe()
-        _spawn(self._wait, wake)
-        _spawn(self._watch, woken)
-        while True:
-            kind, number, body = self._link.receive()
-            if kind == wire.KILL:
-                process.kill_tree()
-            elif kind == wire.READ:
-                _spawn(self._send_file, os.fsdecode(body), number)
-            else:
-                self._tunnels.take(kind, number, body)
-
-    def _wait(self, wake: int) -> None:
-        self._code = process.wait_for_tree(self._pid)
-        os.close(wake)
-
-    def _watch(self, woken: int) -> None:
-        while self._code is None:
-            self._attend([woken], patience=0.25)
-        # All that the tree wrote or sent before it ended reaches the host first.
-        deadline = time.monotonic() + _FLUSH_SECONDS
-        while self._attend([], patience=0):
-            pass
-        while any(tunnel.sending for tunnel in self._tunnels.live()) and time.monotonic() < deadline:
-            self._attend([], patience=0.01)
-        self._link.send(wire.ENDED, 0, wire.ENDING.pack(self._code, *process.limits_reached()))
-
-    def _attend(self, also: list[int], patience: float) -> bool:
-        accepting = self._listeners if len(self._tunnels.live()) < _MAX_TUNNELS else {}
-        ready, _, _ = select.select([*self._streams, *accepting, *also], [], [], patience)
-        for descriptor in ready:
-            if descriptor in self._streams:
-                self._forward(descriptor)
-            elif descriptor in accepting:
-                self._accept(accepting[descriptor])
-        return bool(ready)
-
-    def _forward(self, pipe: int) -> None:
-        chunk = os.read(pipe, wire.CHUNK - os_errors.MOST_AFTER_CUT)
-        if not chunk:
-            del self._streams[pipe]
-        elif kept := self._sieves[pipe].feed(chunk):
-            self._link.send(wire.OUTPUT, self._streams[pipe], kept)
-
-    def _accept(self, listener: _socket.socket) -> None:
-        near = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
-        _spawn(self._tunnels.open(listener.getsockname()[1]).carry, near)
-
-    def _send_file(self, path: str, room: int) -> None:
+def _set_limits(limits: dict[str, int], asked: list[str]) -> list[str]:
+    """Make the child's cgroup, and return a sentence for each asked limit that this kernel lacks."""
+    # Else an allocation larger than the VM fails quietly, and no limit is seen to be reached.
+    linux.write("/proc/sys/vm/overcommit_memory", "1")
+    refusals = []
+    for name, value in limits.items():
         try:
-            file = filesystem.open_evidence(path)
-        except safe_files.Unreadable as why:
-            self._link.send(wire.FILE_UNREADABLE, 0, os.fsencode(str(why))[: wire.CHUNK])
-            return
-        if file is None:
-            self._link.send(wire.FILE_END)
-            return
-        while chunk := os.read(file, min(room, wire.CHUNK)):
-            room -= len(chunk)
-            self._link.send(wire.FILE_DATA, 0, chunk)
-        modified = max(-(2**63), min(os.fstat(file).st_mtime_ns, 2**63 - 1))
-        os.close(file)
-        self._link.send(wire.FILE_END, 0, wire.FILE_TIME.pack(modified))
-
-
-def _spawn(work: Callable[..., None], *arguments: object) -> None:
-    """A thread whose failure ends the agent, and so the guest: the host must not be left waiting."""
-
-    def guarded() -> None:
-        try:
-            work(*arguments)
-        except Exception as error:
-            print(f"the agent failed: {error!r}", file=sys.stderr, flush=True)
-            os._exit(1)
-
-    _thread.start_new_thread(guarded, ())
-
-
-def _listen(port: int) -> _socket.socket:
-    listener = _socket.socket()
-    listener.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-    listener.bind(("127.0.0.1", port))
-    listener.listen(1024)
-    return listener
-
-
-def _dial_vsock() -> int:
-    channel = _socket.socket(_socket.AF_VSOCK)
-    channel.connect((_socket.VMADDR_CID_HOST, wire.VSOCK_PORT))
-    return channel.detach()
-
-
-def _open_serial_port() -> int:
-    # The port gets its name a moment after its driver loads. The host's deadline bounds the wait.
-    while True:
-        for port in os.listdir(_SERIAL_PORTS):
-            if _port_name(port) == wire.PORT_NAME:
-                return os.open(f"/dev/{port}", os.O_RDWR)
-        time.sleep(0.005)
-
-
-def _port_name(port: str) -> str:
-    try:
-        with open(f"{_SERIAL_PORTS}/{port}/name", "rb") as name:
-            return name.read().decode().strip()
-    except FileNotFoundError:
-        return ""
+            if not os.path.exists(f"{_CGROUPS}/cgroup.procs"):
+                linux.mount("cgroup2", _CGROUPS, "cgroup2")
+            linux.write(f"{_CGROUPS}/cgroup.subtree_control", f"+{name}")
+            os.makedirs(_CGROUP, exist_ok=True)
+            linux.write(f"{_CGROUP}/{name}.max", str(value))
+        except OSError as error:
+            if name in asked:
+                refusals.append(f"the guest's kernel cannot limit {name}: {error.strerror}")
+    return refusals

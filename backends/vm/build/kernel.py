@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from nyx_orch.backends.vm.agent import wire
+from nyx_orch.backends.vm.agent.channel import CHANNEL_VARIABLE
 from nyx_orch.backends.vm.build import tools
 from nyx_orch.backends.vm.build.apt import Apt
 from nyx_orch.backends.vm.build.tools import BuildError
@@ -108,7 +108,7 @@ def _initrd(tree: Path, busybox: Path) -> bytes:
         when: " ".join(name for name in load_order(names) if when == "always" or name not in always)
         for when, names in _DRIVERS.items()
     }
-    script = _INITRD_SCRIPT.format(**lists, variable=wire.CHANNEL_VARIABLE, init=INIT)
+    script = _INITRD_SCRIPT.format(**lists, variable=CHANNEL_VARIABLE, init=INIT)
     return _cpio(("dev", "root"), {"init": script.encode(), "busybox": busybox.read_bytes(), **modules})
 
 

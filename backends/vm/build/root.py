@@ -6,19 +6,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from nyx_orch.backends.agent import source_of
 from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.vm.build import tools
 from nyx_orch.backends.vm.build.apt import Apt
 from nyx_orch.backends.vm.build.tools import BuildError
 from nyx_orch.backends.vm.build.unpack import make_folder, resolve, unpack
-from nyx_orch.backends.vm.guest import (
-    AGENT_HOME,
-    AGENT_SOURCE,
-    INIT,
-    SHARED_SOURCES,
-    architecture,
-    childs_identity,
-)
+from nyx_orch.backends.vm.guest import AGENT_HOME, AGENT_MODULES, INIT, architecture, childs_identity
 
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -40,7 +34,7 @@ _INIT_SCRIPT = """\
 #!{python} -IS
 import sys
 sys.path.append("{home}")
-from agent.main import main
+from nyx_orch.backends.vm.agent.main import main
 main()
 """
 
@@ -116,10 +110,8 @@ def make_bootable(root: Path, search_path: str) -> None:
 
 def _copy_agent(root: Path) -> None:
     remove_tree(Path(f"{root}{AGENT_HOME}"))
-    for source in AGENT_SOURCE.glob("*.py"):
-        _write(root, f"{AGENT_HOME}/agent/{source.name}", source.read_text("latin-1"))
-    for name, source in SHARED_SOURCES.items():
-        _write(root, f"{AGENT_HOME}/nyx_orch/backends/{name}", source.read_text("latin-1"))
+    for module in AGENT_MODULES:
+        _write(root, f"{AGENT_HOME}/nyx_orch/backends/{module.replace('.', '/')}.py", source_of(module))
 
 
 def _write(root: Path, path: str, text: str, mode: int = 0o644) -> None:

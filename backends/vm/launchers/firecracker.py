@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.vm.agent import wire
+from nyx_orch.backends.vm.agent.channel import VSOCK_PORT
 from nyx_orch.backends.vm.guest import INITRD, KERNEL, ROOT, architecture
 from nyx_orch.backends.vm.launchers.runners import with_devices_in, without_capabilities
 from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine, kernel_arguments
@@ -15,7 +15,7 @@ from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine, kernel_argu
 _CONFIG = "firecracker.json"
 _VSOCK = "vsock"
 # Where a connection that the guest makes arrives.
-_CHANNEL = f"{_VSOCK}_{wire.VSOCK_PORT}"
+_CHANNEL = f"{_VSOCK}_{VSOCK_PORT}"
 # It warns of each port that a booting kernel probes, which would push an error's cause off the console.
 _OPTIONS = ("--no-api", "--config-file", _CONFIG, "--level", "Error")
 _ID = "vm"

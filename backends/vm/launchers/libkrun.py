@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.vm.agent import wire
+from nyx_orch.backends.vm.agent.channel import CHANNEL_VARIABLE, PORT_NAME
 from nyx_orch.backends.vm.guest import INIT, ROOT
 from nyx_orch.backends.vm.launchers.runners import own_program
 from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine
@@ -39,8 +39,8 @@ class Libkrun:
             "data_disk": DATA_DISK,
             # These two go on the kernel's command line unescaped, so nothing of a spec's is in them.
             "init": INIT,
-            "env": [f"{wire.CHANNEL_VARIABLE}=serial"],
-            "port_name": wire.PORT_NAME,
+            "env": [f"{CHANNEL_VARIABLE}=serial"],
+            "port_name": PORT_NAME,
             "channel": _CHANNEL,
         }
         (machine.folder / _REQUEST).write_text(json.dumps(request))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nyx_orch.backends.vm.agent import wire
+from nyx_orch.backends.vm.agent.channel import PORT_NAME
 from nyx_orch.backends.vm.guest import KERNEL, ROOT, architecture
 from nyx_orch.backends.vm.launchers.runners import without_capabilities
 from nyx_orch.backends.vm.machine import DATA_DISK, Launch, Machine, kernel_arguments
@@ -86,7 +86,7 @@ def serial_port(socket_path: str) -> list[str]:
     return [
         *("-chardev", f"socket,id=agent,path={socket_path}"),
         *("-device", "virtio-serial-device,max_ports=2"),
-        *("-device", f"virtserialport,chardev=agent,name={wire.PORT_NAME}"),
+        *("-device", f"virtserialport,chardev=agent,name={PORT_NAME}"),
     ]
 
 

@@ -1,5 +1,6 @@
 """A guest that hangs, dies or lies. A script plays it, so nothing here boots."""
 
+import errno
 import os
 import select
 import socket
@@ -14,28 +15,26 @@ from pathlib import Path
 
 import pytest
 
+from nyx_orch.backends.agent import link
 from nyx_orch.backends.contract import MIB, Exited, Killed, RunOptions
 from nyx_orch.backends.errors import ConfigError, SandboxIOError, SpawnError
 from nyx_orch.backends.sandbox import Sandbox
-from nyx_orch.backends.vm import conversation
 from nyx_orch.backends.vm.backend import VmBackend
 from nyx_orch.backends.vm.machine import Launch
 
-PRELUDE = """
-import os, socket, sys, time
-from nyx_orch.backends.vm.agent.wire import *
+PRELUDE = f"""
+import os, sys, time
+sys.path.append({str(Path(__file__).with_name("stand_ins"))!r})
+from scripted_agent import ScriptedAgent
+from nyx_orch.backends.agent.wire import *
 def boot():
-    global link
-    channel = socket.socket(socket.AF_UNIX)
-    channel.connect("channel")
-    link = Link(channel.recv, channel.send, 1 << 20)
-    link.send(READY)
-    link.receive()
+    global link, end
+    link = ScriptedAgent("channel")
+    end = link.end
 def start():
     boot()
     link.send(STARTED)
-def end(code=0):
-    link.send(ENDED, 0, ENDING.pack(code, 0, 0, 0))
+globals().update({{name: kind for name, kind in vars(Kind).items() if name.isupper()}})
 """
 
 
@@ -106,7 +105,7 @@ def test_a_guest_that_vanishes_has_no_status(play):
 
 
 def test_a_guest_that_ignores_the_timeout_is_an_error(play, monkeypatch):
-    monkeypatch.setattr(conversation, "PATIENCE", 1)
+    monkeypatch.setattr(link, "PATIENCE", 1)
     with pytest.raises(SandboxIOError, match="stopped answering"):
         play("start()", timeout=0.1)
 
@@ -127,7 +126,11 @@ def test_a_capture_that_never_comes_is_not_a_missing_file(play):
         "end(4000)",
         "link.send(STARTED)",
         "link.send(200)",
-        "link.send(OPEN, 1, PORT.pack(1))",
+        "link.send(OPEN, 1, COUNT.pack(1))",
+        "link.send(OPEN, 2, b'x')",
+        "link.send(FAILED)",
+        "end(); end(1)",
+        "end(); link.receive(); link.send(FILE_END, 0, b'x')",
         "end(); link.receive(); link.send(FILE_DATA, 0, bytes(200))",
     ],
 )
@@ -136,15 +139,20 @@ def test_a_guest_that_breaks_the_protocol_is_an_error(play, lie):
         play(f"start(); {lie}", max_output_bytes=100, capture_files=("proof",))
 
 
-def test_endless_refusals_are_cut_off(play):
+def test_a_status_before_the_start_is_an_error(play):
     with pytest.raises(SpawnError, match="broke the protocol"):
-        play("boot(); [link.send(REFUSAL, 0, b'no') for _ in range(50)]")
+        play("boot(); end()")
+
+
+def test_refusals_cannot_steer_the_terminal(play):
+    outcome = play(r"boot(); link.send(STARTED, 0, b'no\x1b[2J\0nor'); end()")
+    assert outcome.refusals == ("no?[2J", "nor")
 
 
 def test_the_host_decides_which_ports_a_guest_reaches(play):
     with socket.create_server(("127.0.0.1", 0)) as undeclared:
-        ask = f"link.send(OPEN, 2, PORT.pack({undeclared.getsockname()[1]}))"
-        outcome = play(f"start(); {ask}; end(link.receive()[0] != STOP)")
+        ask = f"link.send(OPEN, 2, COUNT.pack({undeclared.getsockname()[1]}) + b'127.0.0.1')"
+        outcome = play(f"start(); {ask}; end(link.receive() != (OPENED, 2, COUNT.pack({errno.EACCES})))")
         assert outcome.status == Exited(0)
         assert not select.select([undeclared], [], [], 0)[0]
 
@@ -167,11 +175,13 @@ def test_close_stops_a_vm_that_is_still_booting(paper_guest, workspace, tmp_path
 def test_close_kills_a_running_child(paper_guest, workspace):
     backend = VmBackend("scripted", Scripted("start()"), paper_guest, 60)
     sandbox = Sandbox(backend)
-    sandbox.run(RunOptions(argv=("true",), workspace=workspace, disk=MIB))
+    sandbox.run(RunOptions(argv=("true",), workspace=workspace, disk=MIB, capture_files=("proof",)))
     pid = sandbox.pid
     backend.close()
     assert not is_running(pid)
-    assert sandbox.wait().status == Killed()
+    outcome = sandbox.wait()
+    assert outcome.status == Killed()
+    assert outcome.captured["proof"].content.unreadable
 
 
 def test_no_vm_outlives_a_killed_orchestrator(tmp_path):

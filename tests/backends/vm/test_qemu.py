@@ -101,7 +101,7 @@ def test_what_a_child_sends_as_it_exits_still_arrives(run):
 
 
 def test_a_program_that_the_guest_lacks_is_named(run):
-    with pytest.raises(SpawnError, match=r"cannot run node: .*vm build --package"):
+    with pytest.raises(SpawnError, match=r"cannot start node: .*vm build --package"):
         run("node")
 
 

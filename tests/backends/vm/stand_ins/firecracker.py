@@ -8,7 +8,7 @@ import json
 import os
 from pathlib import Path
 
-from nyx_orch.backends.vm.agent import wire
+from nyx_orch.backends.vm.agent.channel import CHANNEL_VARIABLE, VSOCK_PORT
 from nyx_orch.backends.vm.launchers import qemu
 from nyx_orch.backends.vm.qemu import find_qemu
 
@@ -21,9 +21,9 @@ config = json.loads(parser.parse_args().config_file.read_text())
 emulator = qemu.Qemu(find_qemu(), "tcg")
 boot = config["boot-source"]
 arguments = boot["boot_args"].split()
-arguments.remove(f"{wire.CHANNEL_VARIABLE}=vsock")
+arguments.remove(f"{CHANNEL_VARIABLE}=vsock")
 # Only what differs between the two machines.
-own = ("console=", "reboot=", "tsc_early_khz=", f"{wire.CHANNEL_VARIABLE}=")
+own = ("console=", "reboot=", "tsc_early_khz=", f"{CHANNEL_VARIABLE}=")
 arguments += [argument for argument in emulator.kernel_arguments() if argument.startswith(own)]
 
 argv = emulator.boot(
@@ -31,5 +31,5 @@ argv = emulator.boot(
 )
 for drive in config["drives"]:
     argv += qemu.drive(drive["drive_id"], drive["path_on_host"], read_only=drive["is_read_only"])
-argv += qemu.serial_port(f"{config['vsock']['uds_path']}_{wire.VSOCK_PORT}")
+argv += qemu.serial_port(f"{config['vsock']['uds_path']}_{VSOCK_PORT}")
 os.execv(argv[0], argv)

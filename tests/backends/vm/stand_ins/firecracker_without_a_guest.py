@@ -2,19 +2,18 @@
 
 import marshal
 import os
-import socket
 import subprocess
 import sys
 
-from nyx_orch.backends.vm.agent import wire
+from scripted_agent import ScriptedAgent
 
-channel = socket.socket(socket.AF_UNIX)
-channel.connect(f"vsock_{wire.VSOCK_PORT}")
-link = wire.Link(channel.recv, channel.send, 1 << 20)
-link.send(wire.READY)
-argv = marshal.loads(link.receive()[2])["argv"]
-link.send(wire.STARTED)
+from nyx_orch.backends.agent.wire import Kind
+from nyx_orch.backends.vm.agent.channel import VSOCK_PORT
+
+agent = ScriptedAgent(f"vsock_{VSOCK_PORT}")
+argv = marshal.loads(agent.job)[0]["argv"]
+agent.send(Kind.STARTED)
 program = sys.executable if argv[0] == b"python3" else os.fsdecode(argv[0])
-link.send(wire.OUTPUT, 1, subprocess.check_output([program, *argv[1:]]))
-link.send(wire.ENDED, 0, wire.ENDING.pack(0, False, False, False))
-channel.recv(1)
+agent.send(Kind.OUTPUT, 1, subprocess.check_output([program, *argv[1:]]))
+agent.end()
+agent.channel.recv(1)

@@ -1,37 +1,35 @@
 """The agent that makes and removes the upper layers of overlay views, in a volume of its own."""
 
-import json
+import marshal
 import os
 import stat
 from pathlib import Path
 
-from nyx_orch.backends.docker.agent.wire import MESSAGE, Loop, Wire
+from nyx_orch.backends.agent.wire import Kind, greet
 from nyx_orch.backends.host.folders import remove_tree
 
 LAYERS = "/.nyx-orch/layers"
 
 
 def main() -> None:
-    wire = Wire(Loop(), source=0, sink=1)
+    wire = greet(0, 1)
 
     def obey(_: int, payload: bytes) -> None:
-        order = json.loads(payload)
-        layer = Path(LAYERS, order["layer"])
-        if order["do"] == "remove":
-            remove_tree(layer)
+        action, name, *contents = marshal.loads(payload)
+        if action == "remove":
+            remove_tree(Path(LAYERS, name))
             return
         try:
-            _make(layer, order["folders"], order["whiteouts"])
+            _make(Path(LAYERS, name), *contents)
         except OSError:
-            wire.say(event="made", layer=layer.name, usable=False)
+            wire.send(Kind.LAYER_MADE, False)
         else:
-            wire.say(event="made", layer=layer.name, usable=True)
+            wire.send(Kind.LAYER_MADE, True)
 
     os.umask(0)
-    wire.handlers[MESSAGE] = obey
-    wire.say(event="started")
-    while wire.is_open:
-        wire.loop.turn()
+    wire.handlers[Kind.JOB] = obey
+    wire.send(Kind.STARTED)
+    wire.serve()
 
 
 def _make(layer: Path, folders: dict[str, int], whiteouts: list[str]) -> None:

@@ -1,23 +1,16 @@
 """Many TCP connections over one wire. Each has a window of its own, so a stalled one holds up no other."""
 
+from __future__ import annotations
+
 import errno
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from nyx_orch.backends.docker.agent.wire import (
-    CHUNK,
-    CREDIT,
-    DATA,
-    END_OF_DATA,
-    NOT_READING,
-    OPEN,
-    OPENED,
-    Wire,
-)
+from nyx_orch.backends.agent.wire import CHUNK, COUNT, FrameHandler, Kind, ProtocolError, Wire, unpack
 
 LOOPBACK = "127.0.0.1"
-# Each connection that a container opens costs the host a descriptor. Further ones wait their turn.
+# Each connection that a child opens costs the host a descriptor. Further ones wait their turn.
 MAX_ACCEPTED = 128
 # Not `socket.SOMAXCONN`, which is 128 in some builds of Python.
 _BACKLOG = 4096
@@ -50,15 +43,14 @@ class Connections:
         self._next_number = first_number
         self._open: dict[int, _Connection] = {}
         self._listeners: list[socket.socket] = []
-        wire.handlers[OPEN] = self._dial
-        for kind, handler in (
-            (OPENED, self._was_opened),
-            (DATA, self._got_data),
-            (CREDIT, self._got_credit),
-            (END_OF_DATA, self._got_end_of_data),
-            (NOT_READING, self._is_not_read),
-        ):
-            wire.handlers[kind] = self._for_connection(handler)
+        self.handlers: dict[int, FrameHandler] = {
+            Kind.OPEN: self._dial,
+            Kind.OPENED: self._for_connection(self._was_opened),
+            Kind.DATA: self._for_connection(self._got_data),
+            Kind.CREDIT: self._for_connection(self._got_credit),
+            Kind.END_OF_DATA: self._for_connection(self._got_end_of_data),
+            Kind.NOT_READING: self._for_connection(self._is_not_read),
+        }
 
     def __len__(self) -> int:
         return len(self._open)
@@ -78,7 +70,7 @@ class Connections:
         connection = self._open[self._next_number] = _Connection(self._next_number, end)
         self._next_number += 2
         connection.on_opened = on_opened
-        self._wire.send(OPEN, connection.number, f"{address} {port}".encode())
+        self._wire.send(Kind.OPEN, connection.number, COUNT.pack(port) + address.encode())
         self._update(connection)
 
     def listen(self, port: int) -> None:
@@ -106,7 +98,7 @@ class Connections:
         for listener in self._listeners:
             self._wire.loop.watch(listener.fileno(), self.accept_waiting if self._has_room() else None)
 
-    def _for_connection(self, handler: Callable[[_Connection, bytes], None]) -> Callable[[int, bytes], None]:
+    def _for_connection(self, handler: Callable[[_Connection, bytes], None]) -> FrameHandler:
         def handle(number: int, payload: bytes) -> None:
             # Frames may still be on their way to a connection that has gone.
             if connection := self._open.get(number):
@@ -116,43 +108,46 @@ class Connections:
         return handle
 
     def _dial(self, number: int, payload: bytes) -> None:
-        address, port = payload.decode().split()
+        if number in self._open or number % 2 == self._next_number % 2:
+            raise ProtocolError("a connection with a number that is taken")
+        (port,) = unpack(COUNT, payload[: COUNT.size])
+        address = payload[COUNT.size :].decode(errors="replace")
         try:
-            if number in self._open or not self._may_dial(address, int(port)):
+            if not self._may_dial(address, port):
                 raise OSError(errno.EACCES, "not granted")
             end = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
         except OSError as error:
-            self._wire.send(OPENED, number, b"%d" % (error.errno or errno.EIO))
+            self._wire.send(Kind.OPENED, number, COUNT.pack(error.errno or errno.EIO))
             return
         connection = self._open[number] = _Connection(number, end)
         connection.connecting = True
-        failure = end.connect_ex((address, int(port)))
+        failure = end.connect_ex((address, port))
         if failure != errno.EINPROGRESS:
             self._connected(connection, failure)
         self._update(connection)
 
     def _connected(self, connection: _Connection, failure: int) -> None:
         connection.connecting = False
-        self._wire.send(OPENED, connection.number, b"%d" % failure)
+        self._wire.send(Kind.OPENED, connection.number, COUNT.pack(failure))
         if failure:
             self._drop(connection, failure)
         else:
             self._pass_on_end_of_data(connection)
 
     def _was_opened(self, connection: _Connection, payload: bytes) -> None:
-        if failure := int(payload):
+        if failure := unpack(COUNT, payload)[0]:
             self._drop(connection, failure)
         else:
             self._tell_opened(connection, 0)
 
     def _got_data(self, connection: _Connection, payload: bytes) -> None:
         if len(connection.unwritten) + len(payload) > _WINDOW:
-            raise ValueError("the other end sent more than its window")
+            raise ProtocolError("a connection that overran its window")
         if connection.expecting:
             connection.unwritten += payload
 
     def _got_credit(self, connection: _Connection, payload: bytes) -> None:
-        connection.credit = min(_WINDOW, connection.credit + int(payload))
+        connection.credit = min(_WINDOW, connection.credit + unpack(COUNT, payload)[0])
 
     def _got_end_of_data(self, connection: _Connection, _: bytes) -> None:
         connection.expecting = False
@@ -175,7 +170,7 @@ class Connections:
             data = b""
         connection.credit -= len(data)
         connection.reading = bool(data)
-        self._wire.send(DATA if data else END_OF_DATA, connection.number, data)
+        self._wire.send(Kind.DATA if data else Kind.END_OF_DATA, connection.number, data)
         self._update(connection)
 
     def _write(self, connection: _Connection) -> None:
@@ -190,10 +185,10 @@ class Connections:
                 # Keep reading: a server may answer and close before it has read the whole request.
                 connection.unwritten.clear()
                 connection.expecting = False
-                self._wire.send(NOT_READING, connection.number)
+                self._wire.send(Kind.NOT_READING, connection.number)
             else:
                 del connection.unwritten[:written]
-                self._wire.send(CREDIT, connection.number, b"%d" % written)
+                self._wire.send(Kind.CREDIT, connection.number, COUNT.pack(written))
                 self._pass_on_end_of_data(connection)
         self._update(connection)
 

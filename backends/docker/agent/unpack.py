@@ -1,15 +1,12 @@
-"""Write the view before the child starts, and read from it without trusting what the child made of it."""
+"""Write the view before the child starts."""
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from nyx_orch.backends.docker.agent.wire import CHUNK, CONTENT, ENTRY_HEADER, Frame, message
+from nyx_orch.backends.agent.step import BadView
+from nyx_orch.backends.agent.wire import ENTRY_HEADER
 from nyx_orch.backends.view import safe_files
-
-
-class CannotFurnish(Exception):
-    pass
 
 
 class Unpacker:
@@ -51,7 +48,7 @@ class Unpacker:
     def finish(self, files: list[str], cwd: str, locate: Callable[[str], tuple[int, str]]) -> None:
         self._close_file()
         if self._failure:
-            raise CannotFurnish(self._failure)
+            raise BadView(self._failure)
         while self._modified_ns:
             entry, modified_ns = self._modified_ns.popitem()
             os.utime(entry, ns=(modified_ns, modified_ns), follow_symlinks=False)
@@ -59,11 +56,11 @@ class Unpacker:
             try:
                 safe_files.write_file(*locate(path), bytes(self._laid.pop(number, b"")))
             except OSError as error:
-                raise CannotFurnish(f"cannot lay {path} into the view: {error.strerror}") from None
+                raise BadView(f"cannot lay {path} into the view: {error.strerror}") from None
         try:
             safe_files.check_folder(*locate(cwd))
         except OSError:
-            raise CannotFurnish(f"the working folder {cwd} is not a folder of the view") from None
+            raise BadView(f"the working folder {cwd} is not a folder of the view") from None
 
     def _close_file(self) -> None:
         if self._file is not None:
@@ -74,21 +71,3 @@ class Unpacker:
         self._failure = (
             self._failure or f"cannot copy {os.fsdecode(self._path)} into the view: {error.strerror}"
         )
-
-
-def read_file(number: int, root: int, path: str, limit: int) -> Iterator[Frame]:
-    """The frames that answer one request for a file: its chunks, then a message."""
-    try:
-        file = safe_files.open_file(root, path)
-    except safe_files.Unreadable as why:
-        yield message(event="file", number=number, unreadable=str(why))
-        return
-    if file is None:
-        yield message(event="file", number=number)
-        return
-    modified_ns = os.fstat(file).st_mtime_ns
-    while limit and (chunk := os.read(file, min(CHUNK, limit))):
-        limit -= len(chunk)
-        yield CONTENT, number, chunk
-    os.close(file)
-    yield message(event="file", number=number, modified_ns=modified_ns)
