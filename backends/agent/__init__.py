@@ -7,7 +7,7 @@ from pathlib import Path
 
 # The modules of `backends` that the agent of a step needs, each after those that it imports.
 STEP_MODULES = (
-    *("os_errors", "view.safe_files"),
+    *("os_errors", "view.safe_files", "view.furnishing"),
     *("agent.wire", "agent.connections", "agent.limits", "agent.tree", "agent.step"),
 )
 

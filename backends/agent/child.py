@@ -45,6 +45,7 @@ def job_for(options: RunOptions, layout: Layout, base_env: Mapping[str, str]) ->
         "argv": [os.fsencode(word) for word in options.argv],
         "env": {os.fsencode(name): os.fsencode(value) for name, value in {**base_env, **options.env}.items()},
         "cwd": os.fsencode(posixpath.join(layout.view, options.cwd)),
+        "stdin": options.stdin,
         "timeout": options.timeout,
         "max_output": options.max_output_bytes,
         "open_files": options.open_files or DEFAULT_OPEN_FILES,

@@ -8,6 +8,7 @@ class AgentJob(TypedDict):
     argv: list[bytes]
     env: dict[bytes, bytes]
     cwd: bytes
+    stdin: bytes
     timeout: float
     max_output: int
     open_files: int

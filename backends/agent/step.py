@@ -15,6 +15,7 @@ from nyx_orch.backends.agent.limits import CgroupWatch
 from nyx_orch.backends.agent.tree import CannotStart, ChildTree
 from nyx_orch.backends.agent.wire import CHUNK, ENDING, FILE_TIME, LIMITS, Frame, Kind, Wire
 from nyx_orch.backends.view import safe_files
+from nyx_orch.backends.view.furnishing import CannotFurnish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
 
 # How long what a child sent just before its end may take to leave.
 _LAST_WORDS_DEADLINE = 5.0
-
-
-class BadView(Exception):
-    pass
 
 
 class Confinement:
@@ -37,11 +34,11 @@ class Confinement:
         self.watch, self.refusals = watch, refusals
         self._scratch_path = scratch
         # Held from the start, so that the child cannot put a link in their place.
-        self._view, self._scratch = safe_files.open_root(root + view), safe_files.open_root(root + scratch)
+        self.view, self.scratch = safe_files.open_root(root + view), safe_files.open_root(root + scratch)
 
     def locate(self, path: str) -> tuple[int, str]:
         in_scratch, relative = safe_files.locate(path, self._scratch_path)
-        return self._scratch if in_scratch else self._view, relative
+        return self.scratch if in_scratch else self.view, relative
 
     def enter(self) -> None:
         """Called in the child's own process, before it becomes the command."""
@@ -91,7 +88,9 @@ class _Step:
     def run(self) -> None:
         for port in self._job["reach_ports"]:
             self._connections.listen(port)
-        tree = ChildTree(self._job, self._confinement.enter, self._confinement.no_such_program)
+        tree = ChildTree(
+            self._job, self._open_stdin(), self._confinement.enter, self._confinement.no_such_program
+        )
         began = time.monotonic()
         self._wire.say(Kind.STARTED, 0, "\0".join(self._confinement.refusals))
         limit, watch = self._job["max_output"], self._confinement.watch
@@ -113,6 +112,14 @@ class _Step:
         reached = watch.reached()
         ending = ENDING.pack(tree.exit_code, timed_out, nanoseconds, *(name in reached for name in LIMITS))
         self._wire.send(Kind.ENDED, 0, ending)
+
+    def _open_stdin(self) -> int:
+        if not self._job["stdin"]:
+            return os.open(os.devnull, os.O_RDONLY)
+        file = os.open(".", os.O_TMPFILE | os.O_RDWR, 0o644, dir_fd=self._confinement.scratch)
+        safe_files.write_all(file, self._job["stdin"])
+        os.lseek(file, 0, os.SEEK_SET)
+        return file
 
     def _kill(self, _: int, __: bytes) -> None:
         self._killed = True
@@ -164,8 +171,8 @@ def serve_step(wire: Wire, confine: Callable[..., Confinement]) -> None:
         job, setup = marshal.loads(orders.pop())
         try:
             _Step(wire, job, confine(job, **setup)).run()
-        except (BadView, CannotStart, OSError) as error:
-            wire.say(Kind.FAILED, isinstance(error, BadView), str(error))
+        except (CannotFurnish, CannotStart, OSError) as error:
+            wire.say(Kind.FAILED, isinstance(error, CannotFurnish), str(error))
     wire.serve()
     # The kernel ends the rest. Python's own shutdown would only cost time.
     os._exit(0)

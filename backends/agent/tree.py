@@ -18,7 +18,7 @@ class CannotStart(Exception):
 
 
 class ChildTree:
-    def __init__(self, job: AgentJob, enter: Callable[[], None], no_such_program: str) -> None:
+    def __init__(self, job: AgentJob, stdin: int, enter: Callable[[], None], no_such_program: str) -> None:
         # As `os.waitstatus_to_exitcode` gives it: negative for a signal.
         self.exit_code: int | None = None
         self.stdout, stdout = os.pipe()
@@ -27,14 +27,14 @@ class ChildTree:
         self._pid = os.fork()
         if self._pid == 0:
             try:
-                for number, stream in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
+                for number, stream in enumerate((stdin, stdout, stderr)):
                     os.dup2(stream, number)
                 _become(job, enter, no_such_program)
             except Exception as error:
                 os.write(complain, os.fsencode(str(error)))
             finally:
                 os._exit(127)
-        for end in (stdout, stderr, complain):
+        for end in (stdin, stdout, stderr, complain):
             os.close(end)
         with open(complaints, "rb") as file:
             if complaint := file.read():

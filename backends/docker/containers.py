@@ -70,7 +70,6 @@ class _View:
 class DockerBackend:
     name = NAME
     strength = Strength.CONTAINER
-    features: frozenset[Feature] = frozenset()
     private_network = True
     emulated = False
 
@@ -86,6 +85,7 @@ class DockerBackend:
         ) + "".join(f"; {what}" for what in open_to_strangers())
         # The child is the operator, so that what it writes under `allow_write` is the operator's.
         self._user = (0, 0) if server.rootless else (os.getuid(), os.getgid())
+        self.features = frozenset({Feature.STDIN, Feature.NOT_ROOT} if self._user[0] else {Feature.STDIN})
         # Podman takes no owner for a tmpfs. The container has no other user to keep out.
         self._tmpfs_owner = "mode=1777" if server.podman else "uid={},gid={}".format(*self._user)
         self._flags = [
@@ -157,9 +157,11 @@ class DockerBackend:
 
     def _start(self, options: RunOptions, view: _View) -> DockerChild:
         grants = grant(options, podman=self._podman)
-        laid = sum(workspace.in_pages(len(content)) for content in options.files.values())
+        laid = sum(workspace.in_pages(len(content)) for content in (*options.files.values(), options.stdin))
         # Laid files pass through the agent's memory on their way into the view.
-        memory = _or(options.memory, DEFAULT_MEMORY) + view.size + 2 * laid + _AGENT_MEMORY
+        memory = (
+            _or(options.memory, DEFAULT_MEMORY) + view.size + 2 * (laid + len(options.stdin)) + _AGENT_MEMORY
+        )
         pids = max(_or(options.pids, DEFAULT_PIDS) + _AGENT_PIDS, _FEWEST_PIDS)
         disk = max(_or(options.disk, DEFAULT_DISK), 1)
         # An image's VOLUME would be writable space with no limit, on the engine's disk.

@@ -16,7 +16,7 @@ from nyx_orch.backends.vm.machine import Launcher
 
 class VmBackend:
     strength = Strength.VM
-    features: frozenset[Feature] = frozenset()
+    features = frozenset({Feature.STDIN, Feature.NOT_ROOT})
     private_network = True
 
     def __init__(

@@ -35,7 +35,7 @@ def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple[Frame, list[
         f"{path} cannot be written: a VM shares no folder with the host" for path in options.allow_write
     ]
     locked = _hand_over(tree, uid)
-    ext4.make_image(tree, disk, room=options.disk or DEFAULT_DISK)
+    ext4.make_image(tree, disk, room=(options.disk or DEFAULT_DISK) + len(options.stdin))
     remove_tree(tree)
     env = {
         "PATH": guest.search_path,
@@ -48,7 +48,7 @@ def prepare(options: RunOptions, guest: Guest, disk: Path) -> tuple[Frame, list[
         "grants": [os.fsencode(path) for path in grants],
         "locked": locked,
         "limits": {"memory": options.memory or DEFAULT_MEMORY, "pids": options.pids or DEFAULT_PIDS},
-        "disk": options.disk,
+        "disk": options.disk and options.disk + len(options.stdin),
     }
     return order(job_for(options, LAYOUT, env), setup), refusals
 

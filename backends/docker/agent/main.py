@@ -13,6 +13,7 @@ from nyx_orch.backends.agent.limits import CgroupWatch, read_cgroup
 from nyx_orch.backends.agent.step import Confinement, serve_step
 from nyx_orch.backends.agent.wire import Kind, greet
 from nyx_orch.backends.docker.agent.unpack import Unpacker
+from nyx_orch.backends.view.furnishing import furnish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class _InContainer(Confinement):
         ]
         watch = CgroupWatch(_CGROUP, writable, job["open_files"], every=0.1)
         super().__init__("", VIEW, SCRATCH, watch, refusals)
-        unpacker.finish(files, cwd, self.locate)
+        furnish(self.view, self.scratch, SCRATCH, hide=(), files=unpacker.finish(files), cwd=cwd)
 
     def enter(self) -> None:
         _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)

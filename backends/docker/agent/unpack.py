@@ -2,15 +2,14 @@
 
 import os
 import stat
-from collections.abc import Callable
 
-from nyx_orch.backends.agent.step import BadView
 from nyx_orch.backends.agent.wire import ENTRY_HEADER
 from nyx_orch.backends.view import safe_files
+from nyx_orch.backends.view.furnishing import CannotFurnish
 
 
 class Unpacker:
-    """Copies the workspace's entries into the current folder, and then lays the caller's files over them."""
+    """Copies the workspace's entries into the current folder, and collects the caller's files."""
 
     def __init__(self) -> None:
         self._failure: str | None = None
@@ -45,22 +44,15 @@ class Unpacker:
     def laid(self, number: int, payload: bytes) -> None:
         self._laid.setdefault(number, bytearray()).extend(payload)
 
-    def finish(self, files: list[str], cwd: str, locate: Callable[[str], tuple[int, str]]) -> None:
+    def finish(self, files: list[str]) -> dict[str, bytes]:
+        """End the copy, and return the caller's files, which have these paths."""
         self._close_file()
         if self._failure:
-            raise BadView(self._failure)
+            raise CannotFurnish(self._failure)
         while self._modified_ns:
             entry, modified_ns = self._modified_ns.popitem()
             os.utime(entry, ns=(modified_ns, modified_ns), follow_symlinks=False)
-        for number, path in enumerate(files):
-            try:
-                safe_files.write_file(*locate(path), bytes(self._laid.pop(number, b"")))
-            except OSError as error:
-                raise BadView(f"cannot lay {path} into the view: {error.strerror}") from None
-        try:
-            safe_files.check_folder(*locate(cwd))
-        except OSError:
-            raise BadView(f"the working folder {cwd} is not a folder of the view") from None
+        return {path: bytes(self._laid.pop(number, b"")) for number, path in enumerate(files)}
 
     def _close_file(self) -> None:
         if self._file is not None:
