@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import posixpath
 import selectors
 import subprocess
 import tarfile
@@ -11,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import PurePosixPath
 
 from nyx_orch.backends.contract import MIB, CapturedFile, Output
 from nyx_orch.backends.docker.engine import (
@@ -29,6 +31,7 @@ MAX_FILE_BYTES = MIB
 
 _SERVICE = "com.docker.compose.service"
 _TAR_HEADERS = 64 * 1024
+_MOST_LINKS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,9 @@ class Container:
     addresses: Mapping[str, str]
     # Where it has a tmpfs.
     in_memory: tuple[str, ...]
+
+    def has_in_memory(self, path: PurePosixPath) -> bool:
+        return any(map(path.is_relative_to, self.in_memory))
 
     @property
     def running(self) -> bool:
@@ -133,6 +139,27 @@ def read_file(engine: Engine, container: str, path: str) -> CapturedFile | None:
         return None
     data = stdout.data[entry.offset_data :][: min(entry.size, MAX_FILE_BYTES)]
     return CapturedFile(Output(data, len(data) < entry.size), int(entry.mtime * 10**9))
+
+
+def real_folder(engine: Engine, container: Container, folder: PurePosixPath) -> PurePosixPath:
+    """With its links resolved, as far as they lie outside a tmpfs. `/var/run` is often one to `/run`."""
+    real, rest, links = PurePosixPath("/"), list(folder.parts[1:]), 0
+    while rest and links < _MOST_LINKS and not container.has_in_memory(real):
+        step = PurePosixPath(posixpath.normpath(real / rest.pop(0)))
+        if target := _link_target(engine, container.id, step):
+            real, rest, links = PurePosixPath("/"), [*(real / target).parts[1:], *rest], links + 1
+        else:
+            real = step
+    return real.joinpath(*rest)
+
+
+def _link_target(engine: Engine, container: str, path: PurePosixPath) -> str | None:
+    arguments = ["cp", f"{container}:{path}", "-"]
+    stdout, _, _ = _call(engine, f"reading {path}", arguments, _TAR_HEADERS, stop_at_limit=True)
+    with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(stdout.data), mode="r|") as archive:
+        entry = archive.next()
+        return entry.linkname if entry and entry.issym() else None
+    return None
 
 
 def _container(entry: Json) -> Container:

@@ -65,6 +65,8 @@ class ComposeService:
         self._host = network_host(site.plan.document["services"], name)
         self._working_folder = working_folder
         self._logs: dict[str, tuple[Output, Output]] = {}
+        # By container and folder. Each costs several calls, and a probe is read many times.
+        self._real_folders: dict[tuple[str, PurePosixPath], PurePosixPath] = {}
         self._reading = threading.Lock()
         self._when_ready: list[Container] = []
         self._listened = False
@@ -92,9 +94,12 @@ class ComposeService:
         )
         with self._in_contact():
             for container in self._containers():
-                if any(map(inner.is_relative_to, container.in_memory)) and self._runs(container):
+                if (key := (container.id, inner.parent)) not in self._real_folders:
+                    self._real_folders[key] = containers.real_folder(site.engine, container, inner.parent)
+                real = self._real_folders[key] / inner.name
+                if container.has_in_memory(real) and self._runs(container):
                     helper, limit = site.helper_image(), containers.MAX_FILE_BYTES
-                    found = chores.read_in_memory(site.engine, helper, container.id, str(inner), limit)
+                    found = chores.read_in_memory(site.engine, helper, container.id, str(real), limit)
                 else:
                     found = containers.read_file(site.engine, container.id, str(inner))
                 if found:

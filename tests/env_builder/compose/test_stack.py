@@ -200,6 +200,8 @@ def test_mounts_are_copies_with_fixtures_laid_in(run, repo):
     run.inside("shop-web", "echo made | tee data/made memory/made; ln -s key.txt link; rm compose.yaml")
     run.inside("shop-web", "ln -s /app/memory memory/here")
     assert web.peek("memory/here/made") is not None
+    run.inside("shop-web", "ln -s ../memory data/up; ln -s /app/data/up far")
+    assert web.peek("data/up/made").content.data == web.peek("far/made").content.data == b"made\n"
     assert run.inside("shop-db", "cat /shared/* /run/secrets/*").split() == ["kept", "laid", "made", "$ecret"]
     assert web.peek("data/made").content.data == web.peek("memory/made").content.data == b"made\n"
     absent = ["old.flag", "link", "data", "key.txt/below", "memory/none"]
