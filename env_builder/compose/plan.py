@@ -95,7 +95,7 @@ class _Findings:
     withheld: dict[str, list[Path]] = field(default_factory=dict)
 
     def refusal(self) -> EnvironmentRefused:
-        blamed = {each.repo for each in self.problems}
+        blamed = {each.repo for each in self.problems if not each.grant}
         hints = [withheld_hint(paths) for repo, paths in self.withheld.items() if repo in blamed and paths]
         problems = [
             replace(each, message=credentials.masked(each.message), hint=credentials.masked(each.hint))
