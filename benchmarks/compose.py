@@ -10,9 +10,9 @@ from pathlib import Path
 from benchmarks.ratios import Ratio, Unmeasurable, medians
 from nyx_orch.backends.docker.engine import find_engine
 from nyx_orch.backends.errors import BackendUnavailable
-from nyx_orch.env_builder.compose.images import Images
-from nyx_orch.env_builder.compose.plan import StackPlan, plan_stack
-from nyx_orch.env_builder.compose.stack import Stack
+from nyx_orch.env_builder.compose.images.provider import Images
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, plan_stack
+from nyx_orch.env_builder.compose.run.stack import Stack
 from nyx_orch.env_builder.contract import Repo, StackRequest
 
 # Every service leaves at once on SIGTERM, so that a plain `down` waits for none.

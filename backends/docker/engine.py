@@ -215,7 +215,7 @@ class Engine:
 
         deadline = time.monotonic() + within
         self.raise_if_over(doing, within, deadline)
-        with self._leash(deadline) as wrapper:
+        with self._wrapper(deadline) as wrapper:
             try:
                 call = [*wrapper, self.client, *self.flags]
                 yield DockerClient(client_call=call, client_type="docker", **options)
@@ -230,21 +230,27 @@ class Engine:
         raise _failure(doing, stderr) from None
 
     @contextmanager
-    def _leash(self, deadline: float) -> Iterator[list[str]]:
+    def _wrapper(self, deadline: float) -> Iterator[list[str]]:
         folder = Path(tempfile.mkdtemp(prefix="call-", dir=temporary_folder()))
         (folder / "environment").write_bytes(marshal.dumps(dict(self.environment)))
-        os.mkfifo(folder / "leash")
-        leash = os.open(folder / "leash", os.O_RDWR)
+        os.mkfifo(folder / "lifeline")
+        lifeline = os.open(folder / "lifeline", os.O_RDWR)
         done = threading.Event()
 
         def hold() -> None:
             while not (done.wait(_CANCEL_POLL) or self.cancel.is_set() or time.monotonic() > deadline):
                 pass
-            os.close(leash)
+            os.close(lifeline)
 
-        threading.Thread(target=hold, name="docker-leash", daemon=True).start()
+        threading.Thread(target=hold, name="docker-deadline", daemon=True).start()
         try:
-            yield [sys.executable, "-I", "-S", str(Path(__file__).with_name("leash.py")), str(folder)]
+            yield [
+                sys.executable,
+                "-I",
+                "-S",
+                str(Path(__file__).with_name("client_wrapper.py")),
+                str(folder),
+            ]
         finally:
             done.set()
             remove_tree(folder)

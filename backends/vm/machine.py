@@ -25,10 +25,10 @@ _CONSOLE_LINES = 15
 # What would push a panic's cause out of the last lines: registers, stack frames, and that there is no PCI.
 _DUMP = re.compile(r"\[[ \d.]+\] ( |[A-Z][A-Z\d]{1,2}: |Code: |Call Trace|Hardware name|CPU: |PCI: Fatal)")
 
-# The VMM tells the keeper its pid before it starts. The keeper kills it when this process lets go of
+# The VMM tells the watchdog its pid before it starts. The watchdog kills it when this process lets go of
 # the pipe, however that comes about. Unlike PR_SET_PDEATHSIG, that outlasts the jailer and works on macOS.
 _ANNOUNCE = 'echo $$ >&0 && exec "$@" </dev/null'
-_KEEP = 'read pid || exit; read _; kill -s KILL -- "-$pid"'
+_WATCHDOG = 'read pid || exit; read _; kill -s KILL -- "-$pid"'
 
 
 @dataclass(frozen=True)
@@ -86,15 +86,15 @@ class Vmm:
         self._ended_by_itself = False
         self._stopping = threading.Lock()
         self.gone = threading.Event()
-        kept, self._leash = os.pipe()
+        watched, self._lifeline = os.pipe()
         try:
-            self._keeper = _shell(_KEEP, (), "/", kept, subprocess.DEVNULL)
-            self._process = _shell(_ANNOUNCE, argv, folder, self._leash, subprocess.PIPE)
+            self._watchdog = _shell(_WATCHDOG, (), "/", watched, subprocess.DEVNULL)
+            self._process = _shell(_ANNOUNCE, argv, folder, self._lifeline, subprocess.PIPE)
         except BaseException:
-            os.close(self._leash)
+            os.close(self._lifeline)
             raise
         finally:
-            os.close(kept)
+            os.close(watched)
         threading.Thread(target=self._read_console, name="vm-console", daemon=True).start()
 
     @property
@@ -107,11 +107,11 @@ class Vmm:
                 self._ended_by_itself = self.gone.wait(grace)
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGKILL)
-                # The keeper goes first: until the VMM is reaped, its pid cannot be another's.
-                self._keeper.kill()
-                self._keeper.wait()
+                # The watchdog goes first: until the VMM is reaped, its pid cannot be another's.
+                self._watchdog.kill()
+                self._watchdog.wait()
                 self._process.wait()
-                os.close(self._leash)
+                os.close(self._lifeline)
 
     def last_words(self) -> str:
         """Stop it, and say how it ended and what the console showed last."""

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, find_engine
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.env_builder.compose import kept
-from nyx_orch.env_builder.compose.containers import Container
-from nyx_orch.env_builder.compose.images import Images
-from nyx_orch.env_builder.compose.plan import StackPlan, plan_stack
-from nyx_orch.env_builder.compose.stack import Stack
+from nyx_orch.env_builder.compose.engine.containers import Container
+from nyx_orch.env_builder.compose.images.provider import Images
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, plan_stack
+from nyx_orch.env_builder.compose.run import kept_environments
+from nyx_orch.env_builder.compose.run.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.errors import Refused
@@ -68,13 +68,13 @@ def _keep(stack: Stack, case: Case) -> str | None:
     if record is None:
         return None
     engine = find_engine()
-    for other in kept.find(engine):
+    for other in kept_environments.find(engine):
         if (other.spec, other.chain) == (record.spec, record.chain) and other.project != record.project:
-            kept.remove(engine, other)
+            kept_environments.remove(engine, other)
     return f"{describe(engine, record)}\nTo remove it: nyx-orch env down {record.project}"
 
 
-def describe(engine: Engine, environment: kept.Kept) -> str:
+def describe(engine: Engine, environment: kept_environments.Kept) -> str:
     rows = [("SERVICE", "STATE", "ADDRESS", "CONTAINER")] + [
         (
             each.service,
@@ -82,7 +82,7 @@ def describe(engine: Engine, environment: kept.Kept) -> str:
             each.address or "-",
             each.container.name if each.container else "-",
         )
-        for each in kept.status(engine, environment)
+        for each in kept_environments.status(engine, environment)
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -123,8 +123,8 @@ def running_engine() -> Engine:
     return engine
 
 
-def matching(found: Sequence[kept.Kept], which: str | None) -> list[kept.Kept]:
-    def matches(each: kept.Kept, which: str) -> bool:
+def matching(found: Sequence[kept_environments.Kept], which: str | None) -> list[kept_environments.Kept]:
+    def matches(each: kept_environments.Kept, which: str) -> bool:
         within = each.spec and os.path.exists(which) and Path(each.spec).is_relative_to(Path(which).resolve())
         return bool(within) or which in (each.project, each.chain) or each.spec == os.path.realpath(which)
 

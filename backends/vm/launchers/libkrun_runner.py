@@ -72,7 +72,7 @@ def _confine_on_linux(root_disk: str, data_disk: str) -> None:
         ruleset.grant(path, landlock.DEVICE)
     libc.drop_privileges()
     ruleset.enforce()
-    # There is no keeper to ask, so the calls that birdcage would put to one fail.
+    # There is no supervisor to ask, so the calls that birdcage would put to one fail.
     rules = seccomp.rules(namespaces=False, abi=abi)
     rules |= dict.fromkeys(("socket", "socketpair"), bpf.always(bpf.fail(errno.EACCES)))
     # A VMM wakes its processors' threads with signals.

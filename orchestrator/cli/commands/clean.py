@@ -7,7 +7,7 @@ import click
 from nyx_orch.backends.docker.engine import Engine, find_engine
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.host.folders import sweep_dead_folders
-from nyx_orch.env_builder.compose import leftovers
+from nyx_orch.env_builder.compose.engine import leftovers
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.report.printable import printable
 

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import click
 
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
-from nyx_orch.env_builder.compose import containers, kept
-from nyx_orch.env_builder.compose.plan import StackPlan
+from nyx_orch.env_builder.compose.engine import containers
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
+from nyx_orch.env_builder.compose.run import kept_environments
 from nyx_orch.env_builder.contract import EnvironmentFailed
 from nyx_orch.orchestrator.api import environments
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
@@ -77,7 +78,7 @@ def status(which: str | None) -> None:
     """List the kept environments. WHICH is a spec, a chain's name or an environment's id."""
     with _reported():
         engine = environments.running_engine()
-        chosen = environments.matching(kept.find(engine), which)
+        chosen = environments.matching(kept_environments.find(engine), which)
         click.echo("\n\n".join(environments.describe(engine, each) for each in chosen) or _none_kept(which))
 
 
@@ -88,7 +89,7 @@ def logs(words: tuple[str, ...], tail: int) -> None:
     """Show the logs of a kept environment's services, or of some of them."""
     with _reported():
         engine = environments.running_engine()
-        found = kept.find(engine)
+        found = kept_environments.find(engine)
         names_one = words and (environments.matching(found, words[0]) or os.path.exists(words[0]))
         which, services = (words[0], words[1:]) if names_one else (None, words)
         if not (chosen := environments.matching(found, which)):
@@ -113,14 +114,14 @@ def down(which: str | None, everything: bool) -> None:
     """Remove a kept environment, with its volumes. WHICH is a spec, a chain's name or an id."""
     with Interrupts() as interrupts, _reported():
         engine = environments.running_engine()
-        chosen = environments.matching(kept.find(engine), which)
+        chosen = environments.matching(kept_environments.find(engine), which)
         if not chosen:
             click.echo(_none_kept(which))
         elif not which and not everything:
             _only(chosen, "name one, or pass --all")
         interrupts.stop_unwinding()
         for each in chosen:
-            kept.remove(engine, each)
+            kept_environments.remove(engine, each)
             click.echo(printable(f"removed {each.project} ({each.chain})"))
 
 
@@ -129,7 +130,7 @@ def _warn(plan: StackPlan) -> None:
         tell(f"warning: {note}")
 
 
-def _only(chosen: Sequence[kept.Kept], hint: str) -> kept.Kept:
+def _only(chosen: Sequence[kept_environments.Kept], hint: str) -> kept_environments.Kept:
     if len(chosen) > 1:
         listed = ", ".join(f"{each.project} ({each.chain})" for each in chosen)
         raise Refused(f"several environments are kept; {hint}: {listed}")

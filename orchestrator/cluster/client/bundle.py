@@ -117,7 +117,7 @@ class Packer:
 
 def _read_by_compose(request: StackRequest) -> set[Path]:
     """If Compose cannot tell here, the repo goes alone, and the worker refuses what it then lacks."""
-    from nyx_orch.env_builder.compose.plan import plan_stack
+    from nyx_orch.env_builder.compose.plan.stack_plan import plan_stack
 
     read = set()
 

@@ -76,7 +76,7 @@ def not_started(trial: Trial, why: str) -> list[Run]:
 
 def _with_its_own_stack(variant_plan: VariantPlan) -> VariantPlan:
     """A baseline's compose files are held to the same rules as today's."""
-    from nyx_orch.env_builder.compose.plan import plan_stack
+    from nyx_orch.env_builder.compose.plan.stack_plan import plan_stack
 
     try:
         plan = plan_stack(stack_request(variant_plan))

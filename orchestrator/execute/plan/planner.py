@@ -132,7 +132,7 @@ class Planner:
                     self._refuse(case, path, message, MissingGrant("--allow-install"))
 
     def with_stack(self, case: Case, variant_plan: VariantPlan) -> VariantPlan:
-        from nyx_orch.env_builder.compose.plan import plan_stack
+        from nyx_orch.env_builder.compose.plan.stack_plan import plan_stack
 
         target = variant_plan.target
         try:

@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.spec.model import Target
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
 if TYPE_CHECKING:
-    from nyx_orch.env_builder.compose.stack import Stack
+    from nyx_orch.env_builder.compose.run.stack import Stack
 
 
 def compose_stack(variant_plan: VariantPlan, names: Names | None = None) -> Resource["Stack"]:
@@ -25,8 +25,8 @@ def compose_stack(variant_plan: VariantPlan, names: Names | None = None) -> Reso
 
     @contextmanager
     def open_stack(_: ResourceScope) -> Iterator["Stack"]:
-        from nyx_orch.env_builder.compose.plan import plan_stack
-        from nyx_orch.env_builder.compose.stack import Stack
+        from nyx_orch.env_builder.compose.plan.stack_plan import plan_stack
+        from nyx_orch.env_builder.compose.run.stack import Stack
 
         stack = Stack(plan_stack(stack_request(variant_plan, names)), run.images, run.cancel)
         try:

@@ -10,7 +10,7 @@ from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 
 if TYPE_CHECKING:
-    from nyx_orch.env_builder.compose.images import Images
+    from nyx_orch.env_builder.compose.images.provider import Images
 
 
 @dataclass
@@ -33,7 +33,7 @@ class RunContext:
 
     @property
     def images(self) -> "Images":
-        from nyx_orch.env_builder.compose.images import Images
+        from nyx_orch.env_builder.compose.images.provider import Images
 
         return self.scope.get(
             Resource(Lifetime.RUN, ("images",), lambda _: closing(Images(self.note, self.cancel)))

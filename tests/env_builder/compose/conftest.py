@@ -4,7 +4,7 @@ import pytest
 
 from nyx_orch.backends.docker.engine import find_engine
 from nyx_orch.backends.errors import BackendUnavailable
-from nyx_orch.env_builder.compose.plan import plan_stack
+from nyx_orch.env_builder.compose.plan.stack_plan import plan_stack
 from nyx_orch.env_builder.contract import EnvironmentRefused, Repo, StackRequest
 from support.command import write
 from support.host import lacking

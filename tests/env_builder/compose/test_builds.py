@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nyx_orch.backends.docker.engine import find_engine
-from nyx_orch.env_builder.compose.builds import Build
+from nyx_orch.env_builder.compose.images.builds import Build
 from nyx_orch.env_builder.contract import EnvironmentFailed
 from support.command import write
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nyx_orch.env_builder.compose.contexts import Context
-from nyx_orch.env_builder.compose.dockerfile import with_labels
+from nyx_orch.env_builder.compose.images.contexts import Context
+from nyx_orch.env_builder.compose.images.dockerfile import with_labels
 from support.command import write
 
 FILES = {"a.py", "a.log", "big/x", "big/keep/y", "src/big/z", "src/b.log"}

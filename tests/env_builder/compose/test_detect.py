@@ -1,6 +1,6 @@
 import pytest
 
-from nyx_orch.env_builder.compose import detect
+from nyx_orch.env_builder.compose.load import detect
 from support.command import write
 
 

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from nyx_orch.env_builder.compose import seal
-from nyx_orch.env_builder.compose.images import Images
-from nyx_orch.env_builder.compose.stack import Stack
+from nyx_orch.env_builder.compose.images.provider import Images
+from nyx_orch.env_builder.compose.plan import seal
+from nyx_orch.env_builder.compose.run.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from support.command import write
 from support.images import shell_image
@@ -17,7 +17,9 @@ DROPS_THE_OPTION = 'for a; do shift; case $a in --opt=*inhibit_ipv4*) ;; *) set 
 
 @pytest.fixture
 def planned(plan, repo, tmp_path, monkeypatch):
-    monkeypatch.setattr("nyx_orch.env_builder.compose.sealed_networks.cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr(
+        "nyx_orch.env_builder.compose.engine.sealed_networks.cache_folder", lambda _: tmp_path
+    )
     return lambda more="": plan(repo(f"services: {{web: {{image: '{shell_image()}', {more}}}}}"))
 
 

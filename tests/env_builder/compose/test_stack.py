@@ -12,9 +12,9 @@ from dataclasses import replace
 
 import pytest
 
-from nyx_orch.env_builder.compose import startup
-from nyx_orch.env_builder.compose.images import Images
-from nyx_orch.env_builder.compose.stack import Stack
+from nyx_orch.env_builder.compose.images.provider import Images
+from nyx_orch.env_builder.compose.run import startup
+from nyx_orch.env_builder.compose.run.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, Ready
 from support.images import redis_image, shell_image
 
@@ -165,7 +165,7 @@ def test_a_service_that_logs_ready_early_is_waited_for_until_it_listens(run, rep
 
 
 def test_a_denial_past_the_kept_part_of_a_log_is_noted(run, repo, monkeypatch):
-    monkeypatch.setattr("nyx_orch.env_builder.compose.containers.MAX_LOG_BYTES", 1000)
+    monkeypatch.setattr("nyx_orch.env_builder.compose.engine.containers.MAX_LOG_BYTES", 1000)
     command = "sh -c 'seq 100000; echo Permission denied; echo short >&2'"
     stdout, stderr = run.up(repo(f'services: {{job: {{image: $SHELL_IMAGE, command: "{command}"}}}}'))[
         "shop-job"
@@ -350,7 +350,7 @@ def test_the_ignore_file_beside_a_dockerfile_replaces_the_contexts(run, repo):
 
 
 def test_a_failed_build_shows_its_last_lines_and_beats_meanwhile(run, repo, monkeypatch, tmp_path):
-    monkeypatch.setattr("nyx_orch.env_builder.compose.images.HEARTBEAT", 0.2)
+    monkeypatch.setattr("nyx_orch.env_builder.compose.images.provider.HEARTBEAT", 0.2)
     mark = f"mark-{tmp_path.stat().st_ino}"
     dockerfile = f"FROM {shell_image()}\nRUN : {mark}; sleep 1; echo $((6*7)) errors; false"
     shop = repo("services: {web: {build: {context: ., network: none}}}", {"Dockerfile": dockerfile})

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine
-from nyx_orch.env_builder.compose import containers, doors, leftovers
-from nyx_orch.env_builder.compose.containers import Container
+from nyx_orch.env_builder.compose.engine import containers, leftovers
+from nyx_orch.env_builder.compose.engine.containers import Container
 from nyx_orch.env_builder.compose.model import texts
-from nyx_orch.env_builder.compose.networks import network_host
-from nyx_orch.env_builder.compose.plan import StackPlan
-from nyx_orch.env_builder.compose.service import Site
+from nyx_orch.env_builder.compose.plan.networks import network_host
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
+from nyx_orch.env_builder.compose.run import published_ports
+from nyx_orch.env_builder.compose.run.service import LiveStack
 
 _RECORD = "kept.json"
 
@@ -39,7 +40,9 @@ class Status:
     address: str | None
 
 
-def record(site: Site, folder: Path, chain: str, spec: Path | None, ports: Mapping[str, int | None]) -> Kept:
+def record(
+    site: LiveStack, folder: Path, chain: str, spec: Path | None, ports: Mapping[str, int | None]
+) -> Kept:
     """Publish the services on the host's loopback, and write down what `find` needs."""
     targets = {}
     for name, port in ports.items():
@@ -51,7 +54,7 @@ def record(site: Site, folder: Path, chain: str, spec: Path | None, ports: Mappi
         "chain": chain,
         "spec": str(spec.resolve()) if spec else None,
         "ports": dict(ports),
-        "published": doors.open_doors(folder, site.project, targets) if targets else {},
+        "published": published_ports.publish(folder, site.project, targets) if targets else {},
         "secrets": _secrets_in_use(site.plan),
     }
     (folder / "draft.json").write_text(json.dumps(fields))
@@ -70,7 +73,7 @@ def find(engine: Engine | None) -> list[Kept]:
 def status(engine: Engine, kept: Kept) -> list[Status]:
     """One for each container, and for each service that has none."""
     seen = containers.look(engine, kept.project)
-    published = kept.published if doors.are_open(kept.folder) else {}
+    published = kept.published if published_ports.are_served(kept.folder) else {}
     addresses = {name: f"127.0.0.1:{port}" for name, port in published.items()}
     return [
         Status(name, container, addresses.get(name) if index == 0 else None)
@@ -80,7 +83,7 @@ def status(engine: Engine, kept: Kept) -> list[Status]:
 
 
 def remove(engine: Engine, kept: Kept) -> None:
-    doors.close_doors(kept.folder)
+    published_ports.unpublish(kept.folder)
     leftovers.remove_stack(engine, kept.folder)
     leftovers.sweep_images(engine)
 

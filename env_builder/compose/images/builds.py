@@ -14,11 +14,11 @@ from pathlib import Path
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, EngineTimeout
 from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
-from nyx_orch.env_builder.compose import dockerfile
-from nyx_orch.env_builder.compose.contexts import IGNORE_FILE, Context
+from nyx_orch.env_builder.compose.images import dockerfile
+from nyx_orch.env_builder.compose.images.contexts import IGNORE_FILE, Context
 from nyx_orch.env_builder.compose.model import Json, as_yaml, build_contexts, clipped, full_tag, may_read
-from nyx_orch.env_builder.compose.mounts import redirect_files
-from nyx_orch.env_builder.compose.plan import StackPlan
+from nyx_orch.env_builder.compose.plan.mounts import redirect_files
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
 from nyx_orch.env_builder.compose.policy import is_local
 from nyx_orch.env_builder.compose.withheld import withheld_hint
 from nyx_orch.env_builder.contract import EnvironmentFailed

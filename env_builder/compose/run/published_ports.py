@@ -22,7 +22,7 @@ from nyx_orch.backends.docker.engine import find_engine
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.host.relay import Relay
-from nyx_orch.env_builder.compose import containers
+from nyx_orch.env_builder.compose.engine import containers
 
 _LOCK = "doors.lock"
 _POLL = 0.2
@@ -32,7 +32,7 @@ _LEAVE_DEADLINE = 30.0
 Target = tuple[str, str, int]
 
 
-def open_doors(folder: Path, project: str, targets: Mapping[str, Target]) -> dict[str, int]:
+def publish(folder: Path, project: str, targets: Mapping[str, Target]) -> dict[str, int]:
     """Start the process, and return the port for each target. Raises `SandboxError`."""
     with open(folder / _LOCK, "w") as lock:
         # The process inherits the lock, and holds it until it ends.
@@ -51,13 +51,13 @@ def open_doors(folder: Path, project: str, targets: Mapping[str, Target]) -> dic
     return dict(answer["ports"])
 
 
-def are_open(folder: Path) -> bool:
+def are_served(folder: Path) -> bool:
     with suppress(FileNotFoundError), open(folder / _LOCK) as lock:
         return _is_held(lock.fileno())
     return False
 
 
-def close_doors(folder: Path) -> None:
+def unpublish(folder: Path) -> None:
     """Tell the process to end, and wait for that."""
     with suppress(FileNotFoundError), open(folder / _LOCK) as lock:
         (folder / _LOCK).unlink()

@@ -12,10 +12,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from nyx_orch.backends.docker.engine import EngineTimeout
-from nyx_orch.env_builder.compose import containers
-from nyx_orch.env_builder.compose.containers import Container
+from nyx_orch.env_builder.compose.engine import containers
+from nyx_orch.env_builder.compose.engine.containers import Container
 from nyx_orch.env_builder.compose.model import Json, clipped
-from nyx_orch.env_builder.compose.service import ComposeService, Site
+from nyx_orch.env_builder.compose.run.service import ComposeService, LiveStack
 from nyx_orch.env_builder.contract import EnvironmentFailed
 from nyx_orch.env_builder.readiness import await_ready
 
@@ -34,7 +34,9 @@ _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns":
 
 
 class Startup:
-    def __init__(self, site: Site, services: Mapping[str, ComposeService], stop: threading.Event) -> None:
+    def __init__(
+        self, site: LiveStack, services: Mapping[str, ComposeService], stop: threading.Event
+    ) -> None:
         """`stop` ends the probes that are still running, once the start has failed."""
         self._site = site
         self._probes = ThreadPoolExecutor(len(services), thread_name_prefix="ready")
@@ -88,7 +90,7 @@ class _Candidate:
     """One service on its way to being ready."""
 
     def __init__(
-        self, site: Site, service: ComposeService, probes: ThreadPoolExecutor, stop: threading.Event
+        self, site: LiveStack, service: ComposeService, probes: ThreadPoolExecutor, stop: threading.Event
     ) -> None:
         self.service = service
         self.ready = False

@@ -14,11 +14,11 @@ from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.backends.docker.engine import Engine
 from nyx_orch.backends.docker.pids import on_this_host
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.env_builder.compose import chores, containers
-from nyx_orch.env_builder.compose.containers import Container
-from nyx_orch.env_builder.compose.networks import network_host
-from nyx_orch.env_builder.compose.plan import StackPlan
-from nyx_orch.env_builder.compose.wiring import Wiring
+from nyx_orch.env_builder.compose.engine import containers, helper_containers
+from nyx_orch.env_builder.compose.engine.containers import Container
+from nyx_orch.env_builder.compose.plan.networks import network_host
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
+from nyx_orch.env_builder.compose.run.wiring import Wiring
 from nyx_orch.env_builder.contract import EnvironmentFailed
 
 # One look serves the questions that are asked of every service in a row.
@@ -26,7 +26,7 @@ _FRESH_FOR = 0.02
 
 
 @dataclass
-class Site:
+class LiveStack:
     """What the services of one started stack share."""
 
     engine: Engine
@@ -56,7 +56,7 @@ class Site:
 class ComposeService:
     """With replicas, requests go to the first, and logs, files and deaths are those of any."""
 
-    def __init__(self, site: Site, name: str, port: int | None, working_folder: str) -> None:
+    def __init__(self, site: LiveStack, name: str, port: int | None, working_folder: str) -> None:
         self.name = name
         self.port = port
         self.pid: int | None = None
@@ -99,7 +99,9 @@ class ComposeService:
                 real = self._real_folders[key] / inner.name
                 if container.has_in_memory(real) and self._runs(container):
                     helper, limit = site.helper_image(), containers.MAX_FILE_BYTES
-                    found = chores.read_in_memory(site.engine, helper, container.id, str(real), limit)
+                    found = helper_containers.read_in_memory(
+                        site.engine, helper, container.id, str(real), limit
+                    )
                 else:
                     found = containers.read_file(site.engine, container.id, str(inner))
                 if found:

@@ -18,7 +18,7 @@ from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.host.folders import OWNER_LOCK, owner_is_alive, remove_tree, temporary_folder
-from nyx_orch.env_builder.compose import chores
+from nyx_orch.env_builder.compose.engine import helper_containers
 
 _PREFIX = "nyx-orch-env-"
 # Not `ownership.OWNER`: a kept stack goes on using the images of a run that has ended.
@@ -66,7 +66,9 @@ def remove_folder(engine: Engine | None, folder: Path) -> None:
     mounts = mounts_of(folder)
     remove_tree(mounts)
     if engine and os.path.lexists(mounts):
-        chores.hand_back(engine, runtime_image(engine, engine.require_server(), allow_install=False), mounts)
+        helper_containers.hand_back(
+            engine, runtime_image(engine, engine.require_server(), allow_install=False), mounts
+        )
         remove_tree(mounts)
     if not os.path.lexists(mounts):
         remove_tree(folder)

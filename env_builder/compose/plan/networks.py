@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nyx_orch.env_builder.compose.model import Json, Project, merged_name
-from nyx_orch.env_builder.compose.seal import seal_network
+from nyx_orch.env_builder.compose.plan.seal import seal_network
 from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused
 
 # It has no hyphen, so no `<repo>-<name>` can collide with it.

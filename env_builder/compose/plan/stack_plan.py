@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from nyx_orch.backends.errors import BackendUnavailable
-from nyx_orch.env_builder.compose import credentials, detect, policy
-from nyx_orch.env_builder.compose.merge import merge
+from nyx_orch.env_builder.compose import credentials, policy
+from nyx_orch.env_builder.compose.load import detect
+from nyx_orch.env_builder.compose.load.variables import env_files_at, mask_secrets, read_env_file, unusable
 from nyx_orch.env_builder.compose.model import (
     Json,
     Project,
@@ -21,7 +22,7 @@ from nyx_orch.env_builder.compose.model import (
     merged_name,
     texts,
 )
-from nyx_orch.env_builder.compose.variables import env_files_at, mask_secrets, read_env_file, unusable
+from nyx_orch.env_builder.compose.plan.merge import merge
 from nyx_orch.env_builder.compose.withheld import env_files_beneath, is_withheld, withheld_hint
 from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused, Ready, Repo, StackRequest
 
@@ -158,7 +159,7 @@ def plan_stack(request: StackRequest) -> StackPlan:
 
 
 def _review(project: Project, request: StackRequest, found: _Findings) -> None:
-    from nyx_orch.env_builder.compose.normalise import unset_variables
+    from nyx_orch.env_builder.compose.load.normalise import unset_variables
 
     name = project.repo.name
     problems = [
@@ -222,7 +223,7 @@ def _read_repos(request: StackRequest, values: Mapping[str, str], found: _Findin
     from concurrent.futures import ThreadPoolExecutor
 
     from nyx_orch.backends.docker.engine import find_engine
-    from nyx_orch.env_builder.compose.normalise import normalise
+    from nyx_orch.env_builder.compose.load.normalise import normalise
 
     projects = []
     try:

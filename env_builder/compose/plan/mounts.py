@@ -16,7 +16,7 @@ from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.view import copying
 from nyx_orch.env_builder.compose.model import Json, may_read
-from nyx_orch.env_builder.compose.plan import StackPlan
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
 from nyx_orch.env_builder.compose.policy import can_be_copied
 from nyx_orch.env_builder.contract import EnvironmentFailed
 

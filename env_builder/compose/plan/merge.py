@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nyx_orch.env_builder.compose.model import Json, Project, full_tag, merged_name
-from nyx_orch.env_builder.compose.networks import connect
-from nyx_orch.env_builder.compose.seal import seal_service, throwaway
+from nyx_orch.env_builder.compose.plan.networks import connect
+from nyx_orch.env_builder.compose.plan.seal import seal_service, throwaway
 from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused
 
 _SECTIONS = ("services", "networks", "volumes", "secrets", "configs")

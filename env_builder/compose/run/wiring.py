@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from nyx_orch.backends.docker.tunnel import Tunnel, Tunnels
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.env_builder.compose.containers import Container
+from nyx_orch.env_builder.compose.engine.containers import Container
 from nyx_orch.env_builder.compose.model import Json
-from nyx_orch.env_builder.compose.networks import entrances
+from nyx_orch.env_builder.compose.plan.networks import entrances
 
 _AT_ONCE = 8
 

@@ -13,13 +13,15 @@ from pathlib import Path
 from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.env_builder.compose import kept, leftovers, mounts, sealed_networks
-from nyx_orch.env_builder.compose.images import Image, Images
+from nyx_orch.env_builder.compose.engine import leftovers, sealed_networks
+from nyx_orch.env_builder.compose.images.provider import Images, ServiceImage
 from nyx_orch.env_builder.compose.model import Json, as_yaml
-from nyx_orch.env_builder.compose.plan import StackPlan
-from nyx_orch.env_builder.compose.service import ComposeService, Site
-from nyx_orch.env_builder.compose.startup import Startup
-from nyx_orch.env_builder.compose.wiring import Wiring
+from nyx_orch.env_builder.compose.plan import mounts
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
+from nyx_orch.env_builder.compose.run import kept_environments
+from nyx_orch.env_builder.compose.run.service import ComposeService, LiveStack
+from nyx_orch.env_builder.compose.run.startup import Startup
+from nyx_orch.env_builder.compose.run.wiring import Wiring
 from nyx_orch.env_builder.compose.withheld import withheld_hint
 from nyx_orch.env_builder.contract import EnvironmentFailed, Service
 
@@ -37,7 +39,7 @@ class Stack:
         self._stop = threading.Event()
         self._lock = threading.Lock()
         self._home: leftovers.Home | None = None
-        self._site: Site | None = None
+        self._site: LiveStack | None = None
         self._compose_up: Future[None] | None = None
         self._services: dict[str, ComposeService] = {}
 
@@ -82,7 +84,7 @@ class Stack:
             finally:
                 home.release()
 
-    def keep(self, chain: str, spec: Path | None) -> kept.Kept | None:
+    def keep(self, chain: str, spec: Path | None) -> kept_environments.Kept | None:
         """In place of `down`: leave it running, for `nyx-orch env` to find. None if nothing was started."""
         with self._lock:
             home, site = self._home, self._site
@@ -93,7 +95,7 @@ class Stack:
             site.engine = site.engine.uncancellable()
             ports = {name: service.port for name, service in self._services.items()}
             try:
-                record = kept.record(site, home.folder, chain, spec, ports)
+                record = kept_environments.record(site, home.folder, chain, spec, ports)
             except SandboxError as error:
                 raise EnvironmentFailed(f"cannot keep the environment: {error}") from None
             home.keep()
@@ -117,7 +119,7 @@ class Stack:
             sealed_networks.create(engine, document["networks"][name]["name"], network, labels)
 
         wiring = Wiring(tunnels, document, labels, reach_ports)
-        site = self._site = Site(engine, plan, self._project, wiring, lambda: self._images.helper(plan))
+        site = self._site = LiveStack(engine, plan, self._project, wiring, lambda: self._images.helper(plan))
         for name, member in plan.members.items():
             service = document["services"][name]
             working_folder = service.get("working_dir") or images[name].working_folder
@@ -138,7 +140,7 @@ class Stack:
         # Containers get their way to `reach_ports` as they are seen, so then it pays to look often.
         startup.watch(self._compose_up, interval=0.25 if reach_ports else 1.0)
 
-    def _launch_document(self, images: Mapping[str, Image], labels: Mapping[str, str]) -> Json:
+    def _launch_document(self, images: Mapping[str, ServiceImage], labels: Mapping[str, str]) -> Json:
         document: Json = {"name": self._project} | copy.deepcopy(self._plan.document)
         for name, service in document["services"].items():
             service.pop("build", None)

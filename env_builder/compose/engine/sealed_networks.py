@@ -15,9 +15,9 @@ from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable
 from nyx_orch.backends.host.folders import cache_folder
-from nyx_orch.env_builder.compose import chores
+from nyx_orch.env_builder.compose.engine import helper_containers
 from nyx_orch.env_builder.compose.model import Json
-from nyx_orch.env_builder.compose.seal import seal_network
+from nyx_orch.env_builder.compose.plan.seal import seal_network
 
 _REMEDY = "run compose chains on Docker Engine 20.10 or later, which may be rootless"
 
@@ -55,7 +55,9 @@ def require_seal(engine: Engine, server: Server, allow_install: bool) -> None:
         bridge = f"br-{create(engine, name, network, labels)[:12]}"
         # A bridge gets its IPv6 address only once a container is on it.
         with Tunnels(engine, allow_install).on_network(name, labels):
-            interfaces = chores.host_interfaces(engine, runtime_image(engine, server, allow_install))
+            interfaces = helper_containers.host_interfaces(
+                engine, runtime_image(engine, server, allow_install)
+            )
     finally:
         with suppress(EngineError):
             engine.uncancellable().run("removing a network", ["network", "rm", name])

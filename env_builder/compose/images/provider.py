@@ -14,10 +14,10 @@ from nyx_orch.backends.docker.images import inspect_image
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
-from nyx_orch.env_builder.compose import leftovers, sealed_networks
-from nyx_orch.env_builder.compose.builds import BUILD_DEADLINE, Build
+from nyx_orch.env_builder.compose.engine import leftovers, sealed_networks
+from nyx_orch.env_builder.compose.images.builds import BUILD_DEADLINE, Build
 from nyx_orch.env_builder.compose.model import Json, clipped
-from nyx_orch.env_builder.compose.plan import StackPlan, first_tcp_port
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, first_tcp_port
 from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentFailed, EnvironmentRefused
 
 HEARTBEAT = 10.0
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Image:
+class ServiceImage:
     name: str
     # The lowest TCP port that it exposes.
     port: int | None
@@ -101,7 +101,7 @@ class Images:
         server = self._once("server", engine.require_server)
         return self._once("helper", lambda: runtime_image(engine, server, plan.request.allow_install))
 
-    def provide(self, plan: StackPlan) -> Mapping[str, Image]:
+    def provide(self, plan: StackPlan) -> Mapping[str, ServiceImage]:
         """The image of each service, pulled or built if need be."""
         try:
             self.check(plan)
@@ -110,7 +110,7 @@ class Images:
             raise EnvironmentFailed(f"repo {first.repo}, {first.message}: {first.hint}") from None
         builders = _builders(plan)
 
-        def one(name: str) -> Image:
+        def one(name: str) -> ServiceImage:
             service = plan.document["services"][name]
             try:
                 if builder := builders.get(service["image"]):
@@ -151,10 +151,10 @@ class Images:
         except EngineError as error:
             raise EnvironmentFailed(f"{plan.members[name]}: {error}") from None
 
-    def _local(self, plan: StackPlan, image: str) -> Image | None:
+    def _local(self, plan: StackPlan, image: str) -> ServiceImage | None:
         return self._once(("local", image), lambda: _inspect(self.engine(plan), image))
 
-    def _pulled(self, plan: StackPlan, name: str) -> Image:
+    def _pulled(self, plan: StackPlan, name: str) -> ServiceImage:
         service, policy = plan.document["services"][name], plan.request.pull
         image, platform = service["image"], service.get("platform")
         if (found := self._local(plan, image)) and policy != "always":
@@ -162,7 +162,7 @@ class Images:
         if policy == "never":
             raise ConfigError(f"the image {image} is not on this Docker engine, and `pull` is never")
 
-        def pull() -> Image:
+        def pull() -> ServiceImage:
             engine = self.engine(plan)
             doing = f"pulling the image {image}"
             with self._heartbeat(doing), engine.whales(doing, BUILD_DEADLINE) as docker:
@@ -171,14 +171,14 @@ class Images:
 
         return self._once(("pulled", image, platform), pull)
 
-    def _built(self, plan: StackPlan, name: str, trail: tuple[str, ...]) -> Image:
+    def _built(self, plan: StackPlan, name: str, trail: tuple[str, ...]) -> ServiceImage:
         if name in trail:
             raise ConfigError(f"these images are built from each other: {', '.join(trail)}")
         build = Build(plan, name)
         needed = {other: self._built(plan, other, (*trail, name)).name for other in build.needs}
         key = build.fingerprint(needed)
 
-        def make() -> Image:
+        def make() -> ServiceImage:
             engine = self.engine(plan)
             tag = f"{plan.document['services'][name]['image']}:{self._run}-{key[:12]}"
             with self._lock:
@@ -233,15 +233,15 @@ def _limits_memory(service: Json) -> bool:
     return bool(service.get("mem_limit") or limits.get("memory"))
 
 
-def _inspect(engine: Engine, name: str) -> Image | None:
+def _inspect(engine: Engine, name: str) -> ServiceImage | None:
     if (found := inspect_image(engine, name)) is None:
         return None
     config = found.get("Config") or {}
     ports = sorted(config.get("ExposedPorts") or (), key=lambda port: (len(port), port))
-    return Image(name, first_tcp_port(ports), config.get("WorkingDir") or "/")
+    return ServiceImage(name, first_tcp_port(ports), config.get("WorkingDir") or "/")
 
 
-def _require(engine: Engine, name: str) -> Image:
+def _require(engine: Engine, name: str) -> ServiceImage:
     if image := _inspect(engine, name):
         return image
     raise EngineError(f"the image {name} is not on this Docker engine")

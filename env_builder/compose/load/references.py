@@ -15,7 +15,7 @@ from pathlib import Path
 import yaml
 
 from nyx_orch.backends.errors import MissingGrant
-from nyx_orch.env_builder.compose import outline
+from nyx_orch.env_builder.compose.load import outline
 from nyx_orch.env_builder.compose.model import may_read
 from nyx_orch.env_builder.compose.policy import outside
 from nyx_orch.env_builder.compose.withheld import is_withheld

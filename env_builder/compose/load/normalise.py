@@ -11,9 +11,9 @@ from pathlib import Path
 from nyx_orch.backends.docker.engine import Engine, EngineError, last_words
 from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.env_builder.compose.credentials import masked
+from nyx_orch.env_builder.compose.load.references import References, Scope
+from nyx_orch.env_builder.compose.load.variables import as_env_file, mask_secrets
 from nyx_orch.env_builder.compose.model import Json, Project, escaped, unescaped
-from nyx_orch.env_builder.compose.references import References, Scope
-from nyx_orch.env_builder.compose.variables import as_env_file, mask_secrets
 from nyx_orch.env_builder.compose.withheld import is_withheld
 from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentRefused, Repo, StackRequest
 
@@ -46,7 +46,7 @@ def normalise(
     with tempfile.TemporaryDirectory(prefix="config-", dir=temporary_folder()) as folder:
         its_own = files[0].parent / ".env"
         is_read = os.path.isfile(its_own) and not is_withheld(request, its_own)
-        reader = _Reader(engine, repo, files, variables, its_own if is_read else None, Path(folder))
+        reader = _RepoReader(engine, repo, files, variables, its_own if is_read else None, Path(folder))
         references = References(repo.name, request, reader.expand)
         try:
             _require_compose(engine)
@@ -99,7 +99,7 @@ def _stamp(path: Path) -> _Stamp:
     return info.st_ino, info.st_size, info.st_ctime_ns
 
 
-class _Reader:
+class _RepoReader:
     """Calls the client directly: python-on-whales can neither choose services nor return warnings."""
 
     def __init__(

@@ -1,0 +1,1 @@
+"""Ask the engine about containers, make networks, and remove what is left."""

@@ -1,0 +1,1 @@
+"""Pull and build a stack's images."""

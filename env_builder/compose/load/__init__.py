@@ -1,0 +1,1 @@
+"""Find a repo's compose files, and have Compose read them."""

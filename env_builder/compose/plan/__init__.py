@@ -1,0 +1,1 @@
+"""Merge the repos into one sealed document, without an engine."""

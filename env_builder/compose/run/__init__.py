@@ -1,0 +1,1 @@
+"""Start a planned stack, serve it to a run, and stop it."""
