@@ -14,11 +14,11 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-# All that the agent imports, and two that Python itself wants late: `linecache` and `warnings`.
+# What our containers import, and two that Python itself wants late: `linecache` and `warnings`.
 MODULES = (
     *("__future__", "atexit", "collections", "collections.abc", "contextlib", "ctypes", "errno", "fcntl"),
-    *("functools", "linecache", "marshal", "mmap", "os", "pathlib", "resource", "selectors", "signal"),
-    *("socket", "stat", "struct", "tempfile", "threading", "time", "typing", "warnings"),
+    *("functools", "json", "linecache", "marshal", "mmap", "os", "pathlib", "resource", "selectors"),
+    *("signal", "socket", "stat", "struct", "tempfile", "threading", "time", "typing", "warnings"),
 )
 
 _AT_BASE = 7
