@@ -113,6 +113,8 @@ class Subject:
     spec_sha256: str = ""
     # A chain's steps in order, also those that a pass never reached.
     step_ids: tuple[str, ...] = ()
+    # By step id, where a chain joins several findings.
+    step_findings: dict[str, Finding] = field(default_factory=dict, hash=False)
 
     @property
     def label(self) -> str:

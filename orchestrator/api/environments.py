@@ -19,7 +19,7 @@ from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.plan.stacks import problems_of
 from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack, request_for
-from nyx_orch.orchestrator.execute.resources.environment import new_canary
+from nyx_orch.orchestrator.execute.resources.environment import new_canary, new_unique
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.spec.model import Case
@@ -114,7 +114,12 @@ def _lasting_names(plan: StackPlan, case: Case) -> Names:
     for name in (*case.current.named_services, *(local.name for local in case.current.environment.services)):
         port = plan.services.get(name) or 80
         services[name] = {"url": f"http://{name}:{port}", "host": name, "port": port}
-    return {"canary": new_canary(), "callback_url": "http://callback.invalid/", "services": services}
+    return {
+        "canary": new_canary(),
+        "unique": new_unique(),
+        "callback_url": "http://callback.invalid/",
+        "services": services,
+    }
 
 
 def running_engine() -> Engine:

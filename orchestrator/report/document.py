@@ -195,6 +195,8 @@ class Entry(Struct, frozen=True, kw_only=True):
     accepted_until: str | None = None
     spec_sha256: str = ""
     step_ids: tuple[str, ...] = ()
+    step_findings: dict[str, Finding] = {}
+    broken_by: Finding | None = None
     revisions: tuple[Revision, ...] = ()
     duration: float = 0.0
     runs: tuple[Run, ...] = ()

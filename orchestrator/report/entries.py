@@ -11,7 +11,7 @@ from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator import results
 from nyx_orch.orchestrator.credentials import add_credentials, masked, secret_outputs
 from nyx_orch.orchestrator.redaction import MASK, Redactor
-from nyx_orch.orchestrator.report import document
+from nyx_orch.orchestrator.report import document, wording
 from nyx_orch.orchestrator.report.document import Content, Entry
 
 # For the names of files and steps: they are in the repository already, and reports link to them.
@@ -25,7 +25,6 @@ def entry_id(label: str) -> str:
 def unfinished_entry(subject: results.Subject, redactor: Redactor) -> Entry:
     """What stands in a report until the spec's result arrives."""
     text = redactor.text
-    finding = subject.finding
     matrix = {text(str(key)): _json_value(value, redactor) for key, value in subject.matrix.items()}
     return Entry(
         name=text(subject.name),
@@ -43,19 +42,27 @@ def unfinished_entry(subject: results.Subject, redactor: Redactor) -> Entry:
         line=subject.line,
         description=text(subject.description),
         tags=tuple(map(text, subject.tags)),
-        finding=document.Finding(
-            id=finding.id and text(finding.id),
-            title=finding.title and text(finding.title),
-            severity=finding.severity,
-            cwe=finding.cwe,
-            location=finding.location and text(finding.location),
-            references=tuple(map(text, finding.references)),
-            provenance=finding.provenance,
-        ),
+        finding=_finding(subject.finding, redactor),
         location=document.Location(path=_unredacted(subject.location.path), line=subject.location.line),
         accepted_until=subject.accepted_until,
         spec_sha256=subject.spec_sha256,
         step_ids=tuple(map(_unredacted, subject.step_ids)),
+        step_findings={
+            _unredacted(step): _finding(each, redactor) for step, each in subject.step_findings.items()
+        },
+    )
+
+
+def _finding(finding: results.Finding, redactor: Redactor) -> document.Finding:
+    text = redactor.text
+    return document.Finding(
+        id=finding.id and text(finding.id),
+        title=finding.title and text(finding.title),
+        severity=finding.severity,
+        cwe=finding.cwe,
+        location=finding.location and text(finding.location),
+        references=tuple(map(text, finding.references)),
+        provenance=finding.provenance,
     )
 
 
@@ -64,14 +71,20 @@ def finished_entry(result: results.Result, redactor: Redactor) -> Entry:
     redactor = redactor.copy()
     add_credentials(redactor, result.runs)
     text, backend = redactor.text, result.backend
+    broke_at = result.broke_at and _unredacted(result.broke_at)
+    # A step that merely failed says nothing of its finding.
+    is_closed = result.verdict in (results.Verdict.FIXED, results.Verdict.NOT_CONFIRMED)
+    broken_by = about.step_findings.get(broke_at) if broke_at and is_closed else None
+    lead = f"broken by {wording.step_finding(broke_at, broken_by)}: " if broke_at and broken_by else ""
     return msgspec.structs.replace(
         about,
         verdict=result.verdict,
         reason=result.reason.value,
-        message=text(result.message),
+        message=lead + text(result.message),
         advice=text(result.advice),
         ok=result.ok and result.decided,
-        broke_at=result.broke_at and _unredacted(result.broke_at),
+        broke_at=broke_at,
+        broken_by=broken_by,
         replay_stable=result.replay_stable,
         proofs=tuple(proof.value for proof in result.proofs),
         fixed_by=tuple(

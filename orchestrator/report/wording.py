@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from nyx_orch.orchestrator.report.document import Content, Entry, Report, Run, Step
+from nyx_orch.orchestrator.report.document import Content, Entry, Finding, Report, Run, Step
 from nyx_orch.orchestrator.results import Verdict
 
 
@@ -63,7 +63,20 @@ def finding_facts(entry: Entry) -> list[str]:
     facts = [finding.id, finding.severity, *(f"CWE-{number}" for number in finding.cwe), finding.location]
     if entry.accepted_until:
         facts.append(f"accepted until {entry.accepted_until}")
-    return [fact for fact in facts if fact]
+    return [fact for fact in facts if fact] + step_findings(entry)
+
+
+def step_findings(entry: Entry) -> list[str]:
+    broken_at = entry.broken_by and entry.broke_at
+    return [
+        "broken by " * (step == broken_at) + step_finding(step, finding)
+        for step, finding in entry.step_findings.items()
+    ]
+
+
+def step_finding(step: str, finding: Finding) -> str:
+    """Such as "APP-12 at upload"."""
+    return f"{finding.id or finding.title or 'the finding'} at {step}"
 
 
 def proof_of(entry: Entry) -> str:

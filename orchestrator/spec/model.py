@@ -11,7 +11,7 @@ from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.env_builder.contract import Ready, Repo
 from nyx_orch.orchestrator.permissions import Mention
-from nyx_orch.orchestrator.results import Subject
+from nyx_orch.orchestrator.results import Finding, Subject
 from nyx_orch.orchestrator.spec.baseline import UndoEntry
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath, Origin
@@ -109,6 +109,7 @@ class Step:
     files: Fixtures = NO_ENTRIES
     # Earlier steps whose whole output it reads.
     reads_output_of: frozenset[str] = frozenset()
+    finding: Finding | None = field(default=None, compare=False)
 
     @property
     def conditions(self) -> list[Deferred[Condition]]:
@@ -183,7 +184,7 @@ class Target:
     files: Fixtures = NO_ENTRIES
     # Compose services that it names, and where. Only the compose files can say if they exist.
     named_services: Mapping[str, Origin] = field(default_factory=dict, hash=False)
-    # Which of `canary`, `callback_url`, `services`, `payload` and `steps` it uses anywhere.
+    # Which names of a pass it uses anywhere: `canary`, `services`, `payload` and so on.
     uses: frozenset[str] = frozenset()
 
     @property
@@ -212,6 +213,17 @@ class Target:
         """Of each repo and service."""
         repos = {each.repo.name: each.repo.path for each in self.environment.repos}
         return repos | {service.name: service.workspace for service in self.environment.services}
+
+    @property
+    def given_to_services(self) -> frozenset[str]:
+        """The names of a pass that its services are started with."""
+        given: list[Deferred[Any]] = [
+            self.env,
+            self.files,
+            *(repo.env for repo in self.environment.repos),
+            *(part for service in self.environment.services for part in (service.env, service.command)),
+        ]
+        return frozenset(name for part in given for name in part.uses)
 
     @property
     def conditions(self) -> list[Deferred[Condition]]:

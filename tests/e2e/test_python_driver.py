@@ -120,6 +120,30 @@ WHOLE = {
     ),
     "iterated": (FIRED, on_trigger("list(print('HIT') for _ in 'x')")),
     "awaited": (FIRED, on_trigger("asyncio.run(lib.check('x')); print('HIT')")),
+    "top-level-await": (FIRED, on_trigger("await asyncio.sleep(0); print('HIT')")),
+    "await-raises": (
+        FIRED,
+        on_trigger("await asyncio.wait_for(asyncio.Event().wait(), 0)", oracle={"raised": "TimeoutError"}),
+    ),
+    "await-forgotten": (UNRUN, on_trigger("await asyncio.sleep(0); lib.check('x')")),
+    "task-left": (UNRUN, on_trigger("asyncio.create_task(asyncio.sleep(60)); await asyncio.sleep(0)")),
+    "task-cancelled": (
+        "not_confirmed oracle_silent",
+        on_trigger(
+            "t = asyncio.create_task(asyncio.sleep(60)); await asyncio.sleep(0); t.cancel()",
+            expect="not_confirmed",
+        ),
+    ),
+    "one-loop": (
+        FIRED,
+        harness(
+            "await job; print('HIT' * (@PAYLOAD == 'bad'))",
+            code={
+                "setup": "from asyncio import *; job = create_task(sleep(0.01)); await sleep(0)",
+                "teardown": "await job",
+            },
+        ),
+    ),
     "closed": (
         "not_confirmed oracle_silent",
         on_trigger("lib.check('x').close()", expect="not_confirmed"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.effects.listener import CallbackListener
@@ -17,7 +17,6 @@ from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.spec.condition import needs_of
-from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
 T = TypeVar("T")
 
@@ -26,6 +25,11 @@ def new_canary() -> str:
     # It starts with a letter, so that it also serves as a name in most languages.
     rest = secrets.token_hex(12)[1:]
     return secrets.choice(string.ascii_lowercase) + rest
+
+
+def new_unique() -> str:
+    """Short enough for a user name, with room for a prefix."""
+    return new_canary()[:12]
 
 
 @contextmanager
@@ -38,7 +42,12 @@ def open_trial(variant_plan: VariantPlan) -> Iterator[ResourceScope]:
 def open_pass_context(variant_plan: VariantPlan, trial: ResourceScope) -> Iterator[PassContext]:
     with closing(ResourceScope(Lifetime.PASS, trial)) as scope:
         context = scope.get(_of_the_environment(variant_plan, "services", partial(_start, variant_plan)))
-        yield context if _keeps_its_canary(variant_plan) else replace(context, canary=new_canary())
+        if variant_plan.environment_lifetime is not Lifetime.PASS:
+            # A canary that the services were given has to stay, or no trigger could find it.
+            keeps_canary = "canary" in variant_plan.target.given_to_services
+            canary = context.canary if keeps_canary else new_canary()
+            context = replace(context, canary=canary, unique=new_unique())
+        yield context
 
 
 def _of_the_environment(
@@ -57,7 +66,7 @@ def _start(variant_plan: VariantPlan, scope: ResourceScope) -> Iterator[PassCont
     listener = _of_the_environment(variant_plan, "callback", lambda _: CallbackListener())
     callback = scope.get(listener) if "callback_url" in target.uses else None
     environment = scope.get(_of_the_environment(variant_plan, "addresses", lambda _: Environment(names)))
-    context = PassContext(variant_plan, new_canary(), callback, environment)
+    context = PassContext(variant_plan, new_canary(), new_unique(), callback, environment)
     if variant_plan.compose_services:
         _start_stack(context, scope)
     if local:
@@ -78,20 +87,6 @@ def _start_stack(context: PassContext, scope: ResourceScope) -> None:
     scope.discard(stack)
     services = scope.get(stack).up(reach, target.files.resolve(context.names), _probed_files(context))
     context.environment.adopt(services)
-
-
-def _keeps_its_canary(variant_plan: VariantPlan) -> bool:
-    """A canary that the services were given has to stay, or no trigger could find it."""
-    if variant_plan.environment_lifetime is Lifetime.PASS:
-        return True
-    target = variant_plan.target
-    given: list[Deferred[Any]] = [
-        target.env,
-        target.files,
-        *(repo.env for repo in target.environment.repos),
-        *(part for service in target.environment.services for part in (service.env, service.command)),
-    ]
-    return any("canary" in part.uses for part in given)
 
 
 def _probed_files(context: PassContext) -> Mapping[str, list[str]]:

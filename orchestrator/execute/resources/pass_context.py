@@ -23,6 +23,7 @@ class PassContext:
 
     variant_plan: VariantPlan
     canary: str
+    unique: str
     callback: CallbackListener | None
     environment: Environment
 
@@ -35,6 +36,7 @@ class PassContext:
         }
         return {
             "canary": self.canary,
+            "unique": self.unique,
             "callback_url": self.callback.url if self.callback else "",
             "services": services,
         }

@@ -42,12 +42,12 @@ def _definitions(source: bytes, filename: str) -> "list[types.CodeType]":
     tree = ast.parse(source, filename)
     tests = [node.test for node in tree.body if isinstance(node, ast.If)]
     if any(getattr(node, "id", "") == "__name__" for test in tests for node in ast.walk(test)):
-        return [compile(tree, filename, "exec")]
+        return [compile(tree, filename, "exec", driver.MAY_AWAIT)]
     statements, codes = list(_bindings(tree)), []
     futures = [each for each in statements if getattr(each, "module", "") == "__future__"]
     for statement in statements:
         tree.body = [*futures, statement]
-        codes.append(compile(tree, filename, "exec"))
+        codes.append(compile(tree, filename, "exec", driver.MAY_AWAIT))
     kept = {at for at, each in enumerate(statements) if isinstance(each, (*_DEFINITIONS, ast.ImportFrom))}
     while True:
         used = {name for at in kept for name in _globals(codes[at], "LOAD_NAME", "LOAD_GLOBAL")}
@@ -65,9 +65,10 @@ def _load(names: "dict[str, object]") -> None:
     names["_nyx_pay"] = driver.payload(os.environ["NYX_HARNESS_PAYLOAD"])
     if file:
         names["__file__"] = file
-    exec(driver.compiled("setup"), names)
-    for code in _definitions(driver.read("invoke.code") or b"", file or "<invoke>"):
-        exec(code, names)
+    parts = [driver.compiled("setup"), *_definitions(driver.read("invoke.code") or b"", file or "<invoke>")]
+    runner = driver.Runner(names, parts)
+    for part in parts:
+        runner.run(part)
     del os.environ[_LOADING]
 
 

@@ -16,6 +16,9 @@ OWN_PID = os.getpid()
 NOTES = os.open(SCRATCH + "/notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 SOURCES: "dict[str, str]" = {}
 PRELOADED = set(sys.modules)
+# From Python 3.8 on.
+MAY_AWAIT: int = getattr(_ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
+CO_COROUTINE = 0x80
 
 
 def note(key: str, text: object) -> None:
@@ -36,11 +39,48 @@ def read(name: str) -> "bytes | None":
 def compiled(part: str, filename: "str | None" = None) -> types.CodeType:
     source, filename = read(part + ".code") or b"", filename or f"<{part}>"
     SOURCES[filename] = source.decode("utf-8", "replace").replace("_nyx_pay", "@PAYLOAD")
-    if filename != "<invoke>":
-        return compile(source, filename, "exec", dont_inherit=True)
-    # As at a prompt, so that the value of each statement goes to `sys.displayhook`.
-    tree: Any = compile(source, filename, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
-    return compile(_ast.Interactive(tree.body), filename, "single", dont_inherit=True)
+    code: types.CodeType
+    if filename == "<invoke>":
+        # As at a prompt, so that the value of each statement goes to `sys.displayhook`.
+        tree: Any = compile(source, filename, "exec", _ast.PyCF_ONLY_AST | MAY_AWAIT, dont_inherit=True)
+        code = compile(_ast.Interactive(tree.body), filename, "single", MAY_AWAIT, dont_inherit=True)
+    else:
+        code = compile(source, filename, "exec", MAY_AWAIT, dont_inherit=True)
+    return code
+
+
+class Runner:
+    """Runs the parts of a harness in one scope. Those that use `await` share one event loop."""
+
+    def __init__(self, names: "dict[str, Any]", parts: "list[types.CodeType]") -> None:
+        self.names = names
+        self.loop: Any = None
+        if any(part.co_flags & CO_COROUTINE for part in parts):
+            import asyncio
+
+            self.loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(self.loop)
+
+    def run(self, part: types.CodeType) -> None:
+        result = eval(part, self.names)
+        if part.co_flags & CO_COROUTINE:
+            self.loop.run_until_complete(result)
+
+    def tasks(self) -> "set[Any]":
+        """Those that have not ended."""
+        return set(sys.modules["asyncio"].all_tasks(self.loop)) if self.loop else set()
+
+    def note_unfinished(self, earlier: "set[Any]") -> None:
+        """A task that is left behind may never reach the bug. One that was cancelled gets a moment to end."""
+        left = self.tasks() - earlier
+        try:
+            if left:
+                self.loop.run_until_complete(sys.modules["asyncio"].wait(left, timeout=0.1))
+        except BaseException:  # Such as a task's SystemExit. It has not been cancelled, so it is noted.
+            pass
+        for task in (each for each in left if not each.cancelled()):
+            name = getattr(task.get_coro(), "__qualname__", "")
+            note("unrun", f"`invoke` ended before the task `{name}` did: await it, or cancel it")
 
 
 def note_if_unstarted(value: "Any") -> None:
@@ -212,20 +252,22 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
 
     try:
         setup, invoke, teardown = compiled("setup"), compiled("invoke", file), compiled("teardown")
-        exec(setup, names)
+        runner = Runner(names, [setup, invoke, teardown])
+        runner.run(setup)
     except BaseException as error:
         return report(error)
 
-    sys.displayhook, of_setup = note_if_unstarted, set(names)
+    sys.displayhook, of_setup, tasks_of_setup = note_if_unstarted, set(names), runner.tasks()
     note("began", "")
     failure = None
     try:
-        exec(invoke, names)
+        runner.run(invoke)
         for name in set(names) - of_setup:
             note_if_unstarted(names.get(name))
     except BaseException as error:
         failure = error
     note("stopped", "")
+    runner.note_unfinished(tasks_of_setup)
     code = report(failure) if failure is not None else 0
     if failure is not None and code:
         note_raised(failure)
@@ -237,7 +279,7 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
         except Exception:  # Neither may change how the harness ends.
             pass
     try:
-        exec(teardown, names)
+        runner.run(teardown)
     except BaseException as error:
         return report(error) or code
     return code

@@ -143,6 +143,7 @@ def _result(entry: Entry, rule_index: int) -> Json:
     state = "is confirmed" if _is_confirmed(entry) else f"may be open: its spec is {wording.judgement(entry)}"
     about = {"spec": entry.path, "matrix": entry.matrix, "finding": finding}
     about |= {"verdict": entry.verdict, "expected": entry.expected}
+    about |= {"stepFindings": entry.step_findings} if entry.step_findings else {}
     return {
         "ruleId": _rule_id(entry),
         "ruleIndex": rule_index,

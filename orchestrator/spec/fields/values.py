@@ -12,7 +12,7 @@ from nyx_orch.orchestrator.spec.parse.source import encoding_of
 # Narrow on purpose: `{{7*7}}`, `{{ config.items() }}` and `{{ request.env }}` are fine payloads.
 _OUR_NAMES = re.compile(
     r"\{\{[-+]?[\s(]{0,20}(?:[^{}]{0,200}?[~+,(] ?)?"
-    r"(?:(?:canary|callback_url|payload)\b|(?:vars|matrix|steps|services|env) ?[.\[])"
+    r"(?:(?:canary|unique|callback_url|payload)\b|(?:vars|matrix|steps|services|env) ?[.\[])"
 )
 
 

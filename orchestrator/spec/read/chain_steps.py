@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nyx_orch.orchestrator.results import Finding
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Step
@@ -11,6 +12,7 @@ from nyx_orch.orchestrator.spec.parse.document import Document
 from nyx_orch.orchestrator.spec.problems import SpecError, suggest
 from nyx_orch.orchestrator.spec.read.shared_files import check_nesting
 from nyx_orch.orchestrator.spec.read.step import Setting, read_step
+from nyx_orch.orchestrator.spec.read.subject import read_finding
 from nyx_orch.orchestrator.spec.templates.rendering import Lookup
 from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
 from nyx_orch.orchestrator.steps.table import KINDS
@@ -18,7 +20,7 @@ from nyx_orch.orchestrator.steps.table import KINDS
 # From a step with `uses` to the root of that file, with its `vars` filled in.
 UsedFile = Callable[[Field], Field]
 
-_KEYS_BESIDE_STEPS = ("id", "uses", "with", "description")
+_KEYS_BESIDE_STEPS = ("id", "uses", "with", "description", "finding")
 
 
 def read_steps(field: Field, setting: Setting, used_file: UsedFile) -> list[Step | None]:
@@ -39,6 +41,8 @@ class _Use:
     prefix: str = ""
     # The step that uses its file.
     step: Field | None = None
+    # For those of its steps that name none.
+    finding: Finding | None = None
 
 
 @dataclass
@@ -77,7 +81,9 @@ class _StepsReader:
             one.report("a step that uses a Harness needs an `id`", "add `id`")
         step = one.attempt(lambda: read_step(one, self.setting, used), None)
         step_id = self._note_id(one, use)
-        self.steps.append(step and replace(step, id=step_id))
+        around = used.get("finding", read_finding, use.finding) if used else use.finding
+        finding = one.get("finding", read_finding, around)
+        self.steps.append(step and replace(step, id=step_id, finding=finding))
         return None
 
     def _note_id(self, one: Field, use: _Use) -> str:
@@ -99,7 +105,8 @@ class _StepsReader:
         prefix = use.prefix + one.get("id", lambda name: f"{name.as_typed()}_", "")
         lookups: list[Lookup] = []
         watched = replace(shared.reading, watchers=[*shared.reading.watchers, lookups.append])
-        self.read_list(Field.root(watched)["steps"], _Use((*use.files, document), prefix, one))
+        finding = one.get("finding", read_finding, use.finding)
+        self.read_list(Field.root(watched)["steps"], _Use((*use.files, document), prefix, one, finding))
         declared: dict[str, Any] = shared.get("vars", lambda given: given.value, {})
         one.get("with", lambda given: _check_names(given, declared, lookups), None)
 

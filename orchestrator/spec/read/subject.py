@@ -18,7 +18,7 @@ _PATH_AND_LINE = re.compile(r"(.*?)(?::([0-9]{1,9})(?:[:-][0-9]+)?)?", re.DOTALL
 
 def read_subject(spec: Field, target: Target, matrix: Mapping[str, Any], has_baseline: bool) -> Subject:
     document = spec.reading.document
-    finding = spec.get("finding", _read_finding, Finding())
+    finding = spec.get("finding", read_finding, Finding())
     expected = spec.get("expect", lambda expect: Verdict(expect.value), None)
     if expected is Verdict.FIXED and not has_baseline:
         hint = "add a `baseline` in which the bug is present, or expect `not_confirmed`"
@@ -38,6 +38,7 @@ def read_subject(spec: Field, target: Target, matrix: Mapping[str, Any], has_bas
         accepted_until=spec.get("accepted_until", lambda date: _read_last_day(date, expected), None),
         spec_sha256=_hash_of(spec),
         step_ids=tuple(step.id for step in target.steps) if is_chain else (),
+        step_findings={step.id: step.finding for step in target.steps if step.finding},
     )
 
 
@@ -53,7 +54,7 @@ def _read_prose(field: Field) -> str:
     return field.text() if re.search(r"\{\{\W*(vars|matrix)\b", text) else text
 
 
-def _read_finding(field: Field) -> Finding:
+def read_finding(field: Field) -> Finding:
     return Finding(
         id=field.get("id", _read_prose, None),
         title=field.get("title", _read_prose, None),

@@ -19,8 +19,12 @@ from nyx_orch.orchestrator.spec.read.step import Setting, read_harness_spec
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.steps.table import TEST_RUNNERS
 
-# As long as a real canary, and of the same letters.
-_MADE_UP_PASS = {"canary": "c4n4ry0f4tr14lp4ss000000", "callback_url": "http://127.0.0.1:49153"}
+# As long as the real ones, and of the same letters.
+_MADE_UP_PASS = {
+    "canary": "c4n4ry0f4tr14lp4ss000000",
+    "unique": "un1qu3w0rd00",
+    "callback_url": "http://127.0.0.1:49153",
+}
 _SETTLE = 0.5
 
 
@@ -121,6 +125,9 @@ def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
         for callback in setting.callbacks:
             hint = 'hand it to the code, as in `payload: {template: "{{ callback_url }}"}`'
             callback.report("this could never hold, since nothing uses `callback_url`", hint)
+    if target.environment.reuse and "unique" in target.given_to_services:
+        message = "services that outlive a pass would keep the `unique` of the first, and the steps would not"
+        spec["environment"]["reuse"].report(message, "use `unique` only in steps, or remove `reuse`")
     if target.control_shows and not target.has_control:
         spec["control_shows"].report("no step has a `control`, so this would never be checked", "add one")
     if all(is_same for _, is_same in setting.compared):

@@ -1,11 +1,13 @@
 """Sandboxed Jinja, set up so that text comes out as it went in. Runs only in the bounded worker."""
 
 import base64
+import hashlib
+import hmac
 import json
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import jinja2
 import jinja2.nodes
@@ -88,6 +90,34 @@ def _urlencode(value: Any) -> str:
     return do_urlencode(value)
 
 
+def _urldecode(value: Any) -> str:
+    return unquote(str(_as_text(value)), errors="surrogateescape")
+
+
+def _sha256(value: Any, encoding: str = "hex") -> str:
+    return _digest_as(hashlib.sha256(_as_bytes(value)).digest(), encoding)
+
+
+def _hmac(value: Any, key: Any, algorithm: str = "sha256", encoding: str = "hex") -> str:
+    return _digest_as(hmac.digest(_as_bytes(key), _as_bytes(value), algorithm), encoding)
+
+
+def _digest_as(digest: bytes, encoding: str) -> str:
+    match encoding:
+        case "hex":
+            return digest.hex()
+        case "base64":
+            return base64.b64encode(digest).decode()
+        case "base64url":
+            return base64.urlsafe_b64encode(digest).decode().rstrip("=")
+    raise ValueError(f"`encoding` cannot be `{encoding}`: write hex, base64 or base64url")
+
+
+def _as_bytes(value: Any) -> bytes:
+    """Those that the value would be sent as."""
+    return str(_as_text(value)).encode("utf-8", "surrogateescape")
+
+
 def _int(value: Any, default: Any = missing, base: int = 10) -> Any:
     return _number(do_int(value, default, base))
 
@@ -115,6 +145,9 @@ _ENVIRONMENT.filters |= {
     "b64decode": _b64decode,
     "fromjson": json.loads,
     "urlencode": _urlencode,
+    "urldecode": _urldecode,
+    "sha256": _sha256,
+    "hmac": _hmac,
     "int": _int,
     "float": _float,
     "_as_json": _as_json,

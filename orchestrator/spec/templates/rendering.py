@@ -19,13 +19,14 @@ Names = Mapping[str, Any]
 # A name with the keys that follow it, as far as they are spelled out: ("steps", "login", "stdout").
 Lookup = tuple[str, ...]
 
-PASS_NAMES = frozenset({"canary", "callback_url", "services", "payload", "steps"})
+PASS_NAMES = frozenset({"canary", "unique", "callback_url", "services", "payload", "steps"})
 
 _LOOKUP = re.compile(r"\{\{ *([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*) *\}\}", re.ASCII)
 _TAG_START = re.compile(r"\{[{%#]")
 
 _WHERE_KNOWN = {
     "canary": "`canary` is new for each pass, and this setting is fixed before any",
+    "unique": "`unique` is new for each pass, and this setting is fixed before any",
     "callback_url": "`callback_url` is new for each pass, and this setting is fixed before any",
     "payload": "`payload` is known only in a step or harness that has one, and in conditions",
     "services": "`services` are known only in the passes of a Chain",

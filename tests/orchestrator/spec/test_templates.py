@@ -24,6 +24,12 @@ NAMES = {
         ("{{ services.accounts-web.port }}{{ services.a-2b.port }}", "12"),
         ("{{ payload | trim }}", "\udcff <b>"),
         ("{{ payload | b64encode }}", "/yA8Yj4K"),
+        ("{{ payload | urlencode | urldecode }}{{ 'a+%2F' | urldecode }}", "\udcff <b>\na+/"),
+        ("{{ ('abc' | sha256)[:16] }} {{ (true | sha256) == ('true' | sha256) }}", "ba7816bf8f01cfea true"),
+        # From RFC 4231 and RFC 2202.
+        ("{{ ('what do ya want for nothing?' | hmac('Jefe'))[:16] }}", "5bdcc146bf60754e"),
+        ("{{ 'what do ya want for nothing?' | hmac('Jefe', 'md5', 'base64') }}", "dQx4PmqwtQPqqG4xCl23OA=="),
+        ("{{ '' | sha256(encoding='base64url') }}", "47DEQpj8HBSa-_TImW-5JCeuQeRkm5NMpJWZG3hSuFU"),
         ("{{ vars.missing | default('x') }}", "x"),
         ("{{ ('{\"a\": [5]}' | fromjson).a[0] }}", "5"),
     ],
