@@ -113,5 +113,5 @@ def _builds(folder: Path, image: str) -> Ratio:
 
 def _growth(folder: Path) -> Ratio:
     few, many = (_planner(folder, _compose_file("app", [""]), count) for count in (4, 20))
-    for_few, for_many = medians(lambda: few().render(), lambda: many().render(), rounds=5)
+    for_few, for_many = medians(lambda: few().render(str), lambda: many().render(str), rounds=5)
     return Ratio("Merging 20 repos, for each", "merging 4, for each", for_many / 20, for_few / 4, limit=1.25)

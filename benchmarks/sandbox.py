@@ -21,6 +21,7 @@ _SPEC = """
 apiVersion: nyx-orch/v1
 kind: Harness
 name: payloads
+expect: not_confirmed
 workspace: {workspace}
 harness: {{lang: sh, invoke: echo @PAYLOAD}}
 payload: {payloads}
@@ -97,7 +98,7 @@ def _holdings(backend: LinuxBackend) -> dict[str, int]:
     time.sleep(0.5)
     listing = subprocess.check_output(["ps", "-e", "-o", "pid=,ppid="], text=True)
     parents = dict(map(int, line.split()) for line in listing.splitlines())
-    pids = [backend.keepers.server_pid]
+    pids = [backend.supervisors.server_pid]
     for pid in pids:
         pids += (child for child, parent in parents.items() if parent == pid)
     folders = [Path("/proc", str(pid)) for pid in (os.getpid(), *pids)]

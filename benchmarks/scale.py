@@ -15,6 +15,7 @@ SPEC = """\
 apiVersion: nyx-orch/v1
 kind: Harness
 name: finding-{number}
+expect: not_confirmed
 finding: {{id: APP-{number}, severity: high, cwe: 22}}
 harness:
   lang: {lang}

@@ -11,6 +11,7 @@ SPEC = """\
 apiVersion: nyx-orch/v1
 kind: Harness
 name: trivial
+expect: not_confirmed
 harness: {lang: python, invoke: print(@PAYLOAD)}
 payload: bad
 control: good
