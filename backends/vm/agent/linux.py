@@ -1,5 +1,7 @@
 """The few system calls that Python's built-in modules lack."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import socket
