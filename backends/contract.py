@@ -90,6 +90,8 @@ class RunOptions:
     hide: tuple[str, ...] = ()
     # Inner paths to write before the start. They replace what is there, and parents are made.
     files: Mapping[str, bytes] = field(default_factory=dict)
+    # Inner paths to make into links after that, each with its target. Only the child ever follows one.
+    links: Mapping[str, str] = field(default_factory=dict)
     # Inner paths to read after the whole tree has ended.
     capture_files: tuple[str, ...] = ()
 

@@ -158,8 +158,17 @@ class Sandbox:
         for name, value in options.env.items():
             if not name or "=" in name or "\0" in name + value:
                 raise ConfigError(f"the variable {name!r} holds a character that no environment can")
-        for path in (options.cwd, *options.hide, *options.files, *options.capture_files):
+        for path in (options.cwd, *options.hide, *options.files, *options.links, *options.capture_files):
             self._check_inner_path(path)
+        self._check_links(options)
+
+    def _check_links(self, options: RunOptions) -> None:
+        for path, target in options.links.items():
+            if not target or "\0" in target:
+                raise ConfigError(f"the link {path!r} cannot lead to {target!r}")
+            # It would seem that no file is there, whatever the child wrote through it.
+            if path in options.capture_files:
+                raise ConfigError(f"{path} is a link, and none is followed: name the file it leads to")
 
     def _check_inner_path(self, path: str) -> None:
         _, relative = safe_files.locate(path, self.layout.scratch)

@@ -240,6 +240,7 @@ def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Pla
         scratch=layout.scratch,
         hide=tuple(options.hide),
         files=dict(options.files),
+        links=dict(options.links),
         inner_cwd=options.cwd,
         home=str(options.home.resolve()) if options.home else None,
         joins_pid=options.inside.pid if options.inside else None,

@@ -56,6 +56,7 @@ class Plan(Record):
     small: bool
     hide: tuple[str, ...]
     files: dict[str, bytes]
+    links: dict[str, str]
     inner_cwd: str
     home: str | None
     # For a second command: the supervisor of the live run whose view and scratch it shares.

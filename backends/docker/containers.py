@@ -178,6 +178,7 @@ class DockerBackend:
         setup = {
             "cwd": options.cwd,
             "files": list(options.files),
+            "links": dict(options.links),
             "limits": {"memory": memory, "pids": pids},
             "writable": [str(place) for place in sizes],
         }

@@ -33,6 +33,7 @@ def furnish(
     *,
     hide: Iterable[str],
     files: Mapping[str, bytes],
+    links: Mapping[str, str],
     cwd: str,
     home: str | os.PathLike[str] | None = None,
 ) -> None:
@@ -53,6 +54,8 @@ def furnish(
             safe_files.remove(*locate(path))
         for path, data in files.items():
             safe_files.write_file(*locate(path), data)
+        for path, leads_to in links.items():
+            safe_files.write_link(*locate(path), leads_to)
     except OSError as error:
         raise CannotFurnish(f"cannot lay {path} into the view: {error.strerror}") from error
     try:

@@ -34,6 +34,7 @@ class Roots:
                 self._layout.scratch,
                 hide=options.hide,
                 files=options.files,
+                links=options.links,
                 cwd=options.cwd,
                 home=options.home,
             )

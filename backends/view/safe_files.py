@@ -103,6 +103,18 @@ def write_file(root: int, path: str, data: bytes) -> None:
         os.close(folder)
 
 
+def write_link(root: int, path: str, target: str) -> None:
+    """Replace whatever is at the path or in the way of it. The target is never looked at."""
+    folder, name = _open_parent(root, path, make=True)
+    try:
+        with _Unlocked(folder):
+            with suppress(FileNotFoundError):
+                _remove(folder, name)
+            os.symlink(target, name, dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
 def remove(root: int, path: str) -> None:
     """Take a file, link or folder away, if it is there."""
     try:

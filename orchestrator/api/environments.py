@@ -22,7 +22,7 @@ from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack, re
 from nyx_orch.orchestrator.execute.resources.environment import new_canary, new_unique
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.model import Case, regular_files
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
@@ -41,7 +41,7 @@ def start(
         images.check(plan)
         stack = Stack(plan, images, cancel)
         try:
-            stack.up((), case.current.files.resolve(names), {})
+            stack.up((), regular_files(case.current.files.resolve(names)), {})
             return _keep(stack, case)
         finally:
             stack.down()

@@ -19,8 +19,15 @@ from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.suite import Suite
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
+
+class Link(Struct, frozen=True):
+    """A fixture that is a symbolic link. Its target means something only inside the sandbox."""
+
+    target: str
+
+
 Variables = Deferred[dict[str, str]]
-Fixtures = Deferred[dict[str, bytes]]
+Fixtures = Deferred[dict[str, bytes | Link]]
 
 NO_ENTRIES: Deferred[dict[str, Any]] = Deferred({})
 
@@ -33,6 +40,10 @@ class Value(Struct, frozen=True):
     @property
     def text(self) -> str:
         return to_text(self.data)
+
+
+def regular_files(fixtures: Mapping[str, bytes | Link]) -> dict[str, bytes]:
+    return {path: each for path, each in fixtures.items() if isinstance(each, bytes)}
 
 
 def to_text(data: bytes) -> str:

@@ -37,7 +37,14 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
     view, scratch = roots
     try:
         furnish(
-            view, scratch, plan.scratch, hide=plan.hide, files=plan.files, cwd=plan.inner_cwd, home=plan.home
+            view,
+            scratch,
+            plan.scratch,
+            hide=plan.hide,
+            files=plan.files,
+            links=plan.links,
+            cwd=plan.inner_cwd,
+            home=plan.home,
         )
     except CannotFurnish as why:
         raise Failure("workspace", str(why)) from why

@@ -44,6 +44,7 @@ class _InContainer(Confinement):
         job: AgentJob,
         cwd: str,
         files: list[str],
+        links: dict[str, str],
         limits: dict[str, int],
         writable: list[str],
     ) -> None:
@@ -54,7 +55,7 @@ class _InContainer(Confinement):
         ]
         watch = CgroupWatch(_CGROUP, writable, job["open_files"], every=0.1)
         super().__init__("", VIEW, SCRATCH, watch, refusals)
-        furnish(self.view, self.scratch, SCRATCH, hide=(), files=unpacker.finish(files), cwd=cwd)
+        furnish(self.view, self.scratch, SCRATCH, hide=(), files=unpacker.finish(files), links=links, cwd=cwd)
 
     def enter(self) -> None:
         _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)

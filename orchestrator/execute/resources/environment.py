@@ -17,6 +17,7 @@ from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.spec.condition import needs_of
+from nyx_orch.orchestrator.spec.model import regular_files
 
 T = TypeVar("T")
 
@@ -85,7 +86,9 @@ def _start_stack(context: PassContext, scope: ResourceScope) -> None:
     stack = compose_stack(variant_plan, context.names)
     # One that was kept holds what an earlier pass did.
     scope.discard(stack)
-    services = scope.get(stack).up(reach, target.files.resolve(context.names), _probed_files(context))
+    services = scope.get(stack).up(
+        reach, regular_files(target.files.resolve(context.names)), _probed_files(context)
+    )
     context.environment.adopt(services)
 
 

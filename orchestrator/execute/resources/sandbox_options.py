@@ -9,6 +9,7 @@ from nyx_orch.backends.errors import ConfigError
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.languages.table import LANGUAGES
+from nyx_orch.orchestrator.spec.model import Link, regular_files
 
 # Enough for a driver's notes, which are captured under the same cap as the output.
 _LEAST_OUTPUT = 8192
@@ -21,7 +22,7 @@ def sandbox_options(
     *,
     workspace: Path,
     env: Mapping[str, str],
-    fixtures: Mapping[str, bytes],
+    fixtures: Mapping[str, bytes | Link],
     packages: Path | None = None,
     runtime_roots: tuple[Path, ...] = (),
 ) -> RunOptions:
@@ -59,10 +60,11 @@ def sandbox_options(
         withheld=tuple(path for folder in granted for path in variant_plan.withheld(folder)),
         files={
             **{path: data for path, data in edits.items() if data is not None},
-            **fixtures,
+            **regular_files(fixtures),
             **command.files,
             **language_files,
         },
+        links={path: each.target for path, each in fixtures.items() if isinstance(each, Link)},
         allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
         allow_write=settings.allow_write,
         allow_loopback=settings.allow_loopback,

@@ -39,13 +39,13 @@ def read(name: str) -> "bytes | None":
 def compiled(part: str, filename: "str | None" = None) -> types.CodeType:
     source, filename = read(part + ".code") or b"", filename or f"<{part}>"
     SOURCES[filename] = source.decode("utf-8", "replace").replace("_nyx_pay", "@PAYLOAD")
-    code: types.CodeType
     if filename == "<invoke>":
         # As at a prompt, so that the value of each statement goes to `sys.displayhook`.
         tree: Any = compile(source, filename, "exec", _ast.PyCF_ONLY_AST | MAY_AWAIT, dont_inherit=True)
         code = compile(_ast.Interactive(tree.body), filename, "single", MAY_AWAIT, dont_inherit=True)
     else:
         code = compile(source, filename, "exec", MAY_AWAIT, dont_inherit=True)
+    assert isinstance(code, types.CodeType)
     return code
 
 
