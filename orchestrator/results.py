@@ -281,6 +281,8 @@ class Run:
     steps: tuple[StepRecord, ...] = ()
     fired: bool = False
     evidence: tuple[Evidence, ...] = ()
+    # What the oracle met instead, where it was silent on a trigger or witness.
+    looked_at: tuple[Evidence, ...] = ()
     # Every step ran and was clean; for a control, `control_shows` held too.
     clean: bool = False
     # It stopped where `rejected_when` held, and a control had passed that way.

@@ -1,21 +1,25 @@
 """`json`: a value at a path of the output."""
 
 import json
+from itertools import islice
 from typing import Any, Self
 
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.results import Evidence, Observation
 from nyx_orch.orchestrator.spec.condition import Answer
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.json_values import has_untyped_text, read_expected
 from nyx_orch.orchestrator.spec.problems import shortened
+from nyx_orch.orchestrator.spec.templates.rendering import as_text
 
 # With the number of their arguments.
 _JSON_FUNCTIONS = dict.fromkeys(
     ("length", "keys", "values", "type", "sort", "min", "max", "sum", "to_number"), 1
 )
 _JSON_FUNCTIONS |= dict.fromkeys(("contains", "starts_with", "ends_with"), 2)
+_KINDS = {str: "text", int: "a number", float: "a number", list: "a list", dict: "a mapping"}
+_MOST_SHOWN = 200
 
 
 class JsonEquals(StepCondition, frozen=True):
@@ -41,6 +45,22 @@ class JsonEquals(StepCondition, frozen=True):
 
     def of_step(self, seen: Observation) -> Answer:
         return self.found(matching.find_json(seen, self.path, self.expected, self.as_text), "output")
+
+    def looked_at(self, seen: Observation) -> tuple[Evidence, ...]:
+        try:
+            values = list(islice(matching.json_values(seen, self.path, for_ascii=True), 1))
+        except matching.CannotTell:
+            return ()
+        if not values:
+            return (Evidence(says=f'the JSON has nothing at "{self.path}"'),)
+        value, says = values[0], f'the JSON at "{self.path}" is'
+        if value in (None, "", [], {}) or isinstance(value, bool):
+            return (Evidence(says=f"{says} {json.dumps(value)}"),)
+        says, written = f"{says} {_KINDS[type(value)]}", as_text(value).encode(errors="replace")
+        # Only what stands in the output as it is could be recognised as a part of a secret.
+        if len(written) > _MOST_SHOWN or written not in seen.output.data:
+            return (Evidence(says=says),)
+        return (Evidence(says=f"{says}:", source="output", excerpt=written),)
 
     def is_about(self, other: Observation) -> bool:
         return matching.may_hold_json(other)

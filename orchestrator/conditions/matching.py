@@ -104,7 +104,7 @@ def find_regex(seen: Observation, pattern: str) -> Match | None:
 
 def find_json(seen: Observation, path: str, expected: Any, as_text_too: bool) -> bytes | None:
     """The bytes to mark, if the output is JSON with this value at this path."""
-    for value in _json_values(seen, path, (path + as_text(expected)).isascii()):
+    for value in json_values(seen, path, (path + as_text(expected)).isascii()):
         if _same_json(value, expected, as_text_too):
             return as_text(value).encode(errors="replace")
     return None
@@ -145,7 +145,7 @@ def extract(extractor: Extractor, answers: Sequence[Observation]) -> str | None:
 def _extract_from(extractor: Extractor, seen: Observation) -> str | None:
     wanted = extractor.expression
     if extractor.source == "json":
-        value = next(_json_values(seen, wanted, wanted.isascii()), None)
+        value = next(json_values(seen, wanted, wanted.isascii()), None)
         return None if value is None else as_text(value).encode(errors="replace").decode()
     if extractor.source == "regex":
         if (match := find_regex(seen, wanted)) and match.reaches_the_end:
@@ -196,7 +196,7 @@ def _codec(charset: str) -> str:
     return _READ_AS.get(name, name)
 
 
-def _json_values(seen: Observation, path: str, for_ascii: bool) -> Iterator[Any]:
+def json_values(seen: Observation, path: str, for_ascii: bool) -> Iterator[Any]:
     """What is at the path, in each reading of the output that is JSON. Empty output has nothing there."""
     require_whole(seen.output)
     if not seen.output.data.strip():

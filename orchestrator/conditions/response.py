@@ -4,9 +4,12 @@ from typing import Self
 
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.credentials import masked
+from nyx_orch.orchestrator.results import Evidence, Observation
 from nyx_orch.orchestrator.spec.condition import Answer
 from nyx_orch.orchestrator.spec.fields.field import Field
+
+_MOST_SHOWN = 10
 
 
 class HttpStatus(StepCondition, frozen=True):
@@ -45,3 +48,10 @@ class HttpHeader(StepCondition, frozen=True):
 
     def of_step(self, seen: Observation) -> Answer:
         return self.yes_if(matching.has_header(seen, self.name, self.contains))
+
+    def looked_at(self, seen: Observation) -> tuple[Evidence, ...]:
+        if values := matching.header_values(seen, self.name):
+            shown = (masked(self.name, value) for value in values[:_MOST_SHOWN])
+            return tuple(Evidence(says=f'the header "{self.name}" is "{value}"') for value in shown)
+        names = ", ".join(dict.fromkeys(name for name, _ in seen.http_headers))
+        return (Evidence(says=f'there is no header "{self.name}"' + (names and f", only {names}")),)

@@ -5,7 +5,8 @@ from typing import Self
 
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.conditions.nearest import nearest
+from nyx_orch.orchestrator.results import Evidence, Observation
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Marker, RunNeeds
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import to_bytes
@@ -25,6 +26,9 @@ class OutputContains(StepCondition, frozen=True):
     def of_step(self, seen: Observation) -> Answer:
         return self.found(matching.find_text(seen, self.text), "output")
 
+    def looked_at(self, seen: Observation) -> tuple[Evidence, ...]:
+        return nearest(self.text, seen.output, "output")
+
     @property
     def needs(self) -> RunNeeds:
         return RunNeeds(markers=(Marker(self.text, "output"),))
@@ -43,6 +47,9 @@ class StderrContains(StepCondition, frozen=True):
 
     def of_step(self, seen: Observation) -> Answer:
         return self.found(matching.find_in_streams(self.text, seen.stderr), "stderr")
+
+    def looked_at(self, seen: Observation) -> tuple[Evidence, ...]:
+        return nearest(self.text, seen.stderr, "stderr")
 
     @property
     def needs(self) -> RunNeeds:

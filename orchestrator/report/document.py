@@ -122,6 +122,7 @@ class Run(Struct, frozen=True, kw_only=True):
     problem: str = ""
     rejection_hint: str = ""
     evidence: tuple[Evidence, ...] = ()
+    looked_at: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
     steps: tuple[Step, ...] = ()
     service_logs: dict[str, Content] = {}

@@ -124,6 +124,7 @@ class _Copier:
             problem=text(run.problem),
             rejection_hint=text(run.rejection_hint),
             evidence=tuple(self.evidence(each, run) for each in run.evidence),
+            looked_at=tuple(self.sentence(each, run) for each in run.looked_at),
             faults=tuple(document.Fault(reason=f.reason.value, message=text(f.message)) for f in run.faults),
             steps=tuple(map(self.step, run.steps)),
             service_logs=self.contents(logs),
@@ -195,6 +196,10 @@ class _Copier:
             source=evidence.source and self.redactor.text(evidence.source),
             excerpt=self.content(Output(evidence.excerpt)),
         )
+
+    def sentence(self, evidence: results.Evidence, run: results.Run) -> str:
+        shown = self.evidence(evidence, run)
+        return f"{shown.says} `{shown.excerpt.text}`" if evidence.excerpt else shown.says
 
     def widened(self, evidence: results.Evidence, source: Output) -> results.Evidence:
         """An excerpt may hold half a secret. Take in the other half, so that it is recognised."""

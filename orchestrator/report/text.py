@@ -114,7 +114,7 @@ def _facts(entry: Entry, detail: Detail) -> Iterator[str]:
 def _pass(each: Pass, entry: Entry, detail: Detail) -> Iterator[Line]:
     run = each.run
     yield [(f"  {each.title}: ", "bold"), (one_line(each.outcome), _TONES[each.tone])]
-    for said in [found.says for found in run.evidence] + wording.troubles(run):
+    for said in [found.says for found in run.evidence] + [*run.looked_at] + wording.troubles(run):
         if said not in entry.message or detail > Detail.BRIEF:
             yield from _paragraph(said, "    ", detail)
     if detail == Detail.BRIEF and each.tone == "quiet" and (run.role == "control" or run.repeat):

@@ -71,6 +71,13 @@ class Condition(Struct, frozen=True):
     def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
         """`seen` is empty if the step never ran. `effects` is None if the time that counts never began."""
 
+    def looked_at(self, seen: Observation) -> tuple[Evidence, ...]:
+        """What a single condition met, to explain a silent oracle. It decides nothing.
+
+        Text that is cut out of an output goes in `excerpt`, where reports can mask half of a secret too.
+        """
+        return ()
+
     @property
     def needs(self) -> RunNeeds:
         return RunNeeds()

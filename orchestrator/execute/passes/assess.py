@@ -48,6 +48,9 @@ def assess(runner: PassRunner) -> Run:
             sightings=tuple(sightings(oracle, run.steps, logs)),
             swallowed=tuple(dict.fromkeys(logged_errors(run.steps, logs))),
         )
+    if seen and not (is_control or run.fired or run.rejected):
+        met = (each for leaf in oracle.leaves() for each in leaf.looked_at(seen[-1]))
+        run = replace(run, looked_at=tuple(dict.fromkeys(met)))
     if is_control and run.clean and (failure := _control_failure(run, shows, seen, effects)):
         run = replace(run, clean=False, problem=failure)
     elif is_control and deaths:

@@ -37,8 +37,13 @@ def excerpted(run: Run, passes: int) -> Run:
     most = max(_LEAST, min(share, _MOST_IF_QUIET if is_quiet else _MOST))
     if max(sizes, default=0) <= most:
         return run
-    evidence = tuple(replace(each, excerpt=each.excerpt[: most // 8]) for each in run.evidence)
-    markers = [each.excerpt for each in evidence if each.excerpt][:_MOST_MARKERS]
+    evidence, looked_at = (
+        tuple(replace(each, excerpt=each.excerpt[: most // 8]) for each in found)
+        for found in (run.evidence, run.looked_at)
+    )
+    markers = [each.excerpt for each in (*evidence, *looked_at) if each.excerpt][:_MOST_MARKERS]
+    # Without what surrounds it, reports could not tell whether an excerpt is a part of a secret.
+    looked_at = tuple(each for each in looked_at if each.excerpt in (b"", *markers))
     credentials = set(run.credentials)
     kept: list[bytes] = []
 
@@ -49,7 +54,7 @@ def excerpted(run: Run, passes: int) -> Run:
         kept.append(output.data)
         return output
 
-    run = _changed(replace(run, evidence=evidence), cut)
+    run = _changed(replace(run, evidence=evidence, looked_at=looked_at), cut)
     if len(credentials) > _MANY_CREDENTIALS:
         shown = b"".join(kept)
         credentials = {each for each in credentials if to_bytes(each) in shown}
@@ -123,6 +128,7 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
         steps=tuple(map(step, run.steps)),
         effects=tuple(replace(each, content=change(each.content)) for each in run.effects),
         evidence=tuple(replace(each, says=text(each.says, _LONG_MESSAGE)) for each in run.evidence),
+        looked_at=tuple(replace(each, says=text(each.says)) for each in run.looked_at),
         faults=tuple(replace(each, message=text(each.message, _LONG_MESSAGE)) for each in run.faults),
         problem=text(run.problem, _LONG_MESSAGE),
     )
