@@ -144,7 +144,7 @@ def verdict(folder, monkeypatch, written, trigger, control=(), attempts=1, lifet
         environment = SimpleNamespace(
             services={"web": web}, ports={"web": 1}, stop_local=web.stop_local, scripts=scripts
         )
-        return nullcontext(PassContext(plan, "canary", web, environment))
+        return nullcontext(PassContext(plan, "canary", "unique", web, environment))
 
     monkeypatch.setattr(passes, "open_trial", lambda _: nullcontext())
     monkeypatch.setattr(passes, "open_pass_context", open_pass)
