@@ -289,7 +289,7 @@ STATEFUL = """
     ("how", "then"), [("SIGTERM", ()), ("SIGKILL", ("clean",)), ("SIGKILL", ("apply", "quick.yaml"))]
 )
 def test_a_signal_leaves_nothing_that_clean_or_the_next_run_does_not_get(desk, how, then):
-    desk.write({"quick.yaml": chain("shop")})
+    desk.write({"quick.yaml": chain("shop") + "expect: not_confirmed\n"})
     desk.write({"shop/compose.yaml": STATEFUL, "chain.yaml": chain("shop", script="sleep 20; echo @PAYLOAD")})
     before = desk.content()
     with desk.running("apply", "chain.yaml") as run:
