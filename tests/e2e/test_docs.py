@@ -52,7 +52,7 @@ def test_the_tutorial_goes_as_it_says(tmp_path):
 
 
 def test_the_readme_shows_what_its_spec_prints(tmp_path):
-    shutil.copytree(ROOT / "specs/path-traversal", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "specs", tmp_path / "specs")
     (spec,) = specs_in("README.md")
     done = nyx("apply", save(tmp_path, spec).name, cwd=tmp_path)
     assert done.returncode == 0
