@@ -11,7 +11,7 @@ from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.plan.planner import Planner
 from nyx_orch.orchestrator.execute.proof.patch_files import PATCH_MARK
 from nyx_orch.orchestrator.existing_tests.draft import SPEC_MARK, Draft
-from nyx_orch.orchestrator.existing_tests.drafts import Request, drafts_for
+from nyx_orch.orchestrator.existing_tests.drafts import ProveOptions, drafts_for
 from nyx_orch.orchestrator.existing_tests.prove import Prover
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
@@ -22,18 +22,18 @@ from nyx_orch.orchestrator.spec.model import Case, to_bytes
 
 
 class Proving:
-    """The jobs of a request, to be run with `result` as their judge. Raises `Refused`."""
+    """The jobs that `options` ask for, to be run with `result` as their judge. Raises `Refused`."""
 
-    def __init__(self, request: Request, session: Session) -> None:
-        self.request, self.session = request, session
-        drafts = _drafts(request, session.planner)
+    def __init__(self, options: ProveOptions, session: Session) -> None:
+        self.options, self.session = options, session
+        drafts = _drafts(options, session.planner)
         self.drafts = {draft.name: draft for draft in drafts}
         self.jobs = session.plan([draft.case(session.permissions) for draft in drafts])
         self.lost_a_file = False
 
     def result(self, job: Job, map_passes: MapPasses) -> Result:
-        folder, draft = self.request.folder, self.drafts[job.case.subject.name]
-        prover = Prover(draft, job, self._plan, map_passes, bool(self.request.tests), folder is not None)
+        folder, draft = self.options.folder, self.drafts[job.case.subject.name]
+        prover = Prover(draft, job, self._plan, map_passes, bool(self.options.tests), folder is not None)
         proved = prover.prove()
         if not (folder and proved.files):
             return proved.result
@@ -50,20 +50,20 @@ class Proving:
         return self.session.plan([case])[0]
 
 
-def _drafts(request: Request, planner: Planner) -> list[Draft]:
+def _drafts(options: ProveOptions, planner: Planner) -> list[Draft]:
     here = planner.permissions.current_folder
     if not work_tree(here):
         raise Refused(f"{here} is not in a git repository; run this in the project that has the fix")
     try:
         may_read = partial(planner.permissions.may_read, spec_folder=here)
-        drafts = drafts_for(request, planner.run_context.archive.repository(here, may_read), here)
+        drafts = drafts_for(options, planner.run_context.archive.repository(here, may_read), here)
         if not drafts:
             raise Refused("no commit's message or changelog entry names a CVE or GHSA id; name the commits")
-        if request.folder:
+        if options.folder:
             for draft in drafts:
                 check_replaceable(draft.folder / f"{draft.name}.yaml", SPEC_MARK)
                 check_replaceable(draft.folder / f"{draft.name}.undo.patch", PATCH_MARK)
-            request.folder.mkdir(parents=True, exist_ok=True)
+            options.folder.mkdir(parents=True, exist_ok=True)
     except HistoryError as error:
         raise Refused(str(error)) from None
     except OSError as error:

@@ -15,7 +15,7 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ProveOptions:
     revisions: Sequence[str]
     from_log: bool = False
     since: str | None = None
@@ -26,16 +26,16 @@ class Request:
     timeout: str
 
 
-def drafts_for(request: Request, repository: Repository, current_folder: Path) -> list[Draft]:
+def drafts_for(options: ProveOptions, repository: Repository, current_folder: Path) -> list[Draft]:
     """Raises `HistoryError`."""
     workspace = _project_at(current_folder, repository.root)
     fixes = {
-        commit: advisories_of(repository, commit) for commit in map(repository.commit, request.revisions)
+        commit: advisories_of(repository, commit) for commit in map(repository.commit, options.revisions)
     }
-    fixes |= fixes_in_log(repository, request.since) if request.from_log else {}
+    fixes |= fixes_in_log(repository, options.since) if options.from_log else {}
     named = [
         os.path.relpath(current_folder / path, workspace) + colons + rest
-        for path, colons, rest in (each.partition("::") for each in request.tests)
+        for path, colons, rest in (each.partition("::") for each in options.tests)
     ]
     drafts = []
     for commit in repository.describe(list(fixes)):
@@ -47,12 +47,12 @@ def drafts_for(request: Request, repository: Repository, current_folder: Path) -
                 fix=Fix(repo=".", commit=commit.commit, subject=commit.subject),
                 advisories=tuple(fixes[commit.commit]),
                 workspace=workspace,
-                folder=request.folder or workspace,
+                folder=options.folder or workspace,
                 tests=tests,
                 controls=tuple(found.controls(tests)) if tests else (),
                 left_out=tuple(gone),
                 location=next(iter(found.code_files), None),
-                timeout=request.timeout,
+                timeout=options.timeout,
             )
         )
     return drafts

@@ -20,14 +20,14 @@ from nyx_orch.orchestrator.spec.suite import Suite
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
 
-class Link(Struct, frozen=True):
+class Symlink(Struct, frozen=True):
     """A fixture that is a symbolic link. Its target means something only inside the sandbox."""
 
     target: str
 
 
 Variables = Deferred[dict[str, str]]
-Fixtures = Deferred[dict[str, bytes | Link]]
+Fixtures = Deferred[dict[str, bytes | Symlink]]
 
 NO_ENTRIES: Deferred[dict[str, Any]] = Deferred({})
 
@@ -42,7 +42,7 @@ class Value(Struct, frozen=True):
         return to_text(self.data)
 
 
-def regular_files(fixtures: Mapping[str, bytes | Link]) -> dict[str, bytes]:
+def regular_files(fixtures: Mapping[str, bytes | Symlink]) -> dict[str, bytes]:
     return {path: each for path, each in fixtures.items() if isinstance(each, bytes)}
 
 

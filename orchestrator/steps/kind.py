@@ -13,7 +13,7 @@ from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.conditions.base import Shows
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.spec.fields.field import Field
-from nyx_orch.orchestrator.spec.model import Action, Link, Runtime, Step, Target
+from nyx_orch.orchestrator.spec.model import Action, Runtime, Step, Symlink, Target
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 
@@ -54,7 +54,7 @@ class StepContext(Protocol):
         *,
         workspace: Path,
         env: Mapping[str, str],
-        fixtures: Mapping[str, bytes | Link],
+        fixtures: Mapping[str, bytes | Symlink],
         packages: Path | None = None,
         runtime_roots: tuple[Path, ...] = (),
     ) -> RunOptions: ...

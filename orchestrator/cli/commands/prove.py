@@ -82,9 +82,9 @@ def command(
     with lasting_objects():
         from nyx_orch.orchestrator.api.prove import Proving
         from nyx_orch.orchestrator.cli.session import open_session
-        from nyx_orch.orchestrator.existing_tests.drafts import Request
+        from nyx_orch.orchestrator.existing_tests.drafts import ProveOptions
 
-    request = Request(
+    options = ProveOptions(
         revisions=revisions,
         from_log=log,
         since=since,
@@ -94,7 +94,7 @@ def command(
     )
     caps = Caps(jobs or max(2, min(8, os.cpu_count() or 2)), None, None)
     with open_session(permissions, backend_flags) as session:
-        proving = Proving(request, session)
+        proving = Proving(options, session)
         events = session.run(proving.jobs, caps, fail_fast=fail_fast, judge=proving.result)
         exit_code = session.report(events, outputs, [job.case for job in proving.jobs])
     sys.exit(exit_code or (3 if proving.lost_a_file else 0))

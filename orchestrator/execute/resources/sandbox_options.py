@@ -9,7 +9,7 @@ from nyx_orch.backends.errors import ConfigError
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.languages.table import LANGUAGES
-from nyx_orch.orchestrator.spec.model import Link, regular_files
+from nyx_orch.orchestrator.spec.model import Symlink, regular_files
 
 # Enough for a driver's notes, which are captured under the same cap as the output.
 _LEAST_OUTPUT = 8192
@@ -22,7 +22,7 @@ def sandbox_options(
     *,
     workspace: Path,
     env: Mapping[str, str],
-    fixtures: Mapping[str, bytes | Link],
+    fixtures: Mapping[str, bytes | Symlink],
     packages: Path | None = None,
     runtime_roots: tuple[Path, ...] = (),
 ) -> RunOptions:
@@ -64,7 +64,7 @@ def sandbox_options(
             **command.files,
             **language_files,
         },
-        links={path: each.target for path, each in fixtures.items() if isinstance(each, Link)},
+        links={path: each.target for path, each in fixtures.items() if isinstance(each, Symlink)},
         allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
         allow_write=settings.allow_write,
         allow_loopback=settings.allow_loopback,

@@ -66,7 +66,7 @@ def _load(names: "dict[str, object]") -> None:
     if file:
         names["__file__"] = file
     parts = [driver.compiled("setup"), *_definitions(driver.read("invoke.code") or b"", file or "<invoke>")]
-    runner = driver.Runner(names, parts)
+    runner = driver.PartRunner(names, parts)
     for part in parts:
         runner.run(part)
     del os.environ[_LOADING]

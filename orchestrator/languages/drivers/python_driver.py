@@ -49,7 +49,7 @@ def compiled(part: str, filename: "str | None" = None) -> types.CodeType:
     return code
 
 
-class Runner:
+class PartRunner:
     """Runs the parts of a harness in one scope. Those that use `await` share one event loop."""
 
     def __init__(self, names: "dict[str, Any]", parts: "list[types.CodeType]") -> None:
@@ -252,7 +252,7 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
 
     try:
         setup, invoke, teardown = compiled("setup"), compiled("invoke", file), compiled("teardown")
-        runner = Runner(names, [setup, invoke, teardown])
+        runner = PartRunner(names, [setup, invoke, teardown])
         runner.run(setup)
     except BaseException as error:
         return report(error)

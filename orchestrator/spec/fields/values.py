@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
-from nyx_orch.orchestrator.spec.model import Link, Value, to_bytes
+from nyx_orch.orchestrator.spec.model import Symlink, Value, to_bytes
 from nyx_orch.orchestrator.spec.parse.source import encoding_of
 
 # Narrow on purpose: `{{7*7}}`, `{{ config.items() }}` and `{{ request.env }}` are fine payloads.
@@ -48,7 +48,7 @@ def read_content(field: Field) -> bytes:
     return read_value(field).data if isinstance(field.value, dict) else to_bytes(field.text())
 
 
-def read_fixtures(field: Field) -> dict[str, bytes | Link]:
+def read_fixtures(field: Field) -> dict[str, bytes | Symlink]:
     fixtures = {}
     for (key, value), rendered in zip(
         field.mapped(_read_fixture).items(), field.rendered_keys(), strict=True
@@ -56,17 +56,17 @@ def read_fixtures(field: Field) -> dict[str, bytes | Link]:
         fixtures[field[key].inside_view(rendered)] = value
     for path in fixtures:
         if folder := next((str(p) for p in PurePosixPath(path).parents if str(p) in fixtures), None):
-            kind = "link" if isinstance(fixtures[folder], Link) else "file"
+            kind = "link" if isinstance(fixtures[folder], Symlink) else "file"
             raise field.error(f"`{folder}` is a {kind} too, so it cannot hold `{path}`", "rename one")
     return fixtures
 
 
-def _read_fixture(field: Field) -> bytes | Link:
+def _read_fixture(field: Field) -> bytes | Symlink:
     if not (isinstance(field.value, dict) and "link" in field):
         return read_value(field).data
     if "\0" in (target := field["link"].marker()):
         raise field["link"].error("a path cannot hold a NUL", "remove it")
-    return Link(target)
+    return Symlink(target)
 
 
 def read_variables(field: Field) -> dict[str, str]:

@@ -11,7 +11,7 @@ from nyx_orch.orchestrator.permissions import path_grant
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
-from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Link, Step, Target
+from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Symlink, Target
 from nyx_orch.orchestrator.spec.read.chain_steps import UsedFile, read_steps
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
@@ -128,7 +128,7 @@ def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
     if target.environment.reuse and "unique" in target.given_to_services:
         message = "services that outlive a pass would keep the `unique` of the first, and the steps would not"
         spec["environment"]["reuse"].report(message, "use `unique` only in steps, or remove `reuse`")
-    if target.environment.repos and any(isinstance(each, Link) for each in target.files.sample.values()):
+    if target.environment.repos and any(isinstance(each, Symlink) for each in target.files.sample.values()):
         hint = "make the link in a step, or put it in the `files` of a Harness that a step `uses`"
         spec["files"].report("a `link` cannot be laid into the containers of `environment.repos`", hint)
     if target.control_shows and not target.has_control:
