@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
-from nyx_orch.backends.selection import Selector, ladder
+from nyx_orch.backends.selection import Selector, fallback_order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class LaneState:
     # None if `apply` would refuse.
     backend: str | None
     reason: str
-    # Those ahead of it on the lane's ladder.
+    # Those ahead of it in the lane's fallback order.
     stronger: tuple[str, ...]
 
 
@@ -40,7 +40,7 @@ def backend_state(selector: Selector, name: str) -> BackendState:
 
 
 def lane_state(selector: Selector, lane: Lane, backends: dict[str, BackendState]) -> LaneState:
-    names = ladder(lane)
+    names = fallback_order(lane)
     try:
         choice = selector.choose(lane)
     except SandboxError as error:

@@ -34,7 +34,7 @@ class SandboxError(Exception):
 
 
 class BackendUnavailable(SandboxError):
-    """The backend cannot run on this host, so the automatic choice moves down the ladder."""
+    """The backend cannot run on this host, so the automatic choice tries the next one."""
 
     def __init__(self, reason: str, hint: str = "", grant: MissingGrant | None = None) -> None:
         super().__init__(reason, grant)

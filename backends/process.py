@@ -1,4 +1,4 @@
-"""No isolation: a plain process group, in a copy of the workspace. The last rung of every ladder."""
+"""No isolation: a plain process group, in a copy of the workspace. Last in every fallback order."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Which backend runs a lane: the ladders, the probes, and the reason for the choice."""
+"""Which backend runs a lane: the fallback orders, the probes, and the reason for the choice."""
 
 import importlib
 import sys
@@ -33,7 +33,7 @@ _LADDERS = {
 _LADDER_ELSEWHERE = {Lane.FAST: (), Lane.CHAIN: ("docker",)}
 
 
-def ladder(lane: Lane, platform: str = sys.platform) -> tuple[str, ...]:
+def fallback_order(lane: Lane, platform: str = sys.platform) -> tuple[str, ...]:
     return _LADDERS.get(platform, _LADDER_ELSEWHERE)[lane]
 
 
@@ -63,7 +63,7 @@ class Selector:
             return self._probed[name, needs]
 
     def choose(self, lane: Lane, pinned: str | None = None, image: str | None = None) -> Choice:
-        """The pinned backend, else docker if an image is named, else the first on the ladder that works."""
+        """The pinned backend, else docker if an image is named, else the first one that works."""
         if pinned:
             choice = Choice(self.require(pinned, image), "pinned")
         elif named := self._needs.image or image:
@@ -108,7 +108,7 @@ class Selector:
 
     def _first_that_works(self, lane: Lane) -> Choice:
         skipped: list[str] = []
-        for name in ladder(lane):
+        for name in fallback_order(lane):
             found = self.probe(name)
             if not isinstance(found, BackendUnavailable):
                 first = f"the first that works on the {lane} lane"

@@ -1,7 +1,7 @@
 """Every call to the Docker engine: with a deadline, a controlled environment, and a way to cancel.
 
     engine = find_engine(cancel)     # needs only the client, as `compose config` does
-    engine.require_compose()         # these two raise BackendUnavailable, with a remedy
+    engine.require_compose()         # these two raise BackendUnavailable, with a hint
     engine.require_server()
 
     with engine.whales("starting the stack", within=120, compose_files=[file]) as docker:

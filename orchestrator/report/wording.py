@@ -115,8 +115,8 @@ def passes(entry: Entry) -> list[Pass]:
         title += f" {run.index + 1}" if run.role in numbered else ""
         title += f", repeat {run.repeat}" if run.repeat else ""
         title += f", of {run.tries} tries" if run.tries > 1 else ""
-        mended = entry.verdict == Verdict.FIXED and run.variant == "current" and run.index in fired_before
-        found.append(Pass(run, title, *_outcome(run, entry, mended)))
+        is_fixed = entry.verdict == Verdict.FIXED and run.variant == "current" and run.index in fired_before
+        found.append(Pass(run, title, *_outcome(run, entry, is_fixed)))
     return found
 
 
@@ -126,7 +126,7 @@ def most_telling(every: list[Pass], most: int) -> list[Pass]:
     return [every[at] for at in sorted(kept)]
 
 
-def _outcome(run: Run, entry: Entry, mended: bool) -> tuple[str, str]:
+def _outcome(run: Run, entry: Entry, is_fixed: bool) -> tuple[str, str]:
     place = f" at {run.broke_at}" if run.broke_at and entry.kind == "Chain" else ""
     if run.role == "witness":
         return ("fired", "quiet") if run.fired else (f"did not fire{place}", "trouble")
@@ -136,7 +136,7 @@ def _outcome(run: Run, entry: Entry, mended: bool) -> tuple[str, str]:
         return run.faults[0].reason.replace("_", " ") + place, "trouble"
     if run.role == "control":
         return ("clean", "quiet") if run.clean else (f"failed{place}", "trouble")
-    if mended:
+    if is_fixed:
         return "no longer fires" + (f", rejected{place}" if run.rejected else ""), "quiet"
     if run.denied:
         return f"denied by the system{place}", "trouble"

@@ -61,7 +61,7 @@ def services(**folders):
     )
 
 
-def mended(path, folder=".", **others):
+def fixed_repo(path, folder=".", **others):
     repo = Repo(path)
     repo.old = repo.commit(
         {f"{folder}/app.py": VULNERABLE, f"{folder}/serve.py": SERVICE, **others}, tag="v1"
@@ -72,7 +72,7 @@ def mended(path, folder=".", **others):
 
 @pytest.fixture
 def repo(tmp_path):
-    return mended(tmp_path / "repo")
+    return fixed_repo(tmp_path / "repo")
 
 
 def verdict(*args, cwd, **options):
@@ -124,7 +124,7 @@ def test_a_baseline_without_the_bug_proves_nothing(repo):
 
 
 def test_the_harness_file_and_values_stay_todays(tmp_path):
-    repo = mended(tmp_path, payload="stale", march="stale")
+    repo = fixed_repo(tmp_path, payload="stale", march="stale")
     spec = """
         apiVersion: nyx-orch/v1
         kind: Harness
@@ -191,14 +191,14 @@ def test_an_ignored_dependency_reaches_the_baseline(tmp_path):
 
 
 def test_a_chain_in_a_new_folder_keeps_its_own_scripts(tmp_path):
-    repo = mended(tmp_path, "files")
+    repo = fixed_repo(tmp_path, "files")
     spec = chain(services(files="../files"), "v1", first_step="- {id: prepare, run: [sh, prepare.sh]}")
     repo.write({"security/chain.yaml": spec, "security/prepare.sh": "true"})
     assert verdict("security", cwd=repo.path) == (0, "fixed")
 
 
 def test_several_repositories_need_a_revision_each(tmp_path):
-    files, _ = mended(tmp_path / "files"), mended(tmp_path / "other")
+    files, _ = fixed_repo(tmp_path / "files"), fixed_repo(tmp_path / "other")
     both = services(files="files", other="other")
     write(tmp_path, {"bare.yaml": chain(both, "v1"), "typo.yaml": chain(both, "{file: v1}")})
     assert "git: {files: REV, other: REV}" in refusal("bare.yaml", cwd=tmp_path)
@@ -216,7 +216,7 @@ def test_several_repositories_need_a_revision_each(tmp_path):
 
 
 def test_a_name_takes_back_only_its_own_folder(tmp_path):
-    repo = mended(tmp_path, "files", **{"other/app.py": FIXED, "other/serve.py": SERVICE})
+    repo = fixed_repo(tmp_path, "files", **{"other/app.py": FIXED, "other/serve.py": SERVICE})
     repo.write({"chain.yaml": chain(services(files="files", other="other"), "{other: v1}")})
     assert verdict("chain.yaml", cwd=repo.path) == (3, "inconclusive")
 
@@ -236,7 +236,7 @@ def compose(extra=""):
 
 
 def test_a_compose_stack_goes_back_and_is_held_to_the_same_rules(tmp_path):
-    repo = mended(tmp_path / "shop", **{"compose.yaml": compose()})
+    repo = fixed_repo(tmp_path / "shop", **{"compose.yaml": compose()})
     repo.commit({"compose.yaml": compose("privileged: true"), "app.py": VULNERABLE}, tag="lax")
     repo.commit({"compose.yaml": compose(), "app.py": FIXED})
     write(tmp_path, {"chain.yaml": chain("{repos: {shop: shop}}", "{shop: v1}", service="shop-web")})
@@ -276,7 +276,7 @@ def test_a_shallow_clone_gets_a_fetch_command_that_works(repo, tmp_path):
 
 
 def test_history_needs_the_whole_repository_permitted(tmp_path):
-    repo = mended(tmp_path / "repo", "part")
+    repo = fixed_repo(tmp_path / "repo", "part")
     write(
         here := tmp_path / "specs", {"spec.yaml": harness("baseline: {git: v1}", "workspace: ../repo/part")}
     )

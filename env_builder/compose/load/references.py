@@ -184,9 +184,9 @@ class References:
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark
             place = f"{file}:{mark.line + 1}:{mark.column + 1}" if mark else file
-            self._object(f"{place}: {error.problem}", "mend the YAML")
+            self._object(f"{place}: {error.problem}", "correct the YAML")
         except yaml.YAMLError as error:
-            self._object(f"{file}: {str(error).splitlines()[0]}", "mend the YAML")
+            self._object(f"{file}: {str(error).splitlines()[0]}", "correct the YAML")
         return []
 
     def _object(self, message: str, hint: str, grant: MissingGrant | None = None) -> None:

@@ -12,7 +12,7 @@ import click
 from nyx_orch.backends.contract import Backend, Lane, Needs
 from nyx_orch.backends.diagnosis import backend_state, lane_state
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.selection import BACKENDS, Selector, ladder
+from nyx_orch.backends.selection import BACKENDS, Selector, fallback_order
 from nyx_orch.orchestrator.cli.interrupts import Interrupts
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report.printable import printable
@@ -61,7 +61,7 @@ def _survey(selector: Selector, *, as_json: bool) -> None:
     click.echo("\nLanes")
     for lane, choice in lanes.items():
         is_automatic = choice.backend not in (None, "docker")
-        why = f"the first that works of {', '.join(ladder(lane))}" if is_automatic else choice.reason
+        why = f"the first that works of {', '.join(fallback_order(lane))}" if is_automatic else choice.reason
         _row(lane, choice.backend or "none", why)
     if with_hints := [state for state in backends.values() if state.remedy]:
         stronger = {name for choice in lanes.values() for name in choice.stronger}

@@ -22,7 +22,7 @@ _REPLY_SECONDS = 20
 
 
 class ClusterError(Exception):
-    """The cluster cannot be used as it is. The text says how to mend that."""
+    """The cluster cannot be used as it is. The text says how to fix that."""
 
 
 class Lost(Exception):

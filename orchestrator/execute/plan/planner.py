@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from nyx_orch.backends.contract import Lane, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
 from nyx_orch.backends.log import log
-from nyx_orch.backends.selection import Choice, Selector, ladder
+from nyx_orch.backends.selection import Choice, Selector, fallback_order
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.execute.job import Job
@@ -92,7 +92,7 @@ class Planner:
         return choice
 
     def _check_no_sandbox_works(self, case: Case) -> None:
-        for name in ladder(case.lane):
+        for name in fallback_order(case.lane):
             if not isinstance(self.selector.probe(name), BackendUnavailable):
                 message = f"a spec may not switch the sandbox off where {name} works"
                 self._refuse(case, ("sandbox", "backend"), message, MissingGrant("--backend", "process"))

@@ -1,4 +1,4 @@
-"""A spec that could not test what it claims to is refused, with its place and a mend."""
+"""A spec that could not test what it claims to is refused, with its place and a hint."""
 
 import pytest
 
