@@ -1,8 +1,8 @@
 """Evidence that is hidden, late or huge: no open bug passes, and what is kept stays small."""
 
 import json
-import os
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -15,6 +15,11 @@ DENIED, LIMIT = "inconclusive sandbox_denied", "inconclusive limit_reached"
 CUT, UNREADABLE = "inconclusive output_truncated", "inconclusive evidence_unreadable"
 REFUSED = {"rejected_when": {"exit_code": 1}}
 NOISE = "yes noise | head -c 20000 >&2"
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 APP = """
 import http.server, os, sys, threading, time
@@ -207,7 +212,8 @@ def test_memory_and_the_record_do_not_grow_with_the_output(tmp_path):
     payloads = list(map(str, range(200)))
     spec = save(tmp_path, harness(": @PAYLOAD; head -c 1000000 /dev/zero", "sh", payload=payloads))
     argv = [NYX_ORCH, "apply", str(spec), "--keep", "0", "--json", str(tmp_path / "report.json")]
-    _, status, usage = os.wait4(os.posix_spawn(NYX_ORCH, argv, os.environ), 0)
-    assert status == 0 and usage.ru_maxrss < 250 * 1024
+    # A child's peak starts at its parent's, so a small process starts it, and not pytest.
+    peak = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *argv]).split()[-1]
+    assert int(peak) < 250 * 1024
     report = (tmp_path / "report.json").read_text()
     assert len(report) < 20_000_000 and len(json.loads(report)["results"][0]["runs"]) > 200

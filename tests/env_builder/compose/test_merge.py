@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
-from nyx_orch.env_builder.compose.merge import merge
 from nyx_orch.env_builder.compose.model import Project
+from nyx_orch.env_builder.compose.plan.merge import merge
 from nyx_orch.env_builder.contract import EnvironmentRefused, Repo
 
 # Few, and with hyphens, so that they often meet.
