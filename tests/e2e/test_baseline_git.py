@@ -235,6 +235,7 @@ def compose(extra=""):
     """
 
 
+@pytest.mark.needs_sandbox
 def test_a_compose_stack_goes_back_and_is_held_to_the_same_rules(tmp_path):
     repo = fixed_repo(tmp_path / "shop", **{"compose.yaml": compose()})
     repo.commit({"compose.yaml": compose("privileged: true"), "app.py": VULNERABLE}, tag="lax")
