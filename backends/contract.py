@@ -2,12 +2,14 @@
 
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Protocol, Self
 
+from msgspec import Struct
+
 from nyx_orch.backends import os_errors
+from nyx_orch.backends.values import replace
 
 MIB = 1024 * 1024
 DEFAULT_TIMEOUT = 30.0
@@ -52,8 +54,7 @@ class Feature(StrEnum):
     NOT_ROOT = "run a command as a user other than root"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """Where the child will find things. Known before it starts, so argv and env can name them."""
 
     view: str
@@ -61,8 +62,7 @@ class Layout:
     scratch: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class RunOptions(Struct, frozen=True, kw_only=True):
     """One child.
 
     An *inner path* is either relative to the view, or absolute and beneath `Layout.scratch`.
@@ -75,7 +75,7 @@ class RunOptions:
     workspace: Path
     cwd: str = "."
     # Laid over a minimal PATH, a private HOME and TMPDIR, and UTF-8. Nothing is inherited.
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
     # All of its standard input, which may be a file or a pipe.
     stdin: bytes = b""
     # Its user id is not 0, even if the operator's is.
@@ -89,9 +89,9 @@ class RunOptions:
     # Paths taken out of the view, before `files` are laid in.
     hide: tuple[str, ...] = ()
     # Inner paths to write before the start. They replace what is there, and parents are made.
-    files: Mapping[str, bytes] = field(default_factory=dict)
+    files: Mapping[str, bytes] = {}
     # Inner paths to make into links after that, each with its target. Only the child ever follows one.
-    links: Mapping[str, str] = field(default_factory=dict)
+    links: Mapping[str, str] = {}
     # Inner paths to read after the whole tree has ended.
     capture_files: tuple[str, ...] = ()
 
@@ -123,23 +123,19 @@ class RunOptions:
     disk: int | None = None
 
 
-@dataclass(frozen=True)
-class Exited:
+class Exited(Struct, frozen=True):
     code: int
 
 
-@dataclass(frozen=True)
-class Signaled:
+class Signaled(Struct, frozen=True):
     signal: int
 
 
-@dataclass(frozen=True)
-class TimedOut:
+class TimedOut(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Killed:
+class Killed(Struct, frozen=True):
     """By the caller."""
 
 
@@ -147,8 +143,7 @@ class Killed:
 Status = Exited | Signaled | TimedOut | Killed
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Struct, frozen=True):
     """Evidence as it was read: whole, cut or unreadable. Only what is whole can show an absence."""
 
     data: bytes = b""
@@ -179,14 +174,12 @@ class Output:
         return [line if len(line) <= 2000 else "(a very long line)" for line in lines]
 
 
-@dataclass(frozen=True)
-class Logs:
+class Logs(Struct, frozen=True):
     stdout: Output
     stderr: Output
 
 
-@dataclass(frozen=True)
-class CapturedFile:
+class CapturedFile(Struct, frozen=True):
     """A regular file. Anything else at its path, a link or a FIFO say, counts as not there.
 
     If its content is `unreadable`, it is not even known to be there.
@@ -201,8 +194,7 @@ class CapturedFile:
         return cls(Output(unreadable=why), 0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Outcome(Struct, frozen=True, kw_only=True):
     backend: str
     status: Status
     stdout: Output
@@ -213,7 +205,7 @@ class Outcome:
     # What the sandbox is known to have denied the child while it ran, such as "connect to port 25".
     denials: tuple[str, ...] = ()
     limits_reached: tuple[Limit, ...] = ()
-    captured: Mapping[str, CapturedFile | None] = field(default_factory=dict)
+    captured: Mapping[str, CapturedFile | None] = {}
 
     @property
     def contained(self) -> bool:
@@ -246,8 +238,7 @@ class Child(Protocol):
         """Wait for the end, read the captures, and remove the view. Called once."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Needs:
+class Needs(Struct, frozen=True, kw_only=True):
     """What a backend is opened for."""
 
     image: str | None = None

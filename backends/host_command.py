@@ -3,8 +3,9 @@
 import itertools
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Feature, Layout, RunOptions
 from nyx_orch.backends.errors import SpawnError
@@ -15,8 +16,7 @@ from nyx_orch.backends.view.furnishing import HOME, TMP
 _numbers = itertools.count(1)
 
 
-@dataclass(frozen=True)
-class HostCommand:
+class HostCommand(Struct, frozen=True):
     """A child's options, resolved against this host."""
 
     argv: tuple[str, ...]

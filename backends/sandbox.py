@@ -4,7 +4,6 @@ import socket
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Self
 
 from nyx_orch.backends.contract import (
@@ -18,6 +17,7 @@ from nyx_orch.backends.contract import (
     RunOptions,
 )
 from nyx_orch.backends.errors import ConfigError, SandboxError, StateError
+from nyx_orch.backends.values import replace
 from nyx_orch.backends.view import safe_files
 
 

@@ -3,13 +3,15 @@
 import importlib
 import sys
 import threading
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Lane, Needs, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, raise_if_shortage
 from nyx_orch.backends.log import log
+from nyx_orch.backends.values import replace
 
 if TYPE_CHECKING:
     from nyx_orch.backends.view.setuid import SetuidSweeper
@@ -37,8 +39,7 @@ def fallback_order(lane: Lane, platform: str = sys.platform) -> tuple[str, ...]:
     return _LADDERS.get(platform, _LADDER_ELSEWHERE)[lane]
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Struct, frozen=True):
     backend: Backend
     reason: str
 

@@ -13,13 +13,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.contract import Backend, Exited, Killed, Lane, Outcome, RunOptions, Signaled, TimedOut
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.backends.values import replace
 
 _PATIENCE = 60.0
 

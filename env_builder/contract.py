@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.backends.errors import MissingGrant
 
@@ -15,8 +17,7 @@ class EnvironmentFailed(Exception):
     """A service did not come up, or contact was lost. Names it and the cause, with its last log lines."""
 
 
-@dataclass(frozen=True)
-class ComposeProblem:
+class ComposeProblem(Struct, frozen=True):
     """Something in a repo that is wrong or not permitted. `repo` is None for the env file."""
 
     repo: str | None
@@ -33,8 +34,7 @@ class EnvironmentRefused(Exception):
         self.problems = problems
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(Struct, frozen=True):
     """When a service counts as up. With neither `http` nor `log`: when its port accepts."""
 
     http: str | None = None
@@ -95,8 +95,7 @@ class Repo:
     ready: Mapping[str, Ready] = field(default_factory=dict, hash=False)
 
 
-@dataclass(frozen=True, kw_only=True)
-class StackRequest:
+class StackRequest(Struct, frozen=True, kw_only=True):
     repos: tuple[Repo, ...]
     env_file: Path | None = None
     pull: Literal["missing", "always", "never"] = "missing"
@@ -114,4 +113,4 @@ class StackRequest:
     withheld: Callable[[Path], Collection[Path]] = lambda folder: ()
     allow_host_access: bool = False
     allow_install: bool = False
-    passed_env: Mapping[str, str] = field(default_factory=dict)
+    passed_env: Mapping[str, str] = {}

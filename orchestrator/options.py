@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from msgspec import Struct
+
 from nyx_orch.backends.contract import Needs, Strength
 from nyx_orch.backends.selection import BACKENDS
 from nyx_orch.orchestrator.errors import BadOption
@@ -92,8 +94,7 @@ class BackendOptions:
         )
 
 
-@dataclass(frozen=True)
-class Cluster:
+class Cluster(Struct, frozen=True):
     address: str
     # The authority, the certificate and its key.
     tls_files: tuple[Path | None, ...]

@@ -78,8 +78,7 @@ class Location(Struct, frozen=True, kw_only=True):
     line: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
+class Finding(Struct, frozen=True, kw_only=True):
     id: str | None = None
     title: str | None = None
     # One of info, low, medium, high, critical.
@@ -123,8 +122,7 @@ class Subject:
         return f"{self.name}[{combination}]" if combination else self.name
 
 
-@dataclass(frozen=True, kw_only=True)
-class Raised:
+class Raised(Struct, frozen=True, kw_only=True):
     """The exception that ended `invoke`."""
 
     # Its class, then its base classes; bare and qualified names alike.
@@ -153,8 +151,7 @@ class TestStatus(StrEnum):
     PASSED = "passed"
 
 
-@dataclass(frozen=True, kw_only=True)
-class TestResult:
+class TestResult(Struct, frozen=True, kw_only=True):
     id: str
     status: TestStatus
     message: str = ""
@@ -162,8 +159,7 @@ class TestResult:
     seconds: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Struct, frozen=True, kw_only=True):
     service: str
     method: str
     target: str
@@ -171,13 +167,12 @@ class Request:
     body: bytes = b""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Observation:
+class Observation(Struct, frozen=True, kw_only=True):
     """What one process was seen to do, or one answer to a request."""
 
     # Standard output, or the response body.
-    output: Output = field(default_factory=Output)
-    stderr: Output = field(default_factory=Output)
+    output: Output = Output()
+    stderr: Output = Output()
     exit_code: int | None = None
     signal: int | None = None
     raised: Raised | None = None
@@ -192,22 +187,21 @@ class Observation:
     # Where load or emulation leaves `elapsed` in doubt: the longest that it may really have taken.
     elapsed_at_most: float = 0.0
     # Regular files of its view that the spec asked about.
-    files: dict[str, Output] = field(default_factory=dict)
+    files: dict[str, Output] = {}
     # Each of the project's own tests that it was to run.
     tests: tuple[TestResult, ...] = ()
     # How it ended, in a few words: "exit 0", "HTTP 403", "raised ValueError: no".
     ending: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class StepRecord:
+class StepRecord(Struct, frozen=True, kw_only=True):
     """One step of a pass. A harness is a pass of one step."""
 
     id: str
     payload: bytes | None = None
     # In order, and at least one. Conditions look at them all.
     observations: tuple[Observation, ...]
-    outputs: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, str] = {}
     # The names of those that say `secret: true`.
     secret_outputs: tuple[str, ...] = ()
     clean: bool
@@ -221,16 +215,14 @@ class StepRecord:
         return self.observations[-1]
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(Struct, frozen=True):
     """Something that stood in the way of a fair answer."""
 
     reason: Reason
     message: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
+class Evidence(Struct, frozen=True, kw_only=True):
     """One reason why the oracle held."""
 
     # A sentence, such as: the output contains "owner: bob".
@@ -241,8 +233,7 @@ class Evidence:
     excerpt: bytes = b""
 
 
-@dataclass(frozen=True)
-class Effect:
+class Effect(Struct, frozen=True):
     """Something that happened beyond the steps."""
 
     # Such as "callback" or "log:<service>".
@@ -266,8 +257,7 @@ class LoggedError(Struct, frozen=True):
     where: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(Struct, frozen=True, kw_only=True):
     """One pass: a harness with one payload, or a chain from its first step."""
 
     role: Role
@@ -302,12 +292,11 @@ class Run:
     # Those that were printed in output that is not kept. Reports still mask them in the rest.
     credentials: tuple[str, ...] = ()
     # What ran, such as {"python": "3.12.1", "jinja2": "3.1.2"}.
-    versions: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = {}
     duration: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class BackendUsed:
+class BackendUsed(Struct, frozen=True, kw_only=True):
     name: str
     isolation: str
     reason: str
@@ -339,8 +328,7 @@ def name_fixes(fixes: tuple[Fix, ...]) -> str:
     return " and ".join(map(str, fixes)) or "the fix"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(Struct, frozen=True, kw_only=True):
     subject: Subject
     verdict: Verdict
     reason: Reason

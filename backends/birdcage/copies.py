@@ -10,8 +10,9 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.backends.birdcage.listing import Listing
 from nyx_orch.backends.host.folders import remove_tree
@@ -24,12 +25,11 @@ _CLOCK_TICK = 0.011
 _Stamp = tuple[int, int]
 
 
-@dataclass
-class _SpareCopy:
+class _SpareCopy(Struct):
     workspace: Path
     folder: Path
     # For each path: the stamp of its source when it was copied, and its own just afterwards.
-    stamps: dict[str, tuple[_Stamp, _Stamp]] = field(default_factory=dict)
+    stamps: dict[str, tuple[_Stamp, _Stamp]] = {}
 
 
 class Copies:

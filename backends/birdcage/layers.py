@@ -10,16 +10,16 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.backends.birdcage.listing import Listing
 from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.view.copying import Entry, copied_mode, copy_entries
 
 
-@dataclass
-class _Patch:
+class _Patch(Struct):
     listing: Listing
     # Two listings with the same key need the same patch.
     key: object

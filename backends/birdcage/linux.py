@@ -7,7 +7,6 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -43,6 +42,7 @@ from nyx_orch.backends.errors import (
 )
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.host_command import HostCommand, features, new_layout, resolve
+from nyx_orch.backends.values import replace
 
 _Take = Callable[[], SupervisorHandle]
 

@@ -2,9 +2,10 @@
 
 import threading
 import time
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import MIB
 from nyx_orch.backends.view.copying import Entry, walk
@@ -12,8 +13,7 @@ from nyx_orch.backends.view.copying import Entry, walk
 _MAX_REMEMBERED = 32
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Struct, frozen=True, dict=True):
     workspace: Path
     entries: list[Entry]
     left_out: list[str]

@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.birdcage import policy
@@ -13,6 +12,7 @@ from nyx_orch.backends.errors import BackendUnavailable, SandboxError, SpawnErro
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.host_command import HostCommand, resolve
 from nyx_orch.backends.process import ProcessBackend
+from nyx_orch.backends.values import replace
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 

@@ -5,7 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.backends.birdcage.server_process import take_server
 from nyx_orch.backends.birdcage.wire import Channel, Setup
@@ -14,8 +15,7 @@ from nyx_orch.backends.errors import Shortage, SpawnError, StateError
 _MAX_IDLE = 16
 
 
-@dataclass(frozen=True)
-class SupervisorHandle:
+class SupervisorHandle(Struct, frozen=True):
     channel: Channel
     pid: int
     server: subprocess.Popen[bytes]

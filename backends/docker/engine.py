@@ -26,13 +26,14 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from nyx_orch.backends.errors import BackendUnavailable, SandboxError
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.log import log
+from nyx_orch.backends.values import replace
 
 if TYPE_CHECKING:
     from python_on_whales import DockerClient

@@ -4,8 +4,9 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.backends.host import own_environment, shims
 
@@ -27,8 +28,7 @@ _SHARED_FOLDERS = ("/usr/local", "/opt/local", "/opt/homebrew", "/var/tmp", "/de
 _MAX_LINKS = 40
 
 
-@dataclass(frozen=True)
-class Installation:
+class Installation(Struct, frozen=True):
     executable: Path
     # What it must read beyond the system folders, with links resolved. A lone program is its own root.
     roots: tuple[Path, ...]

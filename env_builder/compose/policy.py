@@ -7,11 +7,11 @@ Compose versions included, needs the operator's `--allow-host-access`.
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.credentials import masked
 from nyx_orch.env_builder.compose.model import Json, Project, build_contexts, may_read, texts
 from nyx_orch.env_builder.compose.withheld import is_withheld

@@ -1,9 +1,10 @@
 """Find the commit that fixed a bug, or brought it: the document of `bisect --format json`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.baselines.source import Baselines, Pin
 from nyx_orch.orchestrator.baselines.trees import SeveralRepositories

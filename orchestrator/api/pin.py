@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.proof.patch_files import (

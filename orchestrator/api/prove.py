@@ -1,9 +1,9 @@
 """Show that the tests of fix commits would notice their loss, and save each proof as a spec."""
 
 import os
-from dataclasses import replace
 from functools import partial
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job

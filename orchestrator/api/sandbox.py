@@ -1,10 +1,12 @@
 """Run a command of the caller's own in a sandbox, with no spec."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import Struct
+
 from nyx_orch.backends.contract import Outcome, Output, RunOptions
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator import private_files
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.errors import Refused
@@ -32,8 +34,7 @@ def plain_case(folder: Path, permissions: Permissions) -> Case:
     return load_sources([Source("exec", folder, _PLAIN_HARNESS)], permissions, Overrides()).cases[0]
 
 
-@dataclass(frozen=True)
-class CommandSandbox:
+class CommandSandbox(Struct, frozen=True):
     """Made by `Session.sandbox`. Each command gets a fresh view of the workspace, and no network."""
 
     _job: Job

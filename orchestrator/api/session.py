@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -11,6 +10,7 @@ from typing import Self
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.log import log
 from nyx_orch.backends.selection import Selector
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator import private_files
 from nyx_orch.orchestrator.api.event_stream import EventStream
 from nyx_orch.orchestrator.api.sandbox import CommandSandbox, plain_case

@@ -4,9 +4,11 @@ import json
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.history.repository import EXECUTABLE, LINK, PLAIN
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.spec import limits
@@ -14,8 +16,7 @@ from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 from nyx_orch.orchestrator.spec.parse.unified_diff import split_lines
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True):
     data: bytes
     # As git has it.
     mode: int = PLAIN

@@ -1,10 +1,11 @@
 """An undo as pieces that can be taken or left, and the sets of them that are worth trying."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines import python_code
 from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
 from nyx_orch.orchestrator.baselines.merge import hunks_between

@@ -4,13 +4,15 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.backends.values import replace
 from nyx_orch.backends.view import safe_files
 from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
 from nyx_orch.orchestrator.baselines.history.archive import Archive
@@ -41,8 +43,7 @@ _NO_BUILD_OUTPUT = {
 }
 
 
-@dataclass(frozen=True)
-class Pin:
+class Pin(Struct, frozen=True):
     """Trees of one repository, held at a commit."""
 
     trees: tuple[Tree, ...]
@@ -63,25 +64,23 @@ class Pin:
             raise HistoryError(f"the folder {self.part(tree)} did not exist at {self.commit[:12]}", hint)
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """How a baseline differs from today's code."""
 
     pins: tuple[Pin, ...] = ()
-    edits: Edits = field(default_factory=dict)
+    edits: Edits = {}
     with_vars: bool = False
 
 
-@dataclass(frozen=True)
-class StandIns:
+class StandIns(Struct, frozen=True):
     """What passes run on in place of today's files. It holds only paths and bytes, so it can be sent."""
 
     # By the workspace or repo that each stands in for...
-    folders: Mapping[Path, Path] = field(default_factory=dict)
+    folders: Mapping[Path, Path] = {}
     # ...and the copies of the repositories that hold them.
     tops: tuple[Path, ...] = ()
     # Laid over each view that holds the path, which costs no copy of the tree. None takes it away.
-    files: Mapping[Path, bytes | None] = field(default_factory=dict)
+    files: Mapping[Path, bytes | None] = {}
     # What an earlier tree could not be given.
     left_out: tuple[str, ...] = ()
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines import merge
 from nyx_orch.orchestrator.baselines.edits import File, read_today
 from nyx_orch.orchestrator.baselines.history.repository import (

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from typing import ClassVar
 
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.results import Evidence, Fault, Observation, Reason
 from nyx_orch.orchestrator.spec.condition import (

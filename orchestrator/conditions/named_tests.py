@@ -1,10 +1,10 @@
 """What the outcome of a project's own test counts as, whichever runner ran it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from msgspec import Struct
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.logic import AnyOf
 from nyx_orch.orchestrator.results import (
     Evidence,

@@ -1,10 +1,12 @@
 """Run the operator's own command where a step would run."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout, Logs, Outcome, RunOptions
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.errors import Refused
@@ -29,8 +31,7 @@ class NotReached(Exception):
     """An earlier step was not clean."""
 
 
-@dataclass(frozen=True)
-class ExecCommand:
+class ExecCommand(Struct, frozen=True):
     variant_plan: VariantPlan
     step: Step
     role: Role

@@ -1,8 +1,8 @@
 """What `prove` says of a commit, where that is more than the verdict table's own words."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.execute.proof.pin import Pinned

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.spec.suite import is_test_folder
 

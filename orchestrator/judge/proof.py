@@ -1,8 +1,10 @@
 """The rows of the verdict table that ask for a proof: could this silent spec still have fired?"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.judge.named_tests import first_failure
 from nyx_orch.orchestrator.judge.verdict import Decision, fired_triggers, name_of
 from nyx_orch.orchestrator.results import Fix, Proof, Reason, Role, Run, Variant, Verdict, name_fixes
@@ -17,8 +19,7 @@ _UNPROVEN = """\
   witness: VALUE                    # beside `payload`: a permitted action that fires the oracle"""
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True):
     """A variant of the code that should have the bug."""
 
     proof: Proof

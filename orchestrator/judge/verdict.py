@@ -1,7 +1,8 @@
 """The verdict table. Above all: a spec that is broken must never look like a bug that is fixed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.results import Reason, Role, Run, Verdict
 
@@ -37,8 +38,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Struct, frozen=True):
     verdict: Verdict
     reason: Reason
     message: str

@@ -7,10 +7,11 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.files import opened_folder, resolved, write_whole
@@ -31,8 +32,7 @@ _OUR_REPORT = re.compile(
 _DESCRIPTORS = ("/dev/fd/", "/dev/stderr", "/proc/self/fd/")
 
 
-@dataclass(frozen=True)
-class CheckedDestination:
+class CheckedDestination(Struct, frozen=True):
     destination: Destination
     # The real path. None for standard output and other open descriptors.
     path: Path | None = None

@@ -7,7 +7,6 @@ Within a version keys are only ever added, each with a default. Unknown keys are
 import binascii
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -244,8 +243,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 decode_entry = msgspec.json.Decoder(Entry).decode
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(Struct, frozen=True):
     """An entry whose bulk stays on disk until it is asked for."""
 
     # The entry without its runs.
@@ -260,8 +258,7 @@ class Stored:
         return decode_entry(self.read())
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Struct, frozen=True):
     """What every format is made from."""
 
     invocation: Invocation

@@ -7,13 +7,13 @@ listed here. So a new field needs no code, and cannot leak by being forgotten.
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from enum import Enum
 from typing import Any, TypeVar
 
 import msgspec
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator import results
 from nyx_orch.orchestrator.credentials import add_credentials, masked, secret_outputs
 from nyx_orch.orchestrator.redaction import MASK, Redactor

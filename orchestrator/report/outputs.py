@@ -1,7 +1,6 @@
 """What the user asked to be shown and stored."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
@@ -21,8 +20,7 @@ class Destination(Struct, frozen=True):
     path: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outputs:
+class Outputs(Struct, frozen=True, kw_only=True):
     destinations: tuple[Destination, ...] = ()
     verbose: bool = False
     # For a result that passed too, the terminal shows its message and what was undone.

@@ -160,8 +160,7 @@ class RepoSpec(Struct, frozen=True):
     env: Variables
 
 
-@dataclass(frozen=True, kw_only=True)
-class EnvironmentSpec:
+class EnvironmentSpec(Struct, frozen=True, kw_only=True):
     services: tuple[ServiceSpec, ...] = ()
     repos: tuple[RepoSpec, ...] = ()
     env_file: Path | None = None
@@ -254,8 +253,7 @@ class Baseline:
     is_against: bool = False
 
 
-@dataclass(frozen=True)
-class TestFiles:
+class TestFiles(Struct, frozen=True):
     """The test, which never goes back with a baseline."""
 
     # The spec, and the files that it names.

@@ -4,14 +4,15 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.errors import Refused
 
 _SHOWN_WIDTH = 120
 
 
-@dataclass(frozen=True, order=True)
-class Place:
+class Place(Struct, frozen=True, order=True):
     file: str
     # Both count from 1. Line 0 means the file as a whole.
     line: int = 0

@@ -1,16 +1,16 @@
 """What one try of a step is given, and what comes of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.results import Fault, Observation
 from nyx_orch.orchestrator.spec.model import Value
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
 
-@dataclass(frozen=True, kw_only=True)
-class StepInputs:
+class StepInputs(Struct, frozen=True, kw_only=True):
     names: Names
     payload: Value | None
     # Our own `NYX_*` variables.
@@ -27,8 +27,7 @@ class StepInputs:
     is_control: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Attempt:
+class Attempt(Struct, frozen=True, kw_only=True):
     # How it ended, and what it brought before that.
     seen: Observation
     earlier: tuple[Observation, ...] = ()
@@ -39,7 +38,7 @@ class Attempt:
     was_stopped: bool = False
     # What suggests that the sandbox refused it something.
     denial: str = ""
-    versions: Mapping[str, str] = field(default_factory=dict)
+    versions: Mapping[str, str] = {}
 
     @property
     def observations(self) -> tuple[Observation, ...]:

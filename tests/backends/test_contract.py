@@ -6,7 +6,6 @@ import secrets
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +13,7 @@ import pytest
 from nyx_orch.backends.contract import Exited, Feature, Killed, Lane, Output, RunOptions, Signaled, TimedOut
 from nyx_orch.backends.errors import ConfigError, SandboxError, SpawnError, StateError
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.backends.values import replace
 from support.backends import EVERY, free_port, greeter, opened, python, run, sh
 from support.processes import carrying, eventually
 

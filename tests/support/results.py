@@ -1,8 +1,7 @@
 """Results as the executor would make them, and a way to put them through the reporter."""
 
-from dataclasses import replace
-
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report.document import Invocation, Report, Stored
 from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry

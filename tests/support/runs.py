@@ -1,7 +1,6 @@
 """Passes as the judge gets them."""
 
-from dataclasses import replace
-
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
 
 CONTROL = Run(role=Role.CONTROL, clean=True)

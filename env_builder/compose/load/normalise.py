@@ -5,11 +5,11 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, EngineError, last_words
 from nyx_orch.backends.host.folders import temporary_folder
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.credentials import masked
 from nyx_orch.env_builder.compose.load.references import References, Scope
 from nyx_orch.env_builder.compose.load.variables import as_env_file, mask_secrets

@@ -9,12 +9,13 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.load import outline
 from nyx_orch.env_builder.compose.model import may_read
 from nyx_orch.env_builder.compose.policy import outside

@@ -4,11 +4,12 @@ import difflib
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from nyx_orch.backends.errors import BackendUnavailable
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose import credentials, policy
 from nyx_orch.env_builder.compose.load import detect
 from nyx_orch.env_builder.compose.load.variables import env_files_at, mask_secrets, read_env_file, unusable

@@ -7,12 +7,12 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.engine import leftovers, sealed_networks
 from nyx_orch.env_builder.compose.images.provider import Images, ServiceImage
 from nyx_orch.env_builder.compose.model import Json, as_yaml

@@ -9,9 +9,9 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 
 from nyx_orch.backends.docker.engine import EngineTimeout
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.engine import containers
 from nyx_orch.env_builder.compose.engine.containers import Container
 from nyx_orch.env_builder.compose.model import Json, clipped

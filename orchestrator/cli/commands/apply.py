@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 
 import click
 
 from nyx_orch.backends.birdcage.server_process import start_ahead
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.cli.options.cluster import cluster_options
 from nyx_orch.orchestrator.cli.options.common import (

@@ -3,13 +3,13 @@
 import os
 import sys
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import NoReturn, TextIO
 
 import click
 
 from nyx_orch.backends.contract import Exited, Logs, Outcome, Signaled
 from nyx_orch.backends.errors import SandboxError, SpawnError
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.api.sandbox import plain_case
 from nyx_orch.orchestrator.cli.options.common import (

@@ -1,9 +1,8 @@
 """`nyx-orch plan`: what would run, where, and with which permissions."""
 
-from dataclasses import replace
-
 import click
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.api import Overrides
 from nyx_orch.orchestrator.api.preview import preview
 from nyx_orch.orchestrator.cli.options.common import (

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from nyx_orch.backends.birdcage.server_process import start_ahead
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.cli.options.common import backend_options, option, permission_options, positive
 from nyx_orch.orchestrator.cli.options.reports import ReportingCommand, report_options

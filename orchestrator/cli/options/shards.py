@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from msgspec import Struct
 
 from nyx_orch.orchestrator.cli.options.common import gathered, option
 from nyx_orch.orchestrator.report.errors import ReportError
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from nyx_orch.orchestrator.spec.model import Case
 
 
-@dataclass(frozen=True)
-class Sharding:
+class Sharding(Struct, frozen=True):
     # (I, N), or None for the whole run.
     shard: tuple[int, int] | None
     # Seconds by label, from an earlier run.

@@ -5,12 +5,13 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.host.folders import temporary_folder
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, StackRequest
 from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.cluster import archive

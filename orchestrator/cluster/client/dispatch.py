@@ -8,12 +8,12 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.log import log
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.cluster.client.backlog import Backlog, Ticket

@@ -6,10 +6,10 @@ that only what both the operator and whoever started the worker have named.
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import Strength
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cluster.messages import Bundle, Terms
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec.problems import Problem

@@ -12,13 +12,13 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.host.folders import sweep_dead_folders, temporary_folder
 from nyx_orch.backends.log import log
 from nyx_orch.backends.selection import Selector
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import Cancelled
 from nyx_orch.orchestrator.cluster import archive
 from nyx_orch.orchestrator.cluster.messages import Bundle, Chunk, Reply, Request, Terms

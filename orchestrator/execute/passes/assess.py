@@ -1,9 +1,9 @@
 """From a walked pass to its `Run`: wait for late effects, then ask the oracle."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from nyx_orch.backends.contract import Lane, Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.effects.log import since
 from nyx_orch.orchestrator.execute.passes import obstacles
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted

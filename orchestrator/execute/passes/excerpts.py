@@ -1,9 +1,9 @@
 """Once a pass is judged, keep only excerpts of its long texts, so that memory and records stay small."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
 
 from nyx_orch.backends.contract import MIB, Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.credentials import credentials_printed_in
 from nyx_orch.orchestrator.redaction import is_credential
 from nyx_orch.orchestrator.results import Observation, Request, Run, StepRecord

@@ -1,10 +1,10 @@
 """What may have stood in a pass's way without its steps saying so: the sandbox, or a service's death."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from nyx_orch.backends.contract import Outcome, Output
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.readiness import last_lines
 from nyx_orch.orchestrator.effects.log import since
 from nyx_orch.orchestrator.execute.passes.runner import PassRunner

@@ -3,11 +3,11 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.execute.passes.assess import assess

@@ -3,9 +3,10 @@
 import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.orchestrator.cancel import TICK
@@ -23,8 +24,7 @@ from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import kind_of
 
 
-@dataclass(frozen=True)
-class PassPlan:
+class PassPlan(Struct, frozen=True):
     role: Role
     index: int
     # The payload or control of each step that has one.

@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from msgspec import Struct
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.effects.watch import EffectWatch

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+
+import msgspec
+from msgspec import Struct
 
 from nyx_orch.backends.log import log
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.execute.job import Job
@@ -14,8 +17,7 @@ from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Variant
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Struct, frozen=True):
     variant: Variant = Variant.CURRENT
     roles: tuple[Role, ...] = (Role.CONTROL, Role.TRIGGER)
     # One pass of those roles, by its index. None for all.
@@ -23,7 +25,7 @@ class Trial:
     # These passes have been run before, and what they do to a service has been waited for.
     is_repeat: bool = False
     with_vars: bool = False
-    stand_ins: StandIns = field(default_factory=StandIns)
+    stand_ins: StandIns = msgspec.field(default_factory=StandIns)
 
 
 RunTrial = Callable[[Trial], list[Run]]

@@ -4,10 +4,11 @@ A missing permission is never used: no file, compose project or history is read 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.plan.planner import Planner, requirements_of
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan

@@ -1,7 +1,8 @@
 """Run the baseline that a spec declares, and say whether it fired."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.edits import as_patch
 from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.baselines.undo import Undo

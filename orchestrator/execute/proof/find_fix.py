@@ -3,11 +3,12 @@
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.host.folders import cache_folder
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.source import Baselines, Pin
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.execute.proof.search import Search

@@ -1,10 +1,11 @@
 """A pinned undo as the patch files and the `baseline` that a spec needs for it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.edits import File, as_patch
 from nyx_orch.orchestrator.execute.proof.pin import NotPinned, Pinned
 from nyx_orch.orchestrator.results import name_fixes

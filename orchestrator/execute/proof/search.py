@@ -1,9 +1,10 @@
 """Put one spec to commit after commit, until the one that fixed its bug, or brought it, is found."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.history.bisection import Bisection, Change, Side
 from nyx_orch.orchestrator.baselines.history.repository import MissingHistory
 from nyx_orch.orchestrator.baselines.source import Code, Pin

@@ -1,9 +1,10 @@
 """Find a small part of a fix whose undoing makes today's code fire, while the controls work."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.pieces import Candidate, Pieces, is_sound, joined
 from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.execute.proof.trials import Trials

@@ -1,11 +1,12 @@
 """Put one case to today's code or to a baseline, wherever its passes run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 from nyx_orch.backends.contract import Lane
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.history.repository import MissingHistory
 from nyx_orch.orchestrator.baselines.source import Baselines, Code
 from nyx_orch.orchestrator.execute.job import Job
@@ -37,7 +38,7 @@ class Trials:
 
         Raises `MissingHistory`.
         """
-        trial = Trial(roles=(role,) if role else Trial.roles, only=only, is_repeat=is_repeat)
+        trial = Trial(roles=(role,) if role else Trial().roles, only=only, is_repeat=is_repeat)
         if code is None:
             return self.run_trial(trial)
         trial = replace(trial, variant=Variant.BASELINE, with_vars=code.with_vars)

@@ -3,9 +3,11 @@
 import datetime
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.proof.trials import Trials
@@ -58,10 +60,9 @@ def verify(trials: Trials, backend: Callable[[], BackendUsed]) -> Result:
     )
 
 
-@dataclass
-class _Verifier:
+class _Verifier(Struct):
     trials: Trials
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Run] = []
     baseline: "BaselineRun | None" = None
     witness_fired: bool = False
     is_stable: bool | None = None

@@ -4,10 +4,10 @@ import secrets
 import string
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.effects.service_file import paths_by_service

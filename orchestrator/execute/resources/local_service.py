@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.local import ServiceLaunch
 from nyx_orch.orchestrator.clock import FairClock
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext

@@ -1,9 +1,10 @@
 """What a pass runs against: its canary, its callback listener and its services."""
 
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Layout, RunOptions
 from nyx_orch.env_builder.contract import url_variable
@@ -17,8 +18,7 @@ from nyx_orch.orchestrator.spec.model import Runtime, Target
 from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
 
 
-@dataclass(frozen=True)
-class PassContext:
+class PassContext(Struct, frozen=True):
     """Also the `StepContext` of its steps."""
 
     variant_plan: VariantPlan

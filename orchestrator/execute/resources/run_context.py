@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Callable
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
 
 from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
@@ -13,13 +15,12 @@ if TYPE_CHECKING:
     from nyx_orch.env_builder.compose.images.provider import Images
 
 
-@dataclass
-class RunContext:
+class RunContext(Struct):
     cancel: threading.Event
     on_note: Callable[[str], None]
     # For --keep-env: the last compose stack on today's code outlives its pass.
     keeps_stacks: bool = False
-    scope: ResourceScope = field(default_factory=lambda: ResourceScope(Lifetime.RUN))
+    scope: ResourceScope = msgspec.field(default_factory=lambda: ResourceScope(Lifetime.RUN))
 
     def note(self, text: str) -> None:
         """Tell the user of progress."""

@@ -1,9 +1,11 @@
 """One variant of a case, with all that it runs on."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+
+import msgspec
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Lane
 from nyx_orch.orchestrator.baselines.source import StandIns
@@ -16,8 +18,7 @@ from nyx_orch.orchestrator.results import Variant
 from nyx_orch.orchestrator.spec.model import Runtime, Target
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class VariantPlan:
+class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
     """It equals only itself, so a resource with one in its key is shared with no other case."""
 
     variant: Variant
@@ -28,7 +29,7 @@ class VariantPlan:
     run_context: RunContext
     spec_folder: Path
     compose_services: tuple[str, ...] = ()
-    stand_ins: StandIns = field(default_factory=StandIns)
+    stand_ins: StandIns = msgspec.field(default_factory=StandIns)
 
     @property
     def environment_lifetime(self) -> Lifetime:

@@ -3,12 +3,15 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.permissions import PathUse, Permissions, read_refusal
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec import limits
@@ -35,8 +38,7 @@ T = TypeVar("T")
 D = TypeVar("D")
 
 
-@dataclass(slots=True)
-class Field:
+class Field(Struct):
     reading: Reading
     path: KeyPath
     value: Any

@@ -2,9 +2,9 @@
 
 import json
 import re
-from dataclasses import replace
 from typing import Any
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.templates.rendering import is_template
 

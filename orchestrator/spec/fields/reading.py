@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import msgspec
+from msgspec import Struct
 
 from nyx_orch.orchestrator.permissions import Mention, Permissions
 from nyx_orch.orchestrator.spec import limits
@@ -20,27 +22,25 @@ def _cpu_seconds() -> float:
     return time.thread_time() + worker_cpu_seconds()
 
 
-@dataclass
-class Budget:
+class Budget(Struct):
     """What is left for reading one spec, over all its variants."""
 
     size: int = limits.SPEC_BYTES
-    deadline: float = field(default_factory=lambda: _cpu_seconds() + limits.SPEC_CPU_SECONDS)
+    deadline: float = msgspec.field(default_factory=lambda: _cpu_seconds() + limits.SPEC_CPU_SECONDS)
 
     @property
     def is_spent(self) -> bool:
         return self.size < 0 or _cpu_seconds() > self.deadline
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     """What the specs of a run have used so far, all together."""
 
     # What their templates read, and each of the `vars` that they declare.
-    lookups: set[Lookup] = field(default_factory=set)
+    lookups: set[Lookup] = set()
     # The bytes of their values that are in memory, and the values that need not stay there.
     size: int = 0
-    large: list[tuple[Large[Any], int]] = field(default_factory=list)
+    large: list[tuple[Large[Any], int]] = []
     # For `plan`, whose cases never run: the refusals that reading went past. See `Field.refuse`.
     waived: list[Problem] | None = None
 
@@ -55,8 +55,7 @@ class Tally:
         return any(lookup[:2] in ((owner,), (owner, name)) for lookup in self.lookups)
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Struct, frozen=True):
     """What the fields of one variant of one document share."""
 
     document: Document
@@ -65,23 +64,23 @@ class Reading:
     spec_folder: Path
     # `vars`, `matrix` and `env`.
     names: Names
-    faults: SchemaFaults = field(default_factory=SchemaFaults)
-    problems: list[Problem] = field(default_factory=list)
-    budget: Budget = field(default_factory=Budget)
-    tally: Tally = field(default_factory=Tally)
+    faults: SchemaFaults = msgspec.field(default_factory=SchemaFaults)
+    problems: list[Problem] = []
+    budget: Budget = msgspec.field(default_factory=Budget)
+    tally: Tally = msgspec.field(default_factory=Tally)
     # Each is told what a template reads, before that is rendered.
-    watchers: list[Callable[[Lookup], None]] = field(default_factory=list)
+    watchers: list[Callable[[Lookup], None]] = []
     # The parts of the test, each with its place: a baseline may not alter them.
-    pinned: list[tuple[KeyPath, Document, object]] = field(default_factory=list)
+    pinned: list[tuple[KeyPath, Document, object]] = []
     # The names of a pass that any template has used.
-    used: set[str] = field(default_factory=set)
+    used: set[str] = set()
     # The files that the spec names.
-    files: set[Path] = field(default_factory=set)
-    mentions: dict[Mention, Path] = field(default_factory=dict)
+    files: set[Path] = set()
+    mentions: dict[Mention, Path] = {}
     # The hash of each Base and Steps file among them.
-    shared: dict[Path, str] = field(default_factory=dict)
+    shared: dict[Path, str] = {}
     # In a Steps file that is used with an `id`: the chain's id for each step that it knows by a shorter one.
-    step_aliases: Mapping[str, str] = field(default_factory=dict)
+    step_aliases: Mapping[str, str] = {}
 
     def with_aliases(self, names: Names) -> Names:
         """The names of a pass, as this document's templates see them."""
@@ -99,13 +98,12 @@ class Reading:
         return lookup
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(Struct, frozen=True):
     names: Names
     # The names of a pass are made up, since none has started.
     is_trial: bool = True
     # Some steps have not run, so a template may fail on what stands in for them.
     steps_unknown: bool = True
     # In a pass: what templates have asked for of steps that gave none.
-    missed: list[Lookup] = field(default_factory=list)
-    lookups: set[Lookup] = field(default_factory=set)
+    missed: list[Lookup] = []
+    lookups: set[Lookup] = set()

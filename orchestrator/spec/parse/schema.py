@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jsonschema_rs
+from msgspec import Struct
 
 from nyx_orch import schemas
 from nyx_orch.orchestrator.spec.parse.document import Document, KeyPath
@@ -28,13 +28,12 @@ _CONTAINERS: dict[type, str] = {dict: "a mapping", list: "a list"}
 _MOST_PROBLEMS = 200
 
 
-@dataclass
-class SchemaFaults:
-    problems: list[Problem] = field(default_factory=list)
+class SchemaFaults(Struct):
+    problems: list[Problem] = []
     # Values of the wrong shape, which cannot be read any further.
-    unreadable: set[KeyPath] = field(default_factory=set)
+    unreadable: set[KeyPath] = set()
     # Mappings with a wrong key, where whatever else seems to be missing is probably that key.
-    suspect: set[KeyPath] = field(default_factory=set)
+    suspect: set[KeyPath] = set()
 
 
 def schema_text(name: str) -> str:

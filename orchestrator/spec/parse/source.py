@@ -3,18 +3,19 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.problems import Place, Problem, SpecError
 
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True, dict=True):
     # As the user would call it, for messages and reports.
     name: str
     # What its relative paths start from, with links resolved.

@@ -4,7 +4,6 @@ import codecs
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
 
 from msgspec import Struct
@@ -27,8 +26,7 @@ class PatchError(Exception):
         self.hint = hint
 
 
-@dataclass(frozen=True)
-class Hunk:
+class Hunk(Struct, frozen=True):
     """One run of changed lines, between lines that stay."""
 
     # Where `old` starts, from 0.

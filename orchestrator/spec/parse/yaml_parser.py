@@ -86,8 +86,7 @@ def typed(text: str) -> Any:
     return text
 
 
-@dataclass
-class _Size:
+class _Size(Struct):
     nodes: int = 0
     text: int = 0
     depth: int = 0

@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Verdict
 from nyx_orch.orchestrator.spec import limits
@@ -25,11 +27,10 @@ from nyx_orch.orchestrator.spec.read.target import read_target
 from nyx_orch.orchestrator.spec.templates.rendering import Lookup, as_text
 
 
-@dataclass(frozen=True)
-class Overrides:
+class Overrides(Struct, frozen=True):
     """What the command line changes in every spec."""
 
-    vars: Mapping[str, Any] = field(default_factory=dict)
+    vars: Mapping[str, Any] = {}
     # A revision that becomes every spec's baseline.
     against: str | None = None
     only_baseline: bool = False
@@ -65,8 +66,7 @@ def read_cases(
     return [] if own else cases
 
 
-@dataclass
-class _CaseReader:
+class _CaseReader(Struct):
     # It holds the files that the spec `extends`. Each case and variant adds to a copy.
     reading: Reading
     overrides: Overrides

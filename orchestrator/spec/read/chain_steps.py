@@ -1,9 +1,11 @@
 """The steps of a chain in order, with those of each Steps file in the place of the step that uses it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.results import Finding
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
@@ -31,8 +33,7 @@ def read_steps(field: Field, setting: Setting, used_file: UsedFile) -> list[Step
     return reader.steps
 
 
-@dataclass(frozen=True)
-class _Use:
+class _Use(Struct, frozen=True):
     """Where a list of steps stands in the chain."""
 
     # The spec, and each Steps file on the way here.
@@ -45,13 +46,12 @@ class _Use:
     finding: Finding | None = None
 
 
-@dataclass
-class _StepsReader:
+class _StepsReader(Struct):
     setting: Setting
     used_file: UsedFile
-    steps: list[Step | None] = field(default_factory=list)
+    steps: list[Step | None] = []
     # What templates see of the steps so far, by their ids in the chain.
-    earlier: dict[str, Any] = field(default_factory=dict)
+    earlier: dict[str, Any] = {}
 
     def read_list(self, steps: Field, use: _Use) -> None:
         start = len(self.earlier)

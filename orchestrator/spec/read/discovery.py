@@ -4,10 +4,10 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.permissions import Permissions, read_refusal
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec import limits

@@ -2,9 +2,10 @@
 
 import graphlib
 import re
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from nyx_orch.env_builder.contract import Ready, Repo, url_variable
 from nyx_orch.orchestrator.conditions.text import read_regex
@@ -21,14 +22,13 @@ from nyx_orch.orchestrator.spec.templates.rendering import Names
 _MADE_UP_ADDRESS = {"url": "http://127.0.0.1:49152", "host": "127.0.0.1", "port": 49152}
 
 
-@dataclass
-class ServiceNames:
+class ServiceNames(Struct):
     local: tuple[str, ...] = ()
     repos: tuple[str, ...] = ()
     # Names that look like a repo's, each with a place that uses it.
-    of_compose: dict[str, Origin] = field(default_factory=dict)
+    of_compose: dict[str, Origin] = {}
     # What templates see as `services` while the spec is read. It grows as compose services are named.
-    addresses: dict[str, Names] = field(default_factory=dict)
+    addresses: dict[str, Names] = {}
     # It stands for the place of a name that only a template uses.
     declaration: Origin | None = None
 
@@ -118,7 +118,7 @@ def _read_ready(field: Field, tls: bool = False) -> Ready:
         http=path,
         log=field.get("log", Field.marker, None),
         tls=field.get("tls", Field.flag, tls),
-        within=field.get("within", Field.duration, Ready.within),
+        within=field.get("within", Field.duration, Ready().within),
     )
 
 

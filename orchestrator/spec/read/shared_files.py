@@ -1,10 +1,12 @@
 """The files that specs share: a Base that one `extends`, and the Steps or Harness that a step `uses`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.reading import Reading
@@ -20,12 +22,11 @@ SHARED_KINDS = ("Base", "Steps")
 _HEADER = ("$schema", "apiVersion", "kind", "extends")
 
 
-@dataclass
-class SharedFiles:
+class SharedFiles(Struct):
     """Parses and checks each file once, however often a spec names it."""
 
-    _parsed: dict[Path, list[Document]] = field(default_factory=dict)
-    _faults: dict[Document, SchemaFaults] = field(default_factory=dict)
+    _parsed: dict[Path, list[Document]] = {}
+    _faults: dict[Document, SchemaFaults] = {}
 
     def used(self, uses: Field) -> Reading:
         """The reading of the Harness or Steps file that a step names."""

@@ -1,11 +1,14 @@
 """One step of a chain, or the single step that a Harness is."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.base import ConditionSite, Shows, Trait
 from nyx_orch.orchestrator.conditions.json_value import read_json_path
 from nyx_orch.orchestrator.conditions.read import read_condition
@@ -24,20 +27,19 @@ from nyx_orch.orchestrator.steps.table import KINDS, read_harness
 Values = tuple[Deferred[Value], ...]
 
 
-@dataclass
-class Setting:
+class Setting(Struct):
     """What the steps of one spec share."""
 
     workspace: Path
     timeout: float
     # Made-up names of a pass, with the steps read so far.
     names: dict[str, Any]
-    services: ServiceNames = field(default_factory=ServiceNames)
-    repos: Mapping[str, Path] = field(default_factory=dict)
-    callbacks: list[Field] = field(default_factory=list)
+    services: ServiceNames = msgspec.field(default_factory=ServiceNames)
+    repos: Mapping[str, Path] = {}
+    callbacks: list[Field] = []
     # The `payload` of each step that has a control too, and whether the two are the same.
-    compared: list[tuple[Field, bool]] = field(default_factory=list)
-    outputs_read: set[str] = field(default_factory=set)
+    compared: list[tuple[Field, bool]] = []
+    outputs_read: set[str] = set()
 
     def note(self, lookup: Lookup) -> None:
         """Of what a template reads. Where a key is computed, it could be any."""

@@ -2,9 +2,9 @@
 
 import math
 import os
-from dataclasses import replace
 from pathlib import Path
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.logic import AllOf
 from nyx_orch.orchestrator.conditions.named_tests import tests_oracle
 from nyx_orch.orchestrator.permissions import path_grant

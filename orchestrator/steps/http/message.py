@@ -3,10 +3,13 @@
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlencode
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.json_values import read_json_text
 from nyx_orch.orchestrator.spec.fields.values import read_content
@@ -22,8 +25,7 @@ _BREAKS_FRAMING = re.compile("[\r\n\0]")
 _BOUNDARY = re.compile(r';\s*boundary=(?:"([^"]*)"|([^;\s]*))', re.IGNORECASE)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Message:
+class Message(Struct, frozen=True, kw_only=True):
     method: str
     target: str
     headers: Pairs = ()

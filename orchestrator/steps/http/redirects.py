@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from urllib.parse import quote
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.steps.http.message import Message
 

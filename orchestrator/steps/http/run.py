@@ -1,8 +1,9 @@
 """Run an `http` step. It dials the declared service itself, so no URL or proxy can lead it elsewhere."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.readiness import secured
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import FairClock, Stopwatch

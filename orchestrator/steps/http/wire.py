@@ -11,10 +11,11 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.results import Observation, Request
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text

@@ -1,12 +1,13 @@
 """Code in one of the languages, which its driver runs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 from msgspec import structs
 
 from nyx_orch.backends.contract import Layout, Outcome
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.base import Command, Language, Script
 from nyx_orch.orchestrator.languages.notes import Notes, kept_path
 from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime, read_script

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Exited, Outcome, Output, Signaled, TimedOut
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.results import Fault, Observation, Reason

@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout, Outcome, Output, RunOptions, Strength
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.clock import MOST_STRETCH
 from nyx_orch.orchestrator.conditions.base import COMMAND, SCRIPT, Shows
@@ -64,8 +66,7 @@ class Process(StepKind):
         return replace(attempt, broken=notes.unrun)
 
 
-@dataclass(frozen=True)
-class ProcessRun:
+class ProcessRun(Struct, frozen=True, dict=True):
     process: Process
     context: StepContext
     step: Step

@@ -1,8 +1,8 @@
 """Turn a run of the project's own tests into a step's attempt."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.conditions.named_tests import TestReport
 from nyx_orch.orchestrator.results import Fault, Reason, TestResult, TestStatus

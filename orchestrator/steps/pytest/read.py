@@ -1,9 +1,9 @@
 """A Harness that names tests which the project has already."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables

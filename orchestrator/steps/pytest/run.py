@@ -1,8 +1,9 @@
 """Run named tests under pytest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nyx_orch.backends.contract import Layout, Outcome
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.base import Command, Language
 from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.languages.python import python_module

@@ -14,7 +14,6 @@ import subprocess
 import sys
 import textwrap
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,6 +21,7 @@ import pytest
 from nyx_orch.backends.contract import Exited, Feature, Lane
 from nyx_orch.backends.errors import ConfigError
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.backends.values import replace
 from support.backends import TIERS, greeter, opened, python, run, sh
 from support.processes import carrying, eventually
 

@@ -6,12 +6,12 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 import pytest
 
 from nyx_orch.backends.contract import Exited
 from nyx_orch.backends.errors import SandboxError, SpawnError
+from nyx_orch.backends.values import replace
 from support.backends import TIERS, opened, run, sh
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")

@@ -4,7 +4,6 @@ import json
 import shutil
 import socket
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ import pytest
 from nyx_orch.backends.contract import MIB, Exited, Limit, Needs, RunOptions
 from nyx_orch.backends.errors import SpawnError
 from nyx_orch.backends.sandbox import Sandbox
+from nyx_orch.backends.values import replace
 from nyx_orch.backends.vm import qemu
 from nyx_orch.backends.vm.backend import VmBackend
 from nyx_orch.backends.vm.guest import ROOT

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-from dataclasses import replace
 
 import pytest
 import yaml
 
 from nyx_orch.backends.docker.engine import find_engine
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.images.builds import Build
 from nyx_orch.env_builder.contract import EnvironmentFailed
 from support.command import write

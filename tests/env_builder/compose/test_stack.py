@@ -8,10 +8,10 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
+from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.images.provider import Images
 from nyx_orch.env_builder.compose.run import startup
 from nyx_orch.env_builder.compose.run.stack import Stack

@@ -1,9 +1,9 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from nyx_orch.backends.contract import Strength
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cluster.worker.grants import narrowed
 
 ALL = {

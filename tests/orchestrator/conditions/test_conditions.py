@@ -1,8 +1,7 @@
-from dataclasses import replace
-
 import pytest
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.elsewhere import Callback, LogContains
 from nyx_orch.orchestrator.conditions.ending import ExitCode, RaisedOneOf, Signal, SlowerThan
 from nyx_orch.orchestrator.conditions.json_value import JsonEquals

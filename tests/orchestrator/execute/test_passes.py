@@ -1,7 +1,7 @@
 """From scripted steps and services to a verdict, on a clock that only waits move."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
 from types import SimpleNamespace
@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from nyx_orch.backends.contract import CapturedFile, Exited, Outcome, Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.effects import watch
 from nyx_orch.orchestrator.execute.passes import run as passes
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext

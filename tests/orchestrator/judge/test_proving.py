@@ -1,11 +1,11 @@
 """From scripted passes to a result: silence passes only with a proof that holds each time."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from nyx_orch.backends.contract import MIB, Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator import results
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.proof import baseline

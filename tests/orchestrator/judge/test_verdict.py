@@ -1,9 +1,8 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.judge.verdict import agree, control_stands, decide, satisfies
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Verdict
 from support.runs import CONTROL, DENIED, FAILED, FIRED, REJECTED, SILENT, with_fault, words

@@ -2,7 +2,7 @@ import importlib
 import json
 import os
 import re
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from html.parser import HTMLParser
 from pathlib import Path
@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 from msgspec import Struct, structs
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.formats import sarif_report
 from nyx_orch.orchestrator.report.outputs import FORMATS

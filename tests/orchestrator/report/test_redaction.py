@@ -1,7 +1,6 @@
 import base64
 import html
 import json
-from dataclasses import replace
 from urllib.parse import quote, quote_plus
 
 import msgspec
@@ -10,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.redaction import MASK, Redactor, secrets_among
 from nyx_orch.orchestrator.report.entries import finished_entry
 from nyx_orch.orchestrator.report.printable import printable

@@ -5,11 +5,11 @@ import subprocess
 import sys
 import tracemalloc
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.events import Note, Warned
