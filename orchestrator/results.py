@@ -132,6 +132,18 @@ class Raised(Struct, frozen=True, kw_only=True):
     errno: str | None = None
 
 
+class Crash(Struct, frozen=True):
+    # Such as "SIGSEGV (Segmentation fault)", "heap-buffer-overflow (AddressSanitizer)" or "panic: ...".
+    kind: str
+    # The top of its stack.
+    frames: tuple[str, ...] = ()
+    # Why it may only look like one.
+    doubt: str = ""
+
+    def __str__(self) -> str:
+        return self.kind + (f" in {', from '.join(self.frames)}" if self.frames else "")
+
+
 class TestStatus(StrEnum):
     """How a test ended, whatever ran it. The most telling comes first."""
 
@@ -176,6 +188,9 @@ class Observation(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     raised: Raised | None = None
+    crashes: tuple[Crash, ...] = ()
+    # The least and the most bytes that it can have had at its peak. Known only under `memory_over`.
+    memory: tuple[int, float] = (0, float("inf"))
     request: Request | None = None
     http_status: int | None = None
     # Trailers come last.
@@ -192,6 +207,11 @@ class Observation(Struct, frozen=True, kw_only=True):
     tests: tuple[TestResult, ...] = ()
     # How it ended, in a few words: "exit 0", "HTTP 403", "raised ValueError: no".
     ending: str = ""
+
+    @property
+    def crash(self) -> Crash | None:
+        """The most telling one that is certain."""
+        return next((crash for crash in self.crashes if not crash.doubt), None)
 
 
 class StepRecord(Struct, frozen=True, kw_only=True):

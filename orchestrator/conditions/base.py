@@ -63,6 +63,8 @@ class ConditionSite(Struct, frozen=True):
     read_service: Callable[[Field], str]
     # Noted for a later check: a callback cannot come if nobody is told where to.
     callbacks: list[Field]
+    # The spec's own `sandbox.memory`.
+    memory: int | None = None
 
 
 class Key(Condition, frozen=True):

@@ -1,14 +1,16 @@
-"""How a step ended: `raised`, `exit_code`, `signal` and `slower_than`."""
+"""How a step ended: `raised`, `exit_code`, `signal`, `crashed`, `slower_than` and `memory_over`."""
 
 import signal
 from typing import Self
 
+from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
-from nyx_orch.orchestrator.results import Fault, Observation, Reason
-from nyx_orch.orchestrator.spec.condition import Answer, RunNeeds
+from nyx_orch.orchestrator.results import Evidence, Fault, Observation, Reason
+from nyx_orch.orchestrator.spec.condition import NO, Answer, RunNeeds
 from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.fields.values import read_memory
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
-from nyx_orch.orchestrator.spec.units import show_duration
+from nyx_orch.orchestrator.spec.units import show_duration, show_size
 
 
 class RaisedOneOf(StepCondition, frozen=True):
@@ -58,6 +60,62 @@ class Signal(StepCondition, frozen=True):
 
     def of_step(self, seen: Observation) -> Answer:
         return self.yes_if(seen.signal in self.numbers)
+
+
+class Crashed(StepCondition, frozen=True):
+    # Empty for any.
+    kind: str
+    requires = Trait.PROCESS
+
+    @classmethod
+    def read(cls, field: Field, site: ConditionSite) -> Self:
+        if (kind := field.marker()).lower() == "false":
+            raise field.error("`crashed` cannot be false", "write `not: {crashed: true}`")
+        return cls("" if kind.lower() == "true" else kind)
+
+    def describe(self) -> str:
+        return f'it crashed with "{self.kind}"' if self.kind else "it crashed"
+
+    def of_step(self, seen: Observation) -> Answer:
+        fitting = [crash for crash in seen.crashes if self.kind.lower() in crash.kind.lower()]
+        if crash := next((crash for crash in fitting if not crash.doubt), None):
+            return Answer(True, (Evidence(says=f"it crashed: {crash}"),))
+        matching.require_whole(seen.stderr, seen.output)
+        if fitting:
+            why = f"it looks like {fitting[0].kind}, but {fitting[0].doubt}"
+            raise matching.CannotTell(Reason.EVIDENCE_UNREADABLE, why)
+        return NO
+
+    @property
+    def needs(self) -> RunNeeds:
+        return RunNeeds(asks_for_crash=True)
+
+
+class MemoryOver(StepCondition, frozen=True):
+    size: int
+    requires = Trait.PROCESS
+
+    @classmethod
+    def read(cls, field: Field, site: ConditionSite) -> Self:
+        size = read_memory(field)
+        if site.memory and size > site.memory:
+            message = f"this could never hold, since the limit of {show_size(site.memory)} comes first"
+            raise field.error(message, "lower it, or raise `sandbox.memory`")
+        return cls(size)
+
+    def describe(self) -> str:
+        return f"its memory passed {show_size(self.size)}"
+
+    def of_step(self, seen: Observation) -> Answer:
+        least, most = seen.memory
+        if least < self.size < most:
+            why = "a step's memory is measured only against its largest `memory_over`, within its limits"
+            raise matching.CannotTell(Reason.LIMIT_REACHED, why)
+        return self.yes_if(least >= self.size)
+
+    @property
+    def needs(self) -> RunNeeds:
+        return RunNeeds(stop_at_memory=self.size)
 
 
 class SlowerThan(StepCondition, frozen=True):

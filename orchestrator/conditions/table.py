@@ -13,6 +13,8 @@ CONDITIONS: dict[str, type[Key]] = {
     "exit_code": ending.ExitCode,
     "signal": ending.Signal,
     "slower_than": ending.SlowerThan,
+    "crashed": ending.Crashed,
+    "memory_over": ending.MemoryOver,
     "http_status": response.HttpStatus,
     "http_header": response.HttpHeader,
     "log_contains": elsewhere.LogContains,

@@ -42,6 +42,9 @@ class RunNeeds(Struct, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
     # The step is stopped after this many seconds.
     stop_after: float | None = None
+    # ...or once it has this many bytes.
+    stop_at_memory: int | None = None
+    asks_for_crash: bool = False
     exceptions: tuple[str, ...] = ()
     effects: tuple[WatchedEffect, ...] = ()
     # If one turns up in another place or form, silence does not pass.
@@ -92,6 +95,8 @@ def needs_of(conditions: Iterable[Condition | None]) -> RunNeeds:
     return RunNeeds(
         files=tuple(dict.fromkeys(path for each in needs for path in each.files)),
         stop_after=max((each.stop_after for each in needs if each.stop_after), default=None),
+        stop_at_memory=max((each.stop_at_memory for each in needs if each.stop_at_memory), default=None),
+        asks_for_crash=any(each.asks_for_crash for each in needs),
         exceptions=tuple(name for each in needs for name in each.exceptions),
         effects=tuple(dict.fromkeys(watched for each in needs for watched in each.effects)),
         markers=tuple(marker for each in needs for marker in each.markers),

@@ -25,6 +25,9 @@ class StepInputs(Struct, frozen=True, kw_only=True):
     # What the steps of a pass keep for later ones, such as cookie jars.
     kept: dict[str, Any]
     is_control: bool = False
+    # The largest `memory_over` that looks at it.
+    stop_at_memory: int | None = None
+    asks_for_crash: bool = False
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -34,7 +37,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     faults: tuple[Fault, ...] = ()
     # Why it can count as neither clean nor rejected, whatever the conditions say.
     broken: str = ""
-    # It was stopped at `stop_after`.
+    # It was stopped at `stop_after` or `stop_at_memory`.
     was_stopped: bool = False
     # What suggests that the sandbox refused it something.
     denial: str = ""
@@ -43,3 +46,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     @property
     def observations(self) -> tuple[Observation, ...]:
         return *self.earlier, self.seen
+
+    @property
+    def stopped_at(self) -> str:
+        return "`memory_over`" if self.seen.memory[0] else "`slower_than`"

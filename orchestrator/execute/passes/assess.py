@@ -102,7 +102,9 @@ def _doubts(
     else:
         yield from answer.doubts
     if answer.holds is None and seen and last.attempt.was_stopped:
-        yield Fault(Reason.TIMED_OUT, "it was stopped at `slower_than` before the oracle could tell")
+        yield Fault(
+            Reason.TIMED_OUT, f"it was stopped at {last.attempt.stopped_at} before the oracle could tell"
+        )
 
 
 def _where_it_stopped(runner: PassRunner, run: Run) -> Run:

@@ -131,6 +131,8 @@ class PassRunner:
             probed=needs.files,
             wanted=tuple(output.expression for output in rules.outputs.values() if output.source == "file"),
             stop_after=needs.stop_after,
+            asks_for_crash=needs.asks_for_crash,
+            stop_at_memory=needs.stop_at_memory,
             kept=self._kept,
             is_control=self.plan.role is Role.CONTROL,
         )

@@ -47,11 +47,16 @@ class StepTaker(Struct, frozen=True):
         outputs, missing = _extract(self.rules.outputs, seen, faults)
         problem = problem or missing
         rejected = False
-        if self.rules.rejected_when and not attempt.broken:
+        if attempt.seen.crash and oracle and oracle.needs.asks_for_crash and not inputs.is_control:
+            # Another kind of crash than the oracle names is no fix, though its exit code be a refusal's.
+            problem = problem or attempt.seen.ending
+        elif self.rules.rejected_when and not attempt.broken:
             rejected = bool(self._settled(self.rules.rejected_when, seen, faults, waits=bool(problem)).holds)
         if attempt.was_stopped and problem and not rejected:
             faults.append(
-                Fault(Reason.TIMED_OUT, "it was stopped at `slower_than`, and the oracle did not fire")
+                Fault(
+                    Reason.TIMED_OUT, f"it was stopped at {attempt.stopped_at}, and the oracle did not fire"
+                )
             )
         record = StepRecord(
             id=self.step.id,
@@ -127,12 +132,12 @@ class StepTaker(Struct, frozen=True):
 
 def rejection_hint(seen: Observation) -> str:
     """The `rejected_when` that would describe this failure, to paste."""
+    if seen.crash or seen.signal:
+        return ""
     if seen.raised:
         return f"{{raised: {seen.raised.names[0]}}}"
     if seen.http_status is not None and seen.http_status >= 300:
         return f"{{http_status: {seen.http_status}}}"
-    if seen.signal:
-        return f"{{signal: {seen.signal}}}"
     return f"{{exit_code: {seen.exit_code}}}" if seen.exit_code else ""
 
 

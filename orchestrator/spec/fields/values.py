@@ -4,10 +4,12 @@ import base64
 import re
 from pathlib import PurePosixPath
 
+from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Symlink, Value, to_bytes
 from nyx_orch.orchestrator.spec.parse.source import encoding_of
+from nyx_orch.orchestrator.spec.units import show_size
 
 # Narrow on purpose: `{{7*7}}`, `{{ config.items() }}` and `{{ request.env }}` are fine payloads.
 _OUR_NAMES = re.compile(
@@ -122,3 +124,12 @@ def _within_limit(field: Field, size: int) -> None:
         message = f"this value is larger than the limit of {limits.VALUE_BYTES >> 20} MiB"
         raise field.over_limit(message, "have the harness build it from a small payload")
     field.spend(size)
+
+
+def read_memory(field: Field) -> int:
+    size, most = field.size(2**50), field.reading.permissions.max_memory
+    if size > most:
+        grant = MissingGrant("--max-memory", field.fixed_text())
+        message = f"this is more than the {show_size(most)} that the operator allows"
+        field.refuse(message, f"lower it, or pass {grant}", grant)
+    return size

@@ -7,8 +7,8 @@ from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT
 from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.fields.values import read_memory
 from nyx_orch.orchestrator.spec.model import SandboxSettings
-from nyx_orch.orchestrator.spec.units import show_size
 
 
 def read_sandbox(spec: Field) -> SandboxSettings:
@@ -27,7 +27,7 @@ def _read(field: Field, default_timeout: float) -> SandboxSettings:
         allow_write=field.get("allow_write", lambda paths: paths.each(_read_writable), ()),
         allow_loopback=field.get("allow_loopback", lambda ports: ports.each(_read_loopback_port), ()),
         max_output=field.get("max_output", lambda size: size.size(limits.OUTPUT_BYTES), DEFAULT_MAX_OUTPUT),
-        memory=field.get("memory", _read_memory, None),
+        memory=field.get("memory", read_memory, None),
         pids=field.get("pids", lambda count: count.integer(1, limits.PIDS), None),
         open_files=field.get("open_files", lambda count: count.integer(8, limits.OPEN_FILES), None),
         disk=field.get("disk", lambda size: size.size(limits.DISK_BYTES), None),
@@ -55,12 +55,3 @@ def _read_loopback_port(field: Field) -> int:
         grant = MissingGrant("--allow-loopback", str(port))
         field.refuse(f"a spec may not reach the host's port {port}", f"to permit it, pass {grant}", grant)
     return port
-
-
-def _read_memory(field: Field) -> int:
-    size, most = field.size(2**50), field.reading.permissions.max_memory
-    if size > most:
-        grant = MissingGrant("--max-memory", field.fixed_text())
-        message = f"this is more than the {show_size(most)} that the operator allows"
-        field.refuse(message, f"lower it, or pass {grant}", grant)
-    return size

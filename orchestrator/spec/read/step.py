@@ -34,6 +34,7 @@ class Setting(Struct):
     timeout: float
     # Made-up names of a pass, with the steps read so far.
     names: dict[str, Any]
+    memory: int | None = None
     services: ServiceNames = msgspec.field(default_factory=ServiceNames)
     repos: Mapping[str, Path] = {}
     callbacks: list[Field] = []
@@ -63,7 +64,9 @@ class Setting(Struct):
     def site(self, step: Step | None) -> ConditionSite:
         if step is None:
             return ConditionSite(None, float("inf"), self.services.read, self.callbacks)
-        return ConditionSite(kind_of(step).shows, step.timeout, self.services.read, self.callbacks)
+        return ConditionSite(
+            kind_of(step).shows, step.timeout, self.services.read, self.callbacks, self.memory
+        )
 
     def condition(self, step: Step | None, names: Names) -> Callable[[Field], Deferred[Condition]]:
         site = self.site(step)

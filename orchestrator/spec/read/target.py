@@ -33,7 +33,7 @@ def read_target(spec: Field, used_file: UsedFile) -> Target:
     sandbox = read_sandbox(spec)
     folder = spec.reading.document.source.folder
     workspace = spec.attempt(lambda: _read_workspace(spec, folder), folder)
-    setting = Setting(workspace, sandbox.timeout, dict(_MADE_UP_PASS))
+    setting = Setting(workspace, sandbox.timeout, dict(_MADE_UP_PASS), sandbox.memory)
     spec.reading.watchers.append(setting.note)
     target = Target(
         workspace=workspace,

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from nyx_orch.backends.contract import Exited, Outcome, Output, Signaled, TimedOut
+from nyx_orch.backends.contract import Exited, Killed, Limit, Outcome, Output, Signaled, TimedOut
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
-from nyx_orch.orchestrator.spec.units import show_duration
+from nyx_orch.orchestrator.spec.units import show_duration, show_size
 from nyx_orch.orchestrator.steps.attempt import Attempt
 from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
 
@@ -49,6 +49,21 @@ def attempt_from(
         denial=_denial(outcome, seen),
         versions=notes.versions,
     )
+
+
+def attempt_under_memory_over(
+    size: int, outcome: Outcome, seen: Observation, watched: Watched, notes: Notes, timeout: float
+) -> Attempt:
+    """The sandbox's limit stood at `size`, so reaching it is an answer and no obstacle."""
+    if Limit.MEMORY not in outcome.limits_reached:
+        measured = seen if outcome.refusals else replace(seen, memory=(0, size))
+        return attempt_from(outcome, measured, watched, notes, timeout)
+    others = tuple(limit for limit in outcome.limits_reached if limit is not Limit.MEMORY)
+    attempt = attempt_from(
+        replace(outcome, status=Killed(), limits_reached=others), seen, watched, notes, timeout
+    )
+    seen = replace(attempt.seen, memory=(size, float("inf")), ending=f"its memory passed {show_size(size)}")
+    return replace(attempt, seen=seen, was_stopped=True)
 
 
 def outcome_faults(outcome: Outcome, who: str) -> Iterator[Fault]:

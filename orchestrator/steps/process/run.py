@@ -23,7 +23,8 @@ from nyx_orch.orchestrator.spec.condition import needs_of
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Step, to_text
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import StepContext, StepKind
-from nyx_orch.orchestrator.steps.process.endings import attempt_from
+from nyx_orch.orchestrator.steps.process.crashes import with_crashes
+from nyx_orch.orchestrator.steps.process.endings import attempt_from, attempt_under_memory_over
 from nyx_orch.orchestrator.steps.process.watch import ProcessWatch
 
 PREVIOUS_OUTPUT, PREVIOUS_OUTPUT_PATH = "NYX_PREV_OUTPUT", "NYX_PREV_OUTPUT_PATH"
@@ -94,7 +95,19 @@ class ProcessRun(Struct, frozen=True, dict=True):
             elapsed_at_most=0.0 if stop_after is None else watch.at_most(),
             files=self._files(outcome, layout, options.files, notes),
         )
-        attempt = attempt_from(outcome, seen, watched, notes, self.step.timeout)
+        if options.memory and options.memory == self.inputs.stop_at_memory:
+            attempt = attempt_under_memory_over(
+                options.memory, outcome, seen, watched, notes, self.step.timeout
+            )
+        else:
+            attempt = attempt_from(outcome, seen, watched, notes, self.step.timeout)
+        if self.inputs.asks_for_crash or attempt.seen.exit_code != 0:
+            sent = (
+                self.inputs.payload.data if self.inputs.payload else b"",
+                self.inputs.previous_output or b"",
+            )
+            is_shell = bool(language and language.is_shell)
+            attempt = replace(attempt, seen=with_crashes(attempt.seen, sent, layout.view, is_shell))
         return self._with_versions(self.process.conclude(self, attempt, outcome, notes, layout), options)
 
     def invocation(self, layout: Layout) -> ScriptRun:
@@ -141,6 +154,7 @@ class ProcessRun(Struct, frozen=True, dict=True):
         return replace(
             options,
             cwd=target.sandbox.cwd,
+            memory=min(filter(None, (options.memory, inputs.stop_at_memory)), default=None),
             # Only a backstop: the watch holds the step to its timeout, by a clock that allows for load.
             timeout=min(step.timeout * MOST_STRETCH, context.max_timeout),
             hide=(*options.hide, *inputs.probed),

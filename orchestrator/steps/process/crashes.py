@@ -1,0 +1,106 @@
+"""Find a process's crashes: fatal signals, sanitizers' reports and panics."""
+
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.results import Crash, Observation
+
+_FAULTS = {
+    "Segmentation fault": signal.SIGSEGV,
+    "Aborted": signal.SIGABRT,
+    "Bus error": signal.SIGBUS,
+    "Floating point exception": signal.SIGFPE,
+    "Illegal instruction": signal.SIGILL,
+    "Trace/breakpoint trap": signal.SIGTRAP,
+}
+# A sandbox or the host may have sent these.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGSYS, signal.SIGXCPU, signal.SIGXFSZ)
+_SIGNAL_NAMES = "|".join(each.name for each in _FAULTS.values())
+# How each report begins, and the kind of crash that it tells of. `at` is a place in the code.
+_REPORTS = {
+    r"(?:==\d+== ?ERROR|==\d+==WARNING|WARNING(?=: Thread)): (?P<tool>\w+Sanitizer|libFuzzer): "
+    r"(?P<what>[\w-]+(?: (?!on |at |after )[a-z-]+){0,5})": "{what} ({tool})",
+    r"SUMMARY: (?P<tool>\w+Sanitizer): (?P<what>[A-Za-z]+(?:-[a-z]+)+)": "{what} ({tool})",
+    r"(?<!\S)(?P<at>\S{1,500}:\d+:\d+): runtime error: (?P<what>.+)": "undefined-behavior: {what}",
+    r"thread '.{0,200}' (?:\(\d+\) )?panicked at (?:(?P<at>\S+):\n)?(?P<what>.*)": "panic: {what}",
+    r"thread '.{0,200}' (?:\(\d+\) )?has overflowed its stack": "stack-overflow",
+    r"(?m)^(?P<what>(?:panic|fatal error): .+)\n(?:.*\n){0,40}?goroutine \d+ .*\[.+\]:": "{what}",
+    # As Python and cargo tell of a child.
+    rf"(?:died with <Signals\.|\(signal: \d+, )(?P<what>{_SIGNAL_NAMES}):": "{what}",
+    # As Bash and dash do.
+    rf"(?m)(?:(?P<bash>\b\d+ )|^)(?P<words>{'|'.join(_FAULTS)})(?(bash) |(?: \(core dumped\))?$)": "",
+}
+# A frame of a sanitizer, of Rust and of Go.
+_FRAME = (
+    r"(?m)^ *#\d+ (?:0x\w+ in )?(?!0x)(.+) (\S+:\d+|\(\S+\))"
+    r"|^ *\d+: (.+)\n +at (\S+)"
+    r"|^(\S+)\(.*\)\n\t(\S+:\d+)"
+)
+_RUNTIME_FRAME = r"__(?:interceptor|libc|[a-z]+san)_|_start |runtime\.|panic |.* /rustc/"
+_MOST_REPORTS = 20
+_MOST_FRAMES = 3
+_LONGEST_TEXT = 300
+
+
+def with_crashes(seen: Observation, sent: Sequence[bytes], view: str, is_shell: bool) -> Observation:
+    """`sent` is what the process was given, and may only have printed again."""
+    given = [each.decode(errors="replace").strip() for each in sent]
+    found: list[Crash] = []
+    for stream in (seen.stderr, seen.output):
+        text = stream.data.decode(errors="replace")
+        for each in given:
+            if each and each in text and any(re.search(report, each) for report in _REPORTS):
+                text = text.replace(each, "")
+        found += _reported(text.replace(f"{view}/", ""), given)
+    found += _signalled(seen, is_shell)
+    # Neither proves a crash alone, but a shell's word and its exit code do together.
+    in_doubt = [crash.kind for crash in found if crash.doubt]
+    if seen.exit_code == 128 + signal.SIGABRT and in_doubt.count(_kind(signal.SIGABRT)) > 1:
+        found.append(Crash(_kind(signal.SIGABRT)))
+    seen = replace(seen, crashes=tuple(dict.fromkeys(found)))
+    if seen.crash and not (seen.signal and seen.crash.kind == _kind(seen.signal)):
+        return replace(seen, ending=f"{seen.ending}, after a crash: {seen.crash}")
+    return seen
+
+
+def _reported(text: str, given: Sequence[str]) -> Iterator[Crash]:
+    for report, kind in _REPORTS.items():
+        for found in islice(re.finditer(report, text), _MOST_REPORTS):
+            parts, doubt = found.groupdict(), ""
+            if any(found[0] in each for each in given):
+                doubt = "the payload has the same words"
+            elif found[0] == "Aborted":
+                doubt = 'a program may print "Aborted" as well as a shell'
+            if words := parts.get("words"):
+                yield Crash(_kind(_FAULTS[words]), doubt=doubt)
+            else:
+                frames = _frames(text[found.end() : found.end() + 8192]) or filter(None, [parts.get("at")])
+                yield Crash(_short(kind.format(**parts)), tuple(map(_short, frames)), doubt)
+
+
+def _signalled(seen: Observation, is_shell: bool) -> Iterator[Crash]:
+    if seen.signal:
+        yield Crash(_kind(seen.signal), doubt="the sandbox may have sent it" * (seen.signal in _FROM_OUTSIDE))
+    elif (number := (seen.exit_code or 0) - 128) in _FAULTS.values():
+        doubt = "" if is_shell else f"exit {seen.exit_code} may be the program's own"
+        yield Crash(_kind(number), doubt=doubt)
+
+
+def _frames(text: str) -> list[str]:
+    """Of the first stack only: a sanitizer goes on to say where the memory came from."""
+    stack = next((part for part in text.split("\n\n") if re.search(_FRAME, part)), "")
+    frames = (" ".join(filter(None, groups)) for groups in re.findall(_FRAME, stack))
+    return [frame for frame in frames if not re.match(_RUNTIME_FRAME, frame)][:_MOST_FRAMES]
+
+
+def _kind(number: int) -> str:
+    name = next((each.name for each in signal.Signals if each == number), f"signal {number}")
+    return f"{name} ({signal.strsignal(number)})"
+
+
+def _short(text: str) -> str:
+    # Reports mask what is left of a secret before an ellipsis.
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
