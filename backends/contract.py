@@ -104,6 +104,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     # A live child whose view, scratch and network this one shares. Only `Sandbox.run_inside` sets it.
     inside: "Child | None" = None
 
+    # Programs on the operator's PATH that it may start, with all that they need. An image has its own.
+    tools: tuple[str, ...] = ()
     # Host paths, seen under their own names. One that cannot be granted becomes a refusal.
     allow_read: tuple[Path, ...] = ()
     allow_write: tuple[Path, ...] = ()

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from nyx_orch.backends.errors import SpawnError
 from nyx_orch.backends.host import runtimes
 from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.backends.view.furnishing import HOME, TMP
+
+# These need nothing beyond their installation.
+_PLAIN = re.compile(r"python[\d.]*|node|sh|bash")
 
 _numbers = itertools.count(1)
 
@@ -26,6 +30,7 @@ class HostCommand(Struct, frozen=True):
     # Real paths: the runtimes' roots and the grants that exist.
     readable: tuple[str, ...]
     writable: tuple[str, ...]
+    withheld: tuple[str, ...]
     refusals: tuple[str, ...]
 
 
@@ -42,14 +47,28 @@ def new_layout() -> Layout:
 def resolve(options: RunOptions, layout: Layout) -> HostCommand:
     program, *arguments = options.argv
     needed = runtimes.standing_runtimes()
+    names = options.tools
     if "/" not in program:
         if not (runtime := runtimes.on_operator_path(program)):
             raise SpawnError(f"cannot start {program}: there is no such program on PATH")
         if runtime not in needed:
             needed.append(runtimes.without_planted_roots(runtime, options.workspace))
+        if not _PLAIN.fullmatch(program):
+            names += (program,)
         program = str(runtime.executable)
     refusals: list[str] = []
     roots = [str(root) for runtime in needed for root in runtime.roots]
+    withheld, of_tools = [*map(str, options.withheld)], {}
+    if names:
+        from nyx_orch.backends.host import tools
+
+        granted = tools.grant(names, options.workspace)
+        roots += map(str, granted.readable)
+        withheld += map(str, granted.withheld)
+        of_tools = {name: text.replace("{scratch}", layout.scratch) for name, text in granted.env.items()}
+        program = granted.launchers.get(options.argv[0], program)
+    withheld += (path for root in roots for path in runtimes.credentials_in(root))
+    roots = [root for root in roots if root not in withheld]
     return HostCommand(
         argv=(program, *arguments),
         env={
@@ -59,12 +78,14 @@ def resolve(options: RunOptions, layout: Layout) -> HostCommand:
             "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
             # git gives up if it cannot read /etc/gitconfig, which may hold credentials.
             "GIT_CONFIG_NOSYSTEM": "1",
+            **of_tools,
             **options.env,
         },
         cwd=os.path.normpath(os.path.join(layout.view, options.cwd)),
         stdin=options.stdin,
         readable=tuple(dict.fromkeys(roots + _existing(options.allow_read, "allow_read", refusals))),
         writable=tuple(_existing(options.allow_write, "allow_write", refusals)),
+        withheld=tuple(withheld),
         refusals=tuple(refusals),
     )
 

@@ -246,7 +246,7 @@ def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Pla
         joins_pid=options.inside.pid if options.inside else None,
         readable=launch.readable,
         writable=launch.writable,
-        withheld=tuple(map(str, options.withheld)),
+        withheld=launch.withheld,
         reach_ports=policy.reachable_ports(options),
         listen_ports=tuple(options.listen_ports),
         memory=options.memory or DEFAULT_MEMORY,

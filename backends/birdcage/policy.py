@@ -18,7 +18,8 @@ _SETTINGS = """
     hosts host.conf gai.conf services protocols localtime timezone locale.alias os-release
     debian_version mime.types apache2/mime.types httpd/mime.types httpd/conf/mime.types magic
     ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust
-    ca-certificates crypto-policies python3* perl java-* fonts terminfo
+    ca-certificates crypto-policies python3* perl fonts terminfo
+    java-*/*.* java-*/security java-*/jfr
 """
 # Runtimes size their thread pools and heaps by these.
 _MACHINE_FACTS = """

@@ -77,7 +77,7 @@ class SeatbeltBackend(ProcessBackend):
         text, paths = profile(
             readable=[*self._system, *launch.readable],
             writable=[layout.view, layout.scratch, *launch.writable],
-            withheld=list(map(str, options.withheld)),
+            withheld=list(launch.withheld),
             connect=["*"] if self.open_loopback else [str(int(port)) for port in (*reach, *listen)],
             listen=["*"] if self.open_loopback else [str(int(port)) for port in listen],
         )

@@ -25,6 +25,17 @@ _INTERPRETERS = ("python3", "node", "python", "sh", "bash")
 # What shows that a folder holds one runtime and nothing else.
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "lib/p*y3*/os.py", "lib/python*/os.py", "include/node")
 _SHARED_FOLDERS = ("/usr/local", "/opt/local", "/opt/homebrew", "/var/tmp", "/dev/shm", "/private/tmp")
+# Where package managers keep an installation's own tokens.
+_CREDENTIALS = (
+    "etc/npmrc",
+    ".npmrc",
+    "npmrc",
+    ".condarc",
+    "condarc",
+    "condarc.d",
+    "conda-meta/state",
+    "etc/gemrc",
+)
 _MAX_LINKS = 40
 
 
@@ -36,7 +47,7 @@ class Installation(Struct, frozen=True):
 
 def on_operator_path(name: str) -> Installation | None:
     """What this bare name runs for the operator, whichever folder they stand in."""
-    return _find(name, _operator_path())
+    return _find(name, operator_path())
 
 
 def inspect(path: Path) -> Installation:
@@ -62,7 +73,7 @@ def without_planted_roots(runtime: Installation, workspace: Path) -> Installatio
     projects = [
         each
         for each in (folder, *folder.parents)
-        if not _is_broad(each)
+        if not is_broad(each)
         and (each in (workspace, Path.cwd()) or (workspace.is_relative_to(each) and (each / ".git").exists()))
     ]
     if not projects:
@@ -71,16 +82,21 @@ def without_planted_roots(runtime: Installation, workspace: Path) -> Installatio
     return Installation(runtime.executable, tuple(kept))
 
 
+@functools.cache
+def credentials_in(root: str) -> tuple[str, ...]:
+    return tuple(path for name in _CREDENTIALS if os.path.lexists(path := f"{root}/{name}"))
+
+
 def standing_runtimes() -> list[Installation]:
     """Those that every child on the host may run."""
-    return list(_standing(_operator_path()))
+    return list(_standing(operator_path()))
 
 
 def child_path() -> str:
-    return _child_path(_operator_path())
+    return _child_path(operator_path())
 
 
-def _operator_path() -> str:
+def operator_path() -> str:
     return own_environment.project_first(os.environ.get("PATH", os.defpath))
 
 
@@ -127,13 +143,13 @@ def _roots(executable: Path) -> Iterator[Path]:
     if "Cellar" in real.parts:
         # Homebrew's programs load libraries from one another's kegs.
         brew = Path(*real.parts[: real.parts.index("Cellar")])
-        yield from (brew / part for part in ("Cellar", "opt", "lib") if not _is_broad(brew / part))
+        yield from (brew / part for part in ("Cellar", "opt", "lib") if not is_broad(brew / part))
 
 
 def _installation(prefix: Path) -> Iterator[Path]:
     if _is_system(prefix / "bin") or not os.access(prefix, os.R_OK | os.X_OK):
         return
-    if _is_broad(prefix) or os.path.lexists(prefix / ".git"):
+    if not is_installation(prefix):
         yield from prefix.glob("lib*/python[23]*")
         yield from prefix.glob("lib*/libpython*")
         yield from prefix.glob("pyvenv.cfg")
@@ -143,7 +159,12 @@ def _installation(prefix: Path) -> Iterator[Path]:
         yield from (prefix / part for part in ("lib", "lib64", "libexec"))
 
 
-def _is_broad(folder: Path) -> bool:
+def is_installation(prefix: Path) -> bool:
+    """Whether the folder above a `bin` may be taken for the program's own."""
+    return not (is_broad(prefix) or os.path.lexists(prefix / ".git"))
+
+
+def is_broad(folder: Path) -> bool:
     """Whether it may well hold more than a runtime."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     return (
@@ -181,5 +202,5 @@ def _interpreter(script: Path) -> Path | None:
 def _outermost(paths: Iterable[Path]) -> tuple[Path, ...]:
     real = dict.fromkeys(Path(os.path.realpath(path)) for path in paths if os.path.exists(path))
     # A link may have led from a harmless name to a broad folder.
-    kept = [path for path in real if not _is_system(path) and not (path.is_dir() and _is_broad(path))]
+    kept = [path for path in real if not _is_system(path) and not (path.is_dir() and is_broad(path))]
     return tuple(path for path in kept if not any(other in path.parents for other in kept))

@@ -188,6 +188,7 @@ class Target:
     oracle: Deferred[Condition]
     control_shows: Deferred[Condition] | None
     settle: float
+    tools: tuple[str, ...] = ()
     environment: EnvironmentSpec = EnvironmentSpec()
     # For every sandbox of a chain. A Harness has them in its step, where they see the payload.
     env: Variables = NO_ENTRIES

@@ -101,6 +101,8 @@ class Planner:
 
     def _prepare(self, case: Case, choice: Choice, variant: Variant, target: Target) -> VariantPlan:
         self._check_writable(case, target)
+        if target.tools and choice.backend.strength <= Strength.OS:
+            self._check_tools(case, target)
         variant_plan = VariantPlan(
             variant=variant,
             target=target,
@@ -113,6 +115,17 @@ class Planner:
         if not self.permissions.install:
             self.check_requirements(case, variant_plan)
         return self.with_stack(case, variant_plan) if target.environment.repos else variant_plan
+
+    def _check_tools(self, case: Case, target: Target) -> None:
+        from nyx_orch.backends.host import runtimes, tools
+
+        found = tuple(filter(runtimes.on_operator_path, target.tools))
+        for position, name in enumerate(target.tools):
+            if name not in found:
+                hint = f"{tools.how_to_get(name)}, or put its folder on PATH"
+                self.problems.append(case.problem(("tools", position), f"there is no `{name}` on PATH", hint))
+        for file in tools.grant(found, target.workspace).closed:
+            self.warnings[f"{file} may hold a credential, so tools run without it"] = None
 
     def _check_writable(self, case: Case, target: Target) -> None:
         """Nothing can be kept from a spec in a folder where it may move things about."""

@@ -35,6 +35,8 @@ def sandbox_options(
     granted = (*settings.allow_read, *settings.allow_write, *runtime_roots)
     edits = variant_plan.edits(workspace)
     ours = {"NYX_VIEW": layout.view, "NYX_WORKSPACE": str(workspace)}
+    # LeakSanitizer needs ptrace, and without it makes every AddressSanitizer program exit 1.
+    ours["ASAN_OPTIONS"] = f"detect_leaks=0:{env.get('ASAN_OPTIONS', '')}".removesuffix(":")
     if packages:
         ours["NYX_PACKAGES"] = str(packages)
     language_files: dict[str, bytes] = {}
@@ -65,6 +67,7 @@ def sandbox_options(
             **language_files,
         },
         links={path: each.target for path, each in fixtures.items() if isinstance(each, Symlink)},
+        tools=variant_plan.target.tools,
         allow_read=(*settings.allow_read, *runtime_roots, *([packages] if packages else [])),
         allow_write=settings.allow_write,
         allow_loopback=settings.allow_loopback,

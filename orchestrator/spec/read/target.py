@@ -12,6 +12,7 @@ from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
 from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Symlink, Target
+from nyx_orch.orchestrator.spec.read.build import read_tools
 from nyx_orch.orchestrator.spec.read.chain_steps import UsedFile, read_steps
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
@@ -42,6 +43,7 @@ def read_target(spec: Field, used_file: UsedFile) -> Target:
         oracle=Deferred(AllOf(())),
         control_shows=None,
         settle=spec.get("settle", lambda settle: settle.duration(may_be_zero=True), _SETTLE),
+        tools=spec.get("tools", read_tools, ()),
     )
     runner = _test_runner(spec)
     if spec.value["kind"] == "Chain":

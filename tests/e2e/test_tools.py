@@ -1,0 +1,89 @@
+"""`tools`: a program gets its installation, settings and package cache, and no credentials."""
+
+import os
+
+import pytest
+
+from nyx_orch.backends.host.tools import _holds_secret
+from support.backends import TIERS
+from support.command import nyx, write
+from support.specs import errors, harness, save
+
+SECRET = "canary-7f3a"
+SCRIPT = "#!/bin/sh\necho ran ${0##*/}\n"
+PROGRAMS = (
+    *(".cargo/bin/cargo", ".cargo/bin/rustc", "sdk/go/bin/go", "sdk/maven/bin/mvn", "sdk/ruby/bin/ruby"),
+    *("sdk/node/bin/yarn", "bin/lone"),
+)
+OPEN = (
+    *(".cargo/registry/cache/a.crate", ".rustup/toolchains/stable/lib/std", "sdk/go/src/runtime/a.go"),
+    *("go/pkg/mod/cache/download/a.zip", ".m2/repository/a.jar", "sdk/maven/conf/m2.conf"),
+    *(".gem/ruby/3.1.0/specifications/a.gemspec", "sdk/node/include/node/node.h"),
+)
+CLOSED = (
+    *(".cargo/credentials.toml", ".cargo/git/db/a/FETCH_HEAD", ".cargo/bin/other", ".m2/settings.xml"),
+    *(".npmrc", ".netrc", ".gem/credentials", ".config/composer/auth.json", ".gradle/gradle.properties"),
+    *("go/pkg/mod/cache/vcs/a/config", "go/src/private/a.go", "sdk/node/etc/npmrc", "bin/other"),
+)
+CARGO_CONFIG = f"""
+    source.crates-io.replace-with = "mirror"
+    source.mirror.registry = "sparse+https://mirror.example/"
+    registries.ours = {{index = "https://ann:{SECRET}@crates.example/", token = "{SECRET}"}}
+    env.KEY = "{SECRET}"
+"""
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_a_tool_gets_its_cache_and_no_credentials(tmp_path, tier):
+    home = tmp_path / "home"
+    write(home, dict.fromkeys(PROGRAMS, SCRIPT) | {name: f"open {name}\n" for name in OPEN})
+    write(home, dict.fromkeys(CLOSED, SECRET) | {".cargo/config.toml": CARGO_CONFIG})
+    write(home, {"sdk/maven/conf/settings.xml": f"<password>{SECRET}</password>"})
+    for program in PROGRAMS:
+        (home / program).chmod(0o755)
+    names = ["cargo", "go", "mvn", "ruby", "yarn", "lone"]
+    spec = save(tmp_path / "project", harness(tools=names))
+    script = (
+        f"for tool in rustc {' '.join(names)}; do $tool; done; "
+        f"cat $CARGO_HOME/config.toml; touch $CARGO_HOME/registry/new; cd {home}; "
+        f"cat {' '.join((*OPEN, *CLOSED))} .cargo/config.toml sdk/maven/conf/settings.xml; env"
+    )
+    path = [str((home / each).parent) for each in PROGRAMS]
+    env = dict.fromkeys(("CARGO_HOME", "RUSTUP_HOME", "GOPATH", "GOMODCACHE", "XDG_CONFIG_HOME"), "")
+    env |= {"HOME": str(home), "PATH": ":".join([*path, os.defpath]), "NYX_ORCH_BIRDCAGE_TIER": tier}
+    done = nyx("exec", "--spec", spec, "--", "sh", "-c", script, cwd=spec.parent, env=env)
+    lines = done.stdout.splitlines()
+    assert {*(f"ran {name}" for name in ("rustc", *names)), *(f"open {name}" for name in OPEN)} <= {*lines}
+    assert "https://mirror.example/" in done.stdout
+    assert SECRET not in done.stdout + done.stderr
+    assert "settings.xml may hold a credential" in done.stderr
+    assert not (home / ".cargo/registry/new").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [
+        ("mysqli.default_pw = hunter2", True),
+        ('session.save_path = "tcp://cache?auth=hunter2"', True),
+        ("proxy=http://ann:hunter2@proxy.example", True),
+        ("<server><password>\n  hunter2</password></server>", True),
+        ("mysqli.default_pw =\nmysqli.reconnect = Off\n;password = example", False),
+        ("<!-- <password>example</password>\n --><settings/>", False),
+    ],
+)
+def test_settings_with_a_credential_are_told_from_others(tmp_path, text, is_secret):
+    (file := tmp_path / "settings").write_text(text)
+    file.chmod(0o644)
+    assert _holds_secret(file) == is_secret
+    file.chmod(0o640)
+    assert _holds_secret(file)
+
+
+def test_a_missing_tool_stops_the_run_and_says_how_to_get_it(tmp_path):
+    done = nyx("apply", save(tmp_path, harness(tools=["sh", "mvn"])), cwd=tmp_path, env={"PATH": "/nowhere"})
+    assert done.returncode == 2
+    assert "there is no `mvn` on PATH" in done.stderr and "apt install maven" in done.stderr
+
+
+def test_a_tool_is_a_name_and_never_a_path(tmp_path):
+    assert len(errors(tmp_path, harness(tools=["/bin/sh", "../x", "..", "a b"]))) == 4
