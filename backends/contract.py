@@ -4,7 +4,7 @@ import socket
 from collections.abc import Mapping
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from msgspec import Struct
 
@@ -238,6 +238,14 @@ class Child(Protocol):
 
     def reap(self) -> Outcome:
         """Wait for the end, read the captures, and remove the view. Called once."""
+
+
+@runtime_checkable
+class Terminable(Protocol):
+    """The child of a backend that can keep a view, where it matters how the child ends."""
+
+    def terminate(self) -> None:
+        """Send SIGTERM to its process group."""
 
 
 class Needs(Struct, frozen=True, kw_only=True):

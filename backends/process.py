@@ -174,6 +174,10 @@ class ProcessChild:
             self._cut_short = Killed()
             self._end_group()
 
+    def terminate(self) -> None:
+        if self._process.returncode is None:
+            self._end_group(signal.SIGTERM)
+
     def logs(self) -> Logs:
         return Logs(*(stream.output for stream in self._streams))
 
@@ -238,6 +242,6 @@ class ProcessChild:
             self._limits_reached = (Limit.DISK,) if safe_files.is_full(self._disk) else ()
         os.close(exiting)
 
-    def _end_group(self) -> None:
+    def _end_group(self, number: int = signal.SIGKILL) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self._process.pid, number)

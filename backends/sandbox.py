@@ -15,10 +15,19 @@ from nyx_orch.backends.contract import (
     Logs,
     Outcome,
     RunOptions,
+    Terminable,
 )
 from nyx_orch.backends.errors import ConfigError, SandboxError, StateError
 from nyx_orch.backends.values import replace
 from nyx_orch.backends.view import safe_files
+
+
+def lack_of(feature: Feature, backend: Backend) -> tuple[str, str] | None:
+    """A message and a hint, if the backend cannot do this."""
+    if feature in backend.features:
+        return None
+    hint = "run nyx-orch as another user" if feature is Feature.NOT_ROOT else "use birdcage"
+    return f"the {backend.name} backend cannot {feature} here", hint
 
 
 class Sandbox:
@@ -102,6 +111,11 @@ class Sandbox:
         if child := self._child:
             child.kill()
 
+    def terminate(self) -> None:
+        """Ask the child to end, where the backend can."""
+        if isinstance(child := self._live(), Terminable):
+            child.terminate()
+
     def logs(self) -> Logs:
         if self._child is None and self._last_logs is not None:
             return self._last_logs
@@ -150,9 +164,8 @@ class Sandbox:
             (Feature.INSIDE, options.inside),
             (Feature.NOT_ROOT, options.not_root),
         ):
-            if asked and feature not in self.backend.features:
-                hint = "run nyx-orch as another user" if feature is Feature.NOT_ROOT else "use birdcage"
-                raise ConfigError(f"the {self.backend.name} backend cannot {feature} here: {hint}")
+            if asked and (lack := lack_of(feature, self.backend)):
+                raise ConfigError(": ".join(lack))
         if any("\0" in word for word in options.argv):
             raise ConfigError("an argument holds a NUL, which no program can receive")
         for name, value in options.env.items():

@@ -3,12 +3,13 @@
 import importlib
 import sys
 import threading
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
-from nyx_orch.backends.contract import Backend, Lane, Needs, Strength
+from nyx_orch.backends.contract import Backend, Feature, Lane, Needs, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, raise_if_shortage
 from nyx_orch.backends.log import log
 from nyx_orch.backends.values import replace
@@ -63,14 +64,20 @@ class Selector:
                 self._probed[name, needs] = _open(name, needs)
             return self._probed[name, needs]
 
-    def choose(self, lane: Lane, pinned: str | None = None, image: str | None = None) -> Choice:
-        """The pinned backend, else docker if an image is named, else the first one that works."""
+    def choose(
+        self,
+        lane: Lane,
+        pinned: str | None = None,
+        image: str | None = None,
+        features: Collection[Feature] = (),
+    ) -> Choice:
+        """The pinned backend, else docker for an image, else the first that works and has the features."""
         if pinned:
             choice = Choice(self.require(pinned, image), "pinned")
         elif named := self._needs.image or image:
             choice = Choice(self.require("docker", image), f"it runs the image {named}")
         else:
-            choice = self._first_that_works(lane)
+            choice = self._first_that_works(lane, features)
         if choice.backend.strength < self._minimum:
             raise ConfigError(
                 f"--min-isolation {self._minimum.name.lower()} rules out {choice.backend.name} "
@@ -107,14 +114,22 @@ class Selector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _first_that_works(self, lane: Lane) -> Choice:
+    def _first_that_works(self, lane: Lane, features: Collection[Feature]) -> Choice:
         skipped: list[str] = []
+        unfit = None
         for name in fallback_order(lane):
             found = self.probe(name)
-            if not isinstance(found, BackendUnavailable):
+            if isinstance(found, BackendUnavailable):
+                skipped.append(f"{name} ({found.reason})")
+            elif lacking := [each for each in features if each not in found.features]:
+                skipped.append(f"{name} (it cannot {lacking[0]})")
+                unfit = found
+            else:
                 first = f"the first that works on the {lane} lane"
                 return Choice(found, f"{first}; unavailable: {', '.join(skipped)}" if skipped else first)
-            skipped.append(f"{name} ({found.reason})")
+        if unfit:
+            # The caller can say better what asks for the feature.
+            return Choice(unfit, "the last that works")
         reason = f"no sandbox works on the {lane} lane: {', '.join(skipped) or 'this system has none'}"
         if self._minimum is Strength.NONE:
             return Choice(self.require("process"), reason)

@@ -16,6 +16,10 @@ from nyx_orch.backends.errors import MissingGrant
 class EnvironmentFailed(Exception):
     """A service did not come up, or contact was lost. Names it and the cause, with its last log lines."""
 
+    def __init__(self, message: str, service: str | None = None) -> None:
+        super().__init__(message)
+        self.service = service
+
 
 class ComposeProblem(Struct, frozen=True):
     """Something in a repo that is wrong or not permitted. `repo` is None for the env file."""
@@ -44,6 +48,17 @@ class Ready(Struct, frozen=True):
     # With only `log`, whether to wait for its port too. A database logs that it is ready before it
     # listens, and a worker never listens: for one that may be either, the wait is short.
     port: Literal["ignored", "optional", "required"] = "ignored"
+    # Its other ports that must accept too.
+    further_ports: tuple[int, ...] = ()
+
+
+def address_of(service: str, port: str) -> str:
+    """The name of the address of one of a local service's `ports`."""
+    return f"{service}:{port}"
+
+
+def port_variable(port: str) -> str:
+    return f"PORT_{port.upper().replace('-', '_')}"
 
 
 def url_variable(service: str) -> str:

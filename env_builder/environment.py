@@ -9,8 +9,8 @@ import socket
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from typing import Self
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Self, TypeVar
 
 from nyx_orch.backends.contract import Backend, Outcome
 from nyx_orch.backends.errors import SandboxError, SpawnError
@@ -20,22 +20,34 @@ from nyx_orch.env_builder.contract import EnvironmentFailed, Service
 from nyx_orch.env_builder.local import LocalService, ServiceLaunch
 from nyx_orch.env_builder.readiness import Timer, await_ready, wall_timer
 
+T = TypeVar("T")
+
 
 class Environment:
     def __init__(self, names: Iterable[str]) -> None:
         """Reserves the addresses, so that services can be told of each other before any starts."""
         self.services: dict[str, Service] = {}
-        self._local: list[LocalService] = []
+        self.local: dict[str, LocalService] = {}
+        # Of the commands that prepared it.
+        self.earlier_endings: Mapping[str, Outcome] = {}
         self._closing = ExitStack()
         self._reserved = {name: self._closing.enter_context(_reserve()) for name in names}
         self.ports: Mapping[str, int] = {name: held.getsockname()[1] for name, held in self._reserved.items()}
+
+    def ports_of(self, service: str) -> dict[str, int]:
+        """By the name of each address. Those of its `ports` are named by `address_of`."""
+        return {address: port for address, port in self.ports.items() if address.partition(":")[0] == service}
 
     def adopt(self, services: Mapping[str, Service]) -> None:
         """Give running compose services their addresses."""
         for name, service in services.items():
             self.services[name] = service
             if name in self._reserved and service.port is not None:
-                self._publish(service, service.port)
+                self._publish(name, service, service.port)
+
+    def hold(self, needed: AbstractContextManager[T]) -> T:
+        """Keep this open until the services have stopped."""
+        return self._closing.enter_context(needed)
 
     def start(
         self,
@@ -61,36 +73,37 @@ class Environment:
 
     def stop_local(self) -> dict[str, Outcome]:
         """How each local service ended, which tells of limits that it met."""
-        return {service.name: service.stop() for service in self._local}
+        return {**self.earlier_endings, **{name: service.stop() for name, service in self.local.items()}}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for service in self._local:
+        for service in self.local.values():
             with suppress(SandboxError):
                 service.stop()
         self._closing.close()
 
     def _launch(self, launch: ServiceLaunch, backend: Backend) -> LocalService:
-        port = self.ports[launch.name]
+        own = self.ports_of(launch.name)
         sandbox = Sandbox(backend)
         options = launch.options(sandbox.layout)
         if not backend.private_network:
-            self._reserved[launch.name].close()
+            for address in own:
+                self._reserved[address].close()
         try:
             sandbox.run(options)
         except SpawnError as error:
-            raise EnvironmentFailed(f"{launch.name} could not be started: {error}") from error
-        service = LocalService(launch.name, port, sandbox)
-        self._local.append(service)
-        self.services[launch.name] = service
-        if backend.private_network:
-            self._publish(service, port)
+            raise EnvironmentFailed(f"{launch.name} could not be started: {error}", launch.name) from error
+        service = LocalService(launch.name, own[launch.name], sandbox, launch.is_job)
+        self.services[launch.name] = self.local[launch.name] = service
+        if backend.private_network and not launch.is_job:
+            for address, port in own.items():
+                self._publish(address, service, port)
         return service
 
-    def _publish(self, service: Service, port: int) -> None:
-        listener = self._reserved[service.name]
+    def _publish(self, address: str, service: Service, port: int) -> None:
+        listener = self._reserved[address]
         listener.listen(128)
         self._closing.callback(Relay(listener, lambda: service.dial(port)).close)
 

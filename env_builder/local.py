@@ -10,24 +10,32 @@ from nyx_orch.backends.contract import CapturedFile, Exited, Layout, Outcome, Ou
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.env_builder.contract import Ready
 
+_SECONDS_TO_SHUT_DOWN = 10.0
+
 
 class ServiceLaunch(Struct, frozen=True):
     name: str
     options: Callable[[Layout], RunOptions]
     ready: Ready
     depends_on: tuple[str, ...] = ()
+    is_job: bool = False
 
 
 class LocalService:
-    def __init__(self, name: str, port: int, sandbox: Sandbox) -> None:
+    def __init__(self, name: str, port: int, sandbox: Sandbox, is_job: bool = False) -> None:
         self.name = name
         self.port = port
+        self.is_job = is_job
         self._sandbox = sandbox
         self._outcome: Outcome | None = None
 
     @property
     def pid(self) -> int | None:
         return None if self._outcome else self._sandbox.pid
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.is_job and self._outcome is not None and self._outcome.status == Exited(0)
 
     def dial(self, port: int) -> socket.socket:
         if self._outcome:
@@ -44,7 +52,14 @@ class LocalService:
     def death(self) -> str | None:
         if self._outcome is None and self._sandbox.ended():
             self._outcome = self._sandbox.wait()
-        return describe_ending(self._outcome) if self._outcome else None
+        return describe_ending(self._outcome) if self._outcome and not self.has_succeeded else None
+
+    def shut_down(self) -> Outcome:
+        """Stop it, but first let it write out what it holds in memory."""
+        if self._outcome is None:
+            self._sandbox.terminate()
+            self._sandbox.ended(_SECONDS_TO_SHUT_DOWN)
+        return self.stop()
 
     def stop(self) -> Outcome:
         if self._outcome is None:

@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from nyx_orch.env_builder.contract import EnvironmentFailed, Ready, Service
+from nyx_orch.env_builder.local import LocalService
 
 _LAST_LINES = 15
 _OPTIONAL_PORT_SECONDS = 3.0
@@ -30,20 +31,26 @@ def await_ready(
         while waiting:
             for service, _ in services:
                 if ending := service.death():
-                    message = f"{service.name} ended as it started ({ending})"
-                    raise EnvironmentFailed(message + last_lines(service))
+                    message = (
+                        f"{service.name} {'failed' if _is_job(service) else 'ended as it started'} ({ending})"
+                    )
+                    raise EnvironmentFailed(message + last_lines(service), service.name)
             waited = elapsed()
             for probe in list(waiting):
                 if not (lack := probe.lack(waited)):
                     waiting.remove(probe)
                 elif waited > probe.ready.within:
                     message = f"{probe.service.name} was not ready within {probe.ready.within:g}s: {lack}"
-                    raise EnvironmentFailed(message + last_lines(probe.service))
+                    raise EnvironmentFailed(message + last_lines(probe.service), probe.service.name)
             if waiting and cancel.wait(min(0.003 + waited / 20, 0.25)):
                 raise EnvironmentFailed("interrupted")
     finally:
         for probe in waiting:
             probe.hang_up()
+
+
+def _is_job(service: Service) -> bool:
+    return isinstance(service, LocalService) and service.is_job
 
 
 def last_lines(service: Service) -> str:
@@ -78,6 +85,17 @@ class _Probe:
 
     def lack(self, waited: float) -> str | None:
         """What is still missing, if anything."""
+        service, ready = self.service, self.ready
+        if isinstance(service, LocalService) and service.is_job:
+            return None if service.has_succeeded else "it has not ended"
+        for port in ready.further_ports:
+            try:
+                service.dial(port).close()
+            except OSError:
+                return f"nothing answers on its port {port}, one of its `ports`"
+        return self._lack_of_its_own_signs(waited)
+
+    def _lack_of_its_own_signs(self, waited: float) -> str | None:
         service, ready = self.service, self.ready
         if ready.log and self._logged_at is None:
             if not any(ready.log.encode() in stream.data for stream in service.log()):

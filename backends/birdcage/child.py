@@ -73,9 +73,15 @@ class SupervisedChild:
         return bool(waiting.poll(max(0, min(within, _LONGEST_POLL)) * 1000)) or self._released
 
     def kill(self) -> None:
+        self._order("kill")
+
+    def terminate(self) -> None:
+        self._order("terminate")
+
+    def _order(self, kind: str) -> None:
         with self._lock, suppress(OSError):
             if not self._released:
-                self._supervisor.channel.send("kill")
+                self._supervisor.channel.send(kind)
 
     def logs(self) -> Logs:
         with self._lock:

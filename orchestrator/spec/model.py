@@ -1,6 +1,7 @@
 """A spec that has been read and found valid. A Harness is read as a chain of one step."""
 
-from collections.abc import Mapping
+import graphlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.backends.errors import MissingGrant
-from nyx_orch.env_builder.contract import Ready, Repo
+from nyx_orch.env_builder.contract import Ready, Repo, address_of
 from nyx_orch.orchestrator.permissions import Mention
 from nyx_orch.orchestrator.results import Finding, Subject
 from nyx_orch.orchestrator.spec.baseline import UndoEntry
@@ -153,6 +154,17 @@ class ServiceSpec(Struct, frozen=True, kw_only=True):
     requirements: tuple[str, ...] = ()
     tls: bool = False
     depends_on: tuple[str, ...] = ()
+    not_root: bool = False
+    # The names of its further ports.
+    ports: tuple[str, ...] = ()
+    job: bool = False
+    prepare: Deferred[tuple[str, ...]] | None = None
+
+    @property
+    def names_a_pass(self) -> bool:
+        """Its command or variables have what is new in each pass."""
+        uses = self.command.uses | self.env.uses
+        return bool(uses - {"services"}) or any("NYX_CANARY" in word for word in self.command.sample)
 
 
 class RepoSpec(Struct, frozen=True):
@@ -167,6 +179,36 @@ class EnvironmentSpec(Struct, frozen=True, kw_only=True):
     pull: Literal["missing", "always", "never"] = "missing"
     allowed_credentials: tuple[str, ...] = ()
     reuse: bool = False
+
+    @property
+    def addresses(self) -> list[str]:
+        """Of the local services."""
+        further = (address_of(each.name, port) for each in self.services for port in each.ports)
+        return [*(each.name for each in self.services), *further]
+
+    @property
+    def in_order(self) -> list[ServiceSpec]:
+        """The local services, each after those that it depends on."""
+        by_name = {each.name: each for each in self.services}
+        order = graphlib.TopologicalSorter({each.name: each.depends_on for each in self.services})
+        return [by_name[name] for name in order.static_order() if name in by_name]
+
+    def needed_by(self, names: Iterable[str]) -> set[str]:
+        """All that these services depend on, directly or not."""
+        users, needed = set(names), set[str]()
+        for each in reversed(self.in_order):
+            if each.name in users | needed:
+                needed.update(each.depends_on)
+        return needed
+
+    @property
+    def up_for_prepare(self) -> set[str]:
+        """What the `prepare` commands depend on, but for jobs that have work to do in each pass."""
+        later: set[str] = set()
+        for each in self.in_order:
+            if each.job and (each.names_a_pass or later & self.needed_by([each.name])):
+                later.add(each.name)
+        return self.needed_by(each.name for each in self.services if each.prepare) - later
 
     def speaks_tls(self, service: str) -> bool:
         of_repos = (

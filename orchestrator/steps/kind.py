@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -26,7 +26,8 @@ class StepScope(Struct, frozen=True):
     # Made-up names of a pass.
     names: Names
     read_service: Callable[[Field], str]
-    local_services: Collection[str]
+    # Each with the names of its further ports.
+    local_services: Mapping[str, tuple[str, ...]]
 
 
 class StepContext(Protocol):

@@ -171,8 +171,11 @@ class SupervisedRun:
         return self._cut_short, code, duration, sorted(self._watch.reached), list(self._events.denials)
 
     def _obey(self, channel: Channel) -> None:
-        if take_order(channel) == "kill" and self._reap() and self._status is None:
+        if (order := take_order(channel)) == "kill" and self._reap() and self._status is None:
             self._cut_short = "killed"
+        elif order == "terminate" and self._status is None:
+            with suppress(OSError):
+                os.killpg(self._pid, signal.SIGTERM)
 
     def _collect(self, child_ended: int) -> None:
         os.read(child_ended, _CHUNK)

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from nyx_orch.backends.contract import Lane, Strength
+from nyx_orch.backends.contract import Backend, Feature, Lane, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
 from nyx_orch.backends.log import log
+from nyx_orch.backends.sandbox import lack_of
 from nyx_orch.backends.selection import Choice, Selector, fallback_order
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
@@ -79,7 +80,8 @@ class Planner:
         if asked == "process" and self.pinned is None:
             self._check_no_sandbox_works(case)
             asked = None
-        choice = self.selector.choose(case.lane, asked, settings.image)
+        features = [feature for _, feature in _features_of(case.current)]
+        choice = self.selector.choose(case.lane, asked, settings.image, features)
         log.debug("%s gets %s: %s", case.subject.label, choice.backend.name, choice.reason)
         if choice.backend.strength is Strength.NONE:
             self.warnings[
@@ -101,6 +103,7 @@ class Planner:
 
     def _prepare(self, case: Case, choice: Choice, variant: Variant, target: Target) -> VariantPlan:
         self._check_writable(case, target)
+        self._check_features(case, target, choice.backend)
         if target.tools and choice.backend.strength <= Strength.OS:
             self._check_tools(case, target)
         variant_plan = VariantPlan(
@@ -115,6 +118,11 @@ class Planner:
         if not self.permissions.install:
             self.check_requirements(case, variant_plan)
         return self.with_stack(case, variant_plan) if target.environment.repos else variant_plan
+
+    def _check_features(self, case: Case, target: Target, backend: Backend) -> None:
+        for path, feature in _features_of(target):
+            if lack := lack_of(feature, backend):
+                self.problems.append(case.problem(path, *lack))
 
     def _check_tools(self, case: Case, target: Target) -> None:
         from nyx_orch.backends.host import runtimes, tools
@@ -177,6 +185,15 @@ class Planner:
                 case.problem(path, f"a compose service is called `{name}` too", "rename this one")
             )
         return replace(variant_plan, compose_services=tuple(plan.services))
+
+
+def _features_of(target: Target) -> Iterator[tuple[KeyPath, Feature]]:
+    """Each key that not every backend can serve."""
+    for service in target.environment.services:
+        if service.prepare:
+            yield ("environment", "services", service.name, "prepare"), Feature.KEEP
+        if service.not_root:
+            yield ("environment", "services", service.name, "user"), Feature.NOT_ROOT
 
 
 def requirements_of(case: Case, target: Target) -> Iterator[tuple[KeyPath, Runtime, tuple[str, ...]]]:

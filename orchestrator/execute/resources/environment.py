@@ -63,7 +63,7 @@ def _start(variant_plan: VariantPlan, scope: ResourceScope) -> Iterator[PassCont
     """Each part is a resource of its own, so a start that fails halfway leaves nothing running."""
     target = variant_plan.target
     local = target.environment.services
-    names = [*variant_plan.compose_services, *(service.name for service in local)]
+    names = [*variant_plan.compose_services, *target.environment.addresses]
     listener = _of_the_environment(variant_plan, "callback", lambda _: CallbackListener())
     callback = scope.get(listener) if "callback_url" in target.uses else None
     environment = scope.get(_of_the_environment(variant_plan, "addresses", lambda _: Environment(names)))

@@ -5,8 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec import Struct
+
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.backends.values import replace
+from nyx_orch.env_builder.contract import address_of, port_variable
 from nyx_orch.env_builder.local import ServiceLaunch
 from nyx_orch.orchestrator.clock import FairClock
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
@@ -17,38 +20,71 @@ from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.packages.interpreter import interpreter_of
 from nyx_orch.orchestrator.packages.requirements import installed_versions
 from nyx_orch.orchestrator.spec import limits
-from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, ServiceSpec
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, ServiceSpec, Symlink
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
-_PORT = re.compile(r"\$PORT\b|\$\{PORT\}")
+_PORT = re.compile(r"\$(PORT\w*)|\$\{(PORT\w*)\}")
 # A guest starts with cold caches, and may be emulated.
 _VM_PATIENCE = 4
 _WITH_PATH_BEFORE = ("sh", "-c", 'PATH="$0:$PATH"; exec "$@"')
 
 
+class Given(Struct, frozen=True):
+    """What a service is started with."""
+
+    names: Names
+    env: Mapping[str, str]
+    fixtures: Mapping[str, bytes | Symlink]
+
+
 def start_services(context: PassContext, probed: Mapping[str, Sequence[str]]) -> None:
     """Return once they are up. `probed` has the files that conditions read in each."""
+    start(context, launches(context, probed))
+
+
+def launches(context: PassContext, probed: Mapping[str, Sequence[str]]) -> list[ServiceLaunch]:
+    """Those of this pass. Whatever is still to be prepared is prepared first."""
+    services, prepared = context.target.environment.services, None
+    if any(each.prepare for each in services):
+        from nyx_orch.orchestrator.execute.resources.prepared import open_prepared
+
+        prepared = context.environment.hold(open_prepared(context))
+        context.environment.earlier_endings = prepared.endings
+    found = []
+    for each in services:
+        given = _of_the_pass(each, context)
+        launch = launch_of(each, context, given, tuple(probed.get(each.name, ())))
+        if not (prepared and prepared.has_done(each)):
+            found.append(prepared.resume(launch, given) if prepared else launch)
+    return found
+
+
+def start(context: PassContext, wanted: Sequence[ServiceLaunch]) -> None:
     running = context.environment.services
     context.environment.start(
-        [
-            _launch(each, context, tuple(probed.get(each.name, ())))
-            for each in context.target.environment.services
-        ],
+        wanted,
         context.backend,
         context.cancel,
         timer=lambda: FairClock(lambda: [service.pid for service in running.values()]).elapsed,
     )
 
 
-def _launch(service: ServiceSpec, context: PassContext, probed: tuple[str, ...]) -> ServiceLaunch:
-    variant_plan, target, names = context.variant_plan, context.target, context.names
-    port = names["services"][service.name]["port"]
-    packages = _packages_of(service, variant_plan)
-    command = Command(_argv(service, names, port, packages))
-    env = {**target.env.resolve(names), **service.env.resolve(names), **context.variables, "PORT": str(port)}
-    if variant_plan.environment_lifetime is not Lifetime.PASS:
+def _of_the_pass(service: ServiceSpec, context: PassContext) -> Given:
+    target, names = context.target, context.names
+    env = {**target.env.resolve(names), **service.env.resolve(names), **context.variables}
+    if context.variant_plan.environment_lifetime is not Lifetime.PASS:
         del env["NYX_CANARY"]
-    fixtures = target.files.resolve(names)
+    return Given(names, env, target.files.resolve(names))
+
+
+def launch_of(
+    service: ServiceSpec, context: PassContext, given: Given, probed: tuple[str, ...] = ()
+) -> ServiceLaunch:
+    variant_plan, target = context.variant_plan, context.target
+    address = given.names["services"][service.name]
+    ports = {"PORT": address["port"]} | {port_variable(name): port for name, port in address["ports"].items()}
+    packages = _packages_of(service, variant_plan)
+    command = Command(_argv(service, given.names, ports, packages))
 
     def options(layout: Layout) -> RunOptions:
         usual = sandbox_options(
@@ -56,25 +92,34 @@ def _launch(service: ServiceSpec, context: PassContext, probed: tuple[str, ...])
             layout,
             command,
             workspace=service.workspace,
-            env=env,
-            fixtures=fixtures,
+            env={**given.env, **{name: str(port) for name, port in ports.items()}},
+            fixtures=given.fixtures,
             packages=packages,
             runtime_roots=service.runtime.roots,
         )
         return replace(
             usual,
+            not_root=service.not_root,
             timeout=limits.DURATION_SECONDS,
             hide=(*usual.hide, *probed),
             capture_files=probed,
-            listen_ports=(port,),
-            reach_ports=tuple(other for other in context.ports if other != port),
+            listen_ports=tuple(ports.values()),
+            reach_ports=tuple(other for other in context.ports if other not in ports.values()),
         )
 
-    is_asked = any(step.action.asked_service == service.name for step in target.steps)
-    ready = replace(service.ready.resolve(names), port="required" if is_asked else "optional")
+    asked = {step.action.asked_service for step in target.steps}
+    ready = replace(
+        service.ready.resolve(given.names),
+        port="required" if service.name in asked else "optional",
+        further_ports=tuple(
+            port for name, port in address["ports"].items() if address_of(service.name, name) in asked
+        ),
+    )
     if variant_plan.backend.strength is Strength.VM:
         ready = replace(ready, within=ready.within * _VM_PATIENCE)
-    return ServiceLaunch(service.name, options, ready, service.depends_on)
+    # Through a job that has run already, it still waits for what that depends on.
+    depends_on = tuple(sorted(target.environment.needed_by([service.name])))
+    return ServiceLaunch(service.name, options, ready, depends_on, service.job)
 
 
 def _packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:
@@ -90,9 +135,14 @@ def versions_of(service: ServiceSpec, variant_plan: VariantPlan) -> dict[str, st
     )
 
 
-def _argv(service: ServiceSpec, names: Names, port: int, packages: Path | None) -> tuple[str, ...]:
+def _argv(
+    service: ServiceSpec, names: Names, ports: Mapping[str, int], packages: Path | None
+) -> tuple[str, ...]:
     # No shell stands between a list and its program, yet `$PORT` is what people write.
-    argv = tuple(_PORT.sub(str(port), word) for word in service.command.resolve(names))
+    argv = tuple(
+        _PORT.sub(lambda found: str(ports.get(found[1] or found[2], found[0])), word)
+        for word in service.command.resolve(names)
+    )
     folders = [packages and f"{packages}/bin", os.path.dirname(service.runtime.program)]
     first = ":".join(folder for folder in folders if folder)
     return (*_WITH_PATH_BEFORE, first, *argv) if first else argv

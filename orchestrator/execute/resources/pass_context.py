@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Layout, RunOptions
-from nyx_orch.env_builder.contract import url_variable
+from nyx_orch.env_builder.contract import address_of, url_variable
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.execute.resources.sandbox_options import sandbox_options
@@ -30,10 +30,13 @@ class PassContext(Struct, frozen=True):
     @property
     def names(self) -> dict[str, Any]:
         """For templates."""
+        ports = self.environment.ports
         services = {
-            name: {"url": self._url(name), "host": "127.0.0.1", "port": port}
-            for name, port in self.environment.ports.items()
+            name: {"url": self._url(name), "host": "127.0.0.1", "port": ports[name], "ports": {}}
+            for name in self._services
         }
+        for each in self.target.environment.services:
+            services[each.name]["ports"] = {port: ports[address_of(each.name, port)] for port in each.ports}
         return {
             "canary": self.canary,
             "unique": self.unique,
@@ -43,9 +46,7 @@ class PassContext(Struct, frozen=True):
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"NYX_CANARY": self.canary} | {
-            url_variable(name): self._url(name) for name in self.environment.ports
-        }
+        return {"NYX_CANARY": self.canary} | {url_variable(name): self._url(name) for name in self._services}
 
     @property
     def ports(self) -> tuple[int, ...]:
@@ -86,6 +87,10 @@ class PassContext(Struct, frozen=True):
             else each.sample
             for each in target.conditions
         ]
+
+    @property
+    def _services(self) -> list[str]:
+        return [address for address in self.environment.ports if ":" not in address]
 
     def _url(self, name: str) -> str:
         is_tls = self.variant_plan.target.environment.speaks_tls(name)

@@ -2,12 +2,14 @@
 
 import graphlib
 import re
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
-from nyx_orch.env_builder.contract import Ready, Repo, url_variable
+from nyx_orch.env_builder.contract import Ready, Repo, port_variable, url_variable
 from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.languages.read import read_code, read_requirements, read_runtime
 from nyx_orch.orchestrator.languages.table import LANGUAGES
@@ -19,11 +21,12 @@ from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
-_MADE_UP_ADDRESS = {"url": "http://127.0.0.1:49152", "host": "127.0.0.1", "port": 49152}
+_MADE_UP_ADDRESS = {"url": "http://127.0.0.1:49152", "host": "127.0.0.1", "port": 49152, "ports": {}}
 
 
 class ServiceNames(Struct):
-    local: tuple[str, ...] = ()
+    # Each with the names of its further ports.
+    local: Mapping[str, tuple[str, ...]] = {}
     repos: tuple[str, ...] = ()
     # Names that look like a repo's, each with a place that uses it.
     of_compose: dict[str, Origin] = {}
@@ -31,17 +34,23 @@ class ServiceNames(Struct):
     addresses: dict[str, Names] = {}
     # It stands for the place of a name that only a template uses.
     declaration: Origin | None = None
+    jobs: tuple[str, ...] = ()
 
     @classmethod
     def declared_in(cls, spec: Field) -> "ServiceNames":
         def keys(section: str) -> tuple[str, ...]:
             return spec.get("environment", lambda env: env.get(section, lambda f: tuple(f.value), ()), ())
 
-        local = keys("services")
-        addresses: dict[str, Names] = {name: dict(_MADE_UP_ADDRESS) for name in local}
-        return cls(
-            local, keys("repos"), {}, addresses, Origin(spec.reading.document, ("environment", "repos"))
-        )
+        def of_service(name: str, key: str) -> Any:
+            return spec.attempt(lambda: spec["environment"]["services"][name][key].value, ())
+
+        local = {name: tuple(map(str, of_service(name, "ports"))) for name in keys("services")}
+        addresses: dict[str, Names] = {
+            name: _MADE_UP_ADDRESS | {"ports": dict.fromkeys(ports, 49152)} for name, ports in local.items()
+        }
+        declaration = Origin(spec.reading.document, ("environment", "repos"))
+        jobs = tuple(name for name in local if of_service(name, "job"))
+        return cls(local, keys("repos"), {}, addresses, declaration, jobs)
 
     def note(self, name: str, origin: Origin | None = None) -> bool:
         """Whether it could be a service of a repo. If so, it is one from now on."""
@@ -58,6 +67,12 @@ class ServiceNames(Struct):
             known = [*self.local, *(f"{repo}-{name}" for repo in self.repos)]
             hint = suggest(name, known) or "declare it under `environment` in a Chain"
             raise name_field.error(f"no service `{shortened(name)}` is declared", hint)
+        return name
+
+    def read_running(self, name_field: Field) -> str:
+        """For a step that goes to it."""
+        if (name := self.read(name_field)) in self.jobs:
+            raise name_field.error(f"`{name}` is a job, so it has ended before any step", "name another")
         return name
 
 
@@ -80,7 +95,9 @@ def read_environment(field: Field, workspace: Path, names: Names, declared: Serv
 
 
 def _read_service(field: Field, workspace: Path, names: Names, declared: ServiceNames) -> ServiceSpec:
-    tls = field.get("tls", Field.flag, False)
+    tls, job = field.get("tls", Field.flag, False), field.get("job", Field.flag, False)
+    if job and field.get("ready", lambda ready: ready.value.keys() - {"within"}, None):
+        field["ready"].report("a job is ready when it has exited 0", "keep only `within`")
     return ServiceSpec(
         name=str(field.path[-1]),
         workspace=field.get("workspace", Field.host_folder, workspace),
@@ -92,8 +109,20 @@ def _read_service(field: Field, workspace: Path, names: Names, declared: Service
         requirements=field.get("requirements", read_requirements, ()),
         tls=tls,
         depends_on=field.get("depends_on", lambda others: others.each(declared.read), ()),
+        not_root="user" in field,
+        ports=field.get("ports", _read_ports, ()),
+        job=job,
+        prepare=field.get("prepare", lambda prepare: prepare.deferred(_read_command, names), None),
         command=field["command"].deferred(_read_command, names),
     )
+
+
+def _read_ports(field: Field) -> tuple[str, ...]:
+    ports = field.each(Field.as_typed)
+    for position, variable in enumerate(variables := [port_variable(port) for port in ports]):
+        if variable in variables[:position]:
+            raise field[position].error(f"this and an earlier port would both be {variable}", "rename one")
+    return ports
 
 
 def _read_service_runtime(field: Field) -> Runtime:
@@ -135,6 +164,26 @@ def _check_together(field: Field, services: tuple[ServiceSpec, ...]) -> None:
         raise field.error(
             f"these services wait for each other: {circle}", "remove one `depends_on`"
         ) from None
+    _check_prepare(field, EnvironmentSpec(services=services))
+
+
+def _check_prepare(field: Field, environment: EnvironmentSpec) -> None:
+    local = {service.name for service in environment.services}
+    for service in environment.services:
+        parts = {"prepare": service.prepare}
+        if service.name in environment.up_for_prepare:
+            parts["command"] = service.command
+        for key, part in parts.items():
+            if part and (used := sorted(part.uses - {"services"})):
+                field[service.name][key].report(
+                    f"this runs for `prepare`, before any pass has a `{used[0]}`",
+                    "hand it over in `env` or a fixture, or use it in a service with `job: true`",
+                )
+        if service.prepare and (composed := sorted(environment.needed_by([service.name]) - local)):
+            field[service.name]["prepare"].report(
+                f"what this leaves in the container of `{composed[0]}` could not be kept",
+                "make it a service with `job: true`, which runs for each pass",
+            )
 
 
 def _read_repo(field: Field, names: Names) -> RepoSpec:

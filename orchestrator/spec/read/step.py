@@ -59,7 +59,7 @@ class Setting(Struct):
         return read
 
     def scope(self, names: Names) -> StepScope:
-        return StepScope(self.workspace, self.timeout, names, self.services.read, self.services.local)
+        return StepScope(self.workspace, self.timeout, names, self.services.read_running, self.services.local)
 
     def site(self, step: Step | None) -> ConditionSite:
         if step is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nyx_orch.orchestrator.conditions.base import HTTP, Shows
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Step
+from nyx_orch.orchestrator.spec.problems import shortened, suggest
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.http.message import HttpRequest, read_message
 from nyx_orch.orchestrator.steps.kind import StepContext, StepKind, StepScope
@@ -18,7 +19,7 @@ class HttpCall(HttpRequest, StepKind):
 
     @property
     def asked_service(self) -> str | None:
-        return None if self.port else self.service
+        return self.address if self.port is None or isinstance(self.port, str) else None
 
     def takes_payload(self, step: Step) -> bool:
         return "payload" in self.message.uses
@@ -36,15 +37,24 @@ class HttpCall(HttpRequest, StepKind):
 
 def read(step: Field, scope: StepScope) -> HttpCall:
     http = step["http"]
+    service = http.get("service", scope.read_service, "")
     call = HttpCall(
-        service=http.get("service", scope.read_service, ""),
-        port=http.get("port", Field.port, None),
+        service=service,
+        port=http.get("port", lambda port: _read_port(port, service, scope), None) if service else None,
         tls=http.get("tls", Field.flag, False),
         client=http.get("client", Field.fixed_text, None),
         follow_redirects=http.get("follow_redirects", Field.flag, False),
         message=http.deferred(read_message, scope.names, pinned=True),
     )
-    if call.port and call.service in scope.local_services:
-        http["port"].report(f"`{call.service}` listens on $PORT only", "remove `port`")
     step.pin(call)
     return call
+
+
+def _read_port(field: Field, service: str, scope: StepScope) -> int | str:
+    if (named := scope.local_services.get(service)) is None:
+        return field.port()
+    if not named:
+        raise field.error(f"`{service}` listens on $PORT only", "remove `port`, or give the service `ports`")
+    if (name := field.fixed_text()) not in named:
+        raise field.error(f"`{service}` has no port `{shortened(name)}`", suggest(name, named))
+    return name

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from msgspec import Struct
 
 from nyx_orch.backends.values import replace
+from nyx_orch.env_builder.contract import address_of
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.json_values import read_json_text
 from nyx_orch.orchestrator.spec.fields.values import read_content
@@ -43,10 +44,16 @@ class HttpRequest:
 
     service: str
     message: Deferred[Message]
-    port: int | None = None
+    # A container's, or the name of one of a local service's `ports`.
+    port: int | str | None = None
     tls: bool = False
     client: str | None = None
     follow_redirects: bool = False
+
+    @property
+    def address(self) -> str:
+        """Its key in `Environment.ports`."""
+        return address_of(self.service, self.port) if isinstance(self.port, str) else self.service
 
 
 def read_message(field: Field) -> Message:

@@ -68,7 +68,7 @@ class HttpStep:
         environment, seen = self.context.environment, attempt.seen
         ports = [*environment.ports.values(), *(each.port for each in environment.services.values())]
         for location in response.values("location"):
-            if may_lead_to(response.status, location, environment.services, [*ports, self.call.port]):
+            if may_lead_to(response.status, location, environment.services, [*ports, self._port]):
                 why = f"the redirect to {location} names another address and was not followed"
                 output = replace(seen.output, unreadable=f"{why}; ask for that page in a step of its own")
                 return replace(attempt, seen=replace(seen, output=output))
@@ -101,7 +101,7 @@ class HttpStep:
                 raise _OutOfTime
 
         service = self.context.environment.services[self.call.service]
-        if (port := self.call.port or service.port) is None:
+        if (port := self._port or service.port) is None:
             raise ConnectionError("no port of it is known; give one as `port`")
         most = self.context.target.sandbox.max_output
         with service.dial(port) as plain:
@@ -125,12 +125,17 @@ class HttpStep:
         )
 
     @property
+    def _port(self) -> int | None:
+        port = self.call.port
+        return self.context.environment.ports[self.call.address] if isinstance(port, str) else port
+
+    @property
     def _is_tls(self) -> bool:
         return self.call.tls or self.context.target.environment.speaks_tls(self.call.service)
 
     @property
     def _address(self) -> str:
-        return f"{OWN_HOST}:{self.context.environment.ports[self.call.service]}"
+        return f"{OWN_HOST}:{self.context.environment.ports[self.call.address]}"
 
     def _request(self, message: Message) -> Request:
         has_body = message.body is not None or message.method.upper() in ("POST", "PUT", "PATCH")
