@@ -3,7 +3,6 @@
 import re
 import socket
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import Keyed
 
 
 class EnvironmentFailed(Exception):
@@ -93,8 +93,7 @@ class Service(Protocol):
         """How it ended, if it has and was not meant to."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Repo:
+class Repo(Keyed, frozen=True, kw_only=True):
     name: str
     # The tree to read: the checkout itself, or a baseline's copy of it.
     path: Path
@@ -104,10 +103,10 @@ class Repo:
     # Start only these, and what they depend on. Empty means all.
     services: tuple[str, ...] = ()
     # Values for the `${VARIABLES}` of its compose files.
-    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    env: Mapping[str, str] = {}
     # These two are keyed by the service's name in its own compose file.
-    ports: Mapping[str, int] = field(default_factory=dict, hash=False)
-    ready: Mapping[str, Ready] = field(default_factory=dict, hash=False)
+    ports: Mapping[str, int] = {}
+    ready: Mapping[str, Ready] = {}
 
 
 class StackRequest(Struct, frozen=True, kw_only=True):

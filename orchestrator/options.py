@@ -4,7 +4,6 @@ import ipaddress
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +12,7 @@ from msgspec import Struct
 from nyx_orch.backends.contract import Needs, Strength
 from nyx_orch.backends.selection import BACKENDS
 from nyx_orch.orchestrator.errors import BadOption
-from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.permissions import MAX_MEMORY, MAX_TIMEOUT, Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR, SHORTEST_SECRET
 
 StrPath = str | os.PathLike[str]
@@ -30,8 +29,8 @@ def grant(
     allow_host_access: bool = False,
     allow_open_network: bool = False,
     env: Mapping[str, str] | None = None,
-    max_timeout: float = Permissions.max_timeout,
-    max_memory: int = Permissions.max_memory,
+    max_timeout: float = MAX_TIMEOUT,
+    max_memory: int = MAX_MEMORY,
 ) -> Permissions:
     """The permissions that the flags of these names give. From now on the values of `env` are masked."""
     for name, value in (env or {}).items():
@@ -70,8 +69,7 @@ def _mask(name: str, value: str) -> None:
     REDACTOR.add([value])
 
 
-@dataclass(frozen=True)
-class BackendOptions:
+class BackendOptions(Struct, frozen=True):
     """`--backend`, `--image` and `--min-isolation`."""
 
     backend: str | None = None

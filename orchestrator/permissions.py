@@ -4,13 +4,13 @@ import os
 import pwd
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from nyx_orch.backends.contract import MIB
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import Keyed
 from nyx_orch.orchestrator.private_files import git_store, is_private, private_beneath, work_tree
 
 __all__ = ["Mention", "PathUse", "Permissions", "may_read_history", "path_grant", "read_refusal", "work_tree"]
@@ -20,9 +20,12 @@ PathUse = Literal["content", "program", "grant"]
 # A path as a spec wrote it: the folder that it starts from, its text, and what it is for.
 Mention = tuple[Path, str, PathUse]
 
+# The most that a spec may ask for, unless the operator allows more.
+MAX_TIMEOUT = 3600.0
+MAX_MEMORY = 16 * 1024 * MIB
 
-@dataclass(frozen=True, kw_only=True)
-class Permissions:
+
+class Permissions(Keyed, frozen=True, kw_only=True):
     """All paths have their links resolved."""
 
     current_folder: Path
@@ -33,13 +36,15 @@ class Permissions:
     host_access: bool = False
     open_network: bool = False
     # The operator's variables that every sandbox gets.
-    env: Mapping[str, str] = field(default_factory=dict, hash=False)
-    max_timeout: float = 3600.0
-    max_memory: int = 16 * 1024 * MIB
+    env: Mapping[str, str] = {}
+    max_timeout: float = MAX_TIMEOUT
+    max_memory: int = MAX_MEMORY
     # On a cluster's worker: where each path of the spec leads there. No folder is then granted unasked.
-    places: Mapping[Mention, Path] | None = field(default=None, hash=False)
+    places: Mapping[Mention, Path] | None = None
     # For `plan`: each path that `may_read` permits is added to this.
-    read_log: list[Path] | None = field(default=None, compare=False)
+    read_log: list[Path] | None = None
+
+    aside = ("read_log",)
 
     def locate(self, mention: Mention) -> Path:
         """What a spec means by it. Nothing is resolved or permitted yet."""

@@ -3,13 +3,14 @@
 The executor writes these, the judge decides from them, and every report is made of them.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import Keyed
 
 
 class Verdict(StrEnum):
@@ -90,8 +91,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     provenance: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Subject:
+class Subject(Keyed, frozen=True, kw_only=True):
     """What is being judged: one spec, with one combination of its matrix."""
 
     name: str
@@ -100,7 +100,7 @@ class Subject:
     # The spec file as the user named it, and the line on which the spec starts.
     path: str
     line: int = 1
-    matrix: dict[str, Any] = field(default_factory=dict, hash=False)
+    matrix: Mapping[str, Any] = {}
     description: str = ""
     tags: tuple[str, ...] = ()
     finding: Finding = Finding()
@@ -113,7 +113,7 @@ class Subject:
     # A chain's steps in order, also those that a pass never reached.
     step_ids: tuple[str, ...] = ()
     # By step id, where a chain joins several findings.
-    step_findings: dict[str, Finding] = field(default_factory=dict, hash=False)
+    step_findings: Mapping[str, Finding] = {}
 
     @property
     def label(self) -> str:

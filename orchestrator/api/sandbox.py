@@ -10,7 +10,6 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator import private_files
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.errors import Refused
-from nyx_orch.orchestrator.execute.exec_command import ExecCommand
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
@@ -57,6 +56,8 @@ class CommandSandbox(Struct, frozen=True):
 
         Raises `SandboxError` if the command cannot be started, or the sandbox fails.
         """
+        from nyx_orch.orchestrator.execute.exec_command import ExecCommand
+
         plan = self._job.current
         step, cancel = plan.target.steps[0], plan.run_context.cancel
         if isinstance(argv, str) or isinstance(capture, str) or not argv:

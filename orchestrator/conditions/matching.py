@@ -14,12 +14,13 @@ from typing import Any
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.results import Observation, Reason
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import Extractor, to_bytes, to_text
 from nyx_orch.orchestrator.spec.templates.rendering import as_text
 
-_CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
+_CHARSET = lazy_pattern(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -44,8 +45,8 @@ _READ_AS = {
 # Names that servers send and Python lacks. Most others differ from one of Python's by an `x-` or an `-i`.
 _OTHER_NAMES = {"windows-31j": "cp932", "windows-874": "cp874", "windows-949": "cp949", "utf8mb4": "utf-8"}
 # An escape, a comment or a class, in which `$` is a character; or `$` as an anchor.
-_DOLLAR = re.compile(r"\\.|\(\?#[^)]*+\)|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|(\$)", re.DOTALL)
-_BEYOND_ASCII = re.compile(r"[^\0-\x7f]|\\[xuUNpP]")
+_DOLLAR = lazy_pattern(r"\\.|\(\?#[^)]*+\)|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|(\$)", re.DOTALL)
+_BEYOND_ASCII = lazy_pattern(r"[^\0-\x7f]|\\[xuUNpP]")
 
 
 class CannotTell(Exception):

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nyx_orch.backends.contract import Layout
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.languages.base import Command, Language, Script, ScriptRun, Span, driver
 from nyx_orch.orchestrator.spec.model import to_bytes
 
-_TOKEN = re.compile(
+_TOKEN = lazy_pattern(
     r"""(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))|(?P<string>'(?:\\.|[^\\'\n])*'?|"(?:\\.|[^\\"\n])*"?)"""
     r"""|(?:[(,=:\[!&|?;>]|\breturn|^)[ \t]*(?P<regex>/(?![*/])(?:\\.|\[[^\]\n]{0,200}\]|[^\\/\n\[])+/)"""
     r"""|[`{}]""",
     re.DOTALL | re.MULTILINE,
 )
-_TEMPLATE_TEXT = re.compile(r"(?:\\.|\$(?!\{)|[^\\`$])*(\$\{|`|)", re.DOTALL)
-_ES_MODULE = re.compile(
+_TEMPLATE_TEXT = lazy_pattern(r"(?:\\.|\$(?!\{)|[^\\`$])*(\$\{|`|)", re.DOTALL)
+_ES_MODULE = lazy_pattern(
     r"""^[ \t]*(import(\s+\w|\s*[{*"'])|export\s+(default|const|function|class|async|\{))""", re.M
 )
 

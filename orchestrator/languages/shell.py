@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.languages.base import Command, Language, Script, ScriptRun, Span, driver
 from nyx_orch.orchestrator.spec.model import to_bytes
 
-_TOKEN = re.compile(
+_TOKEN = lazy_pattern(
     r"""(?P<string>\\.|\$'(?:\\.|[^\\'])*'?|'[^']*'?)|(?P<comment>(?<![^\s;&|(])\#[^\n]*)"""
     r"""|(?<!<)<<(?!<)-?[ \t]*(?P<heredoc>['"\\]?[A-Za-z_][\w.-]*)['"]?"""
     r"""|\(\([^()]*\)\)|["()`\n]""",
     re.DOTALL,
 )
-_QUOTED_TEXT = re.compile(r'(?:\\.|\$\(\([^()@]*\)\)|\$(?!\()|[^\\"$`])*(\$\(|`|"|)', re.DOTALL)
+_QUOTED_TEXT = lazy_pattern(r'(?:\\.|\$\(\([^()@]*\)\)|\$(?!\()|[^\\"$`])*(\$\(|`|"|)', re.DOTALL)
 
 
 class Shell(Language):

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from nyx_orch.backends.host.own_environment import canonical, is_own, own_packages
+from nyx_orch.backends.values import lazy_pattern
 
 _LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
-_PIN = re.compile(r"^\s*([\w.-]+)\s*(?:\[[^\]]*\])?\s*==\s*(\d[\w.!+]*)(?![\w.*])", re.MULTILINE)
+_PIN = lazy_pattern(r"^\s*([\w.-]+)\s*(?:\[[^\]]*\])?\s*==\s*(\d[\w.!+]*)(?![\w.*])", re.MULTILINE)
 
 
 def wrong_version(versions: Mapping[str, str], workspace: Path) -> str:

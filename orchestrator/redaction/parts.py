@@ -1,23 +1,24 @@
 """Which values are secrets, and which parts of a secret a program may print alone."""
 
-import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
-_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]")
+from nyx_orch.backends.values import lazy_pattern
+
+_WORD_BREAK = lazy_pattern(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]")
 # The last word decides: `token_count` is no token.
-_CREDENTIAL = re.compile(
+_CREDENTIAL = lazy_pattern(
     r"(?:token|secret|password|passwd|passphrase|cookie|(?<!allow_)credential|authorization|jwt"
     r"|(?:api|access|private|secret)key|sess(?:ion)?_?id"
     r"|(?<![a-z])(?:auth|bearer|csrf|xsrf|otp|pass|pat|pin|pwd?|salt|session|sid|sig"
     r"|(?<!cache_)(?<!idempotency_)(?<!public_)(?<!websocket_)key))"
     r"s?(?:_?(?:\d+|b64|base|base64|hash|hex|value))?$"
 )
-_USER_INFO = re.compile(r"://([^/?#\s]+)@")
+_USER_INFO = lazy_pattern(r"://([^/?#\s]+)@")
 # As in an env file, a query, a connection string, JSON or YAML.
-_PAIR = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("[^"\n]*|'[^'\n]*|[^\s&;,]{1,512}))""")
-_AFTER_SCHEME = re.compile(r"(?i)\b(?:basic|bearer|token) +(\S+)")
-_LONG_WORD = re.compile(r"[\w+~-]{16,}")
+_PAIR = lazy_pattern(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("[^"\n]*|'[^'\n]*|[^\s&;,]{1,512}))""")
+_AFTER_SCHEME = lazy_pattern(r"(?i)\b(?:basic|bearer|token) +(\S+)")
+_LONG_WORD = lazy_pattern(r"[\w+~-]{16,}")
 
 
 def is_credential(name: str) -> bool:

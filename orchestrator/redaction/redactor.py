@@ -1,11 +1,12 @@
 """Find secrets in text, in any of their encodings, and mask them."""
 
-import re
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
+
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.redaction.encodings import ESCAPINGS, base64_forms, charset_forms, plain_forms
 from nyx_orch.orchestrator.redaction.index import START, Index, Span
 from nyx_orch.orchestrator.redaction.parts import parts_of
@@ -18,11 +19,11 @@ _LONGEST_WORD = 5
 # Escapes within escapes, such as JSON in a URL.
 _DEPTH = 2
 
-_ELLIPSIS = re.compile(rb"\.\.\.|\xe2\x80\xa6")
-_HALF_ESCAPE = re.compile(
+_ELLIPSIS = lazy_pattern(rb"\.\.\.|\xe2\x80\xa6")
+_HALF_ESCAPE = lazy_pattern(
     rb"(?:%[0-9a-fA-F]?|&#?\w{0,6}|(?:\\u[dD][89abAB]\w\w)?(?:\\(?:u[0-9a-fA-F]{0,3}|x[0-9a-fA-F]?)?)?)\Z"
 )
-_BASE64_END = re.compile(rb"[\w+/-]?={1,2}")
+_BASE64_END = lazy_pattern(rb"[\w+/-]?={1,2}")
 
 
 class Redactor:
@@ -73,8 +74,7 @@ class Redactor:
         return joined
 
 
-@dataclass(frozen=True)
-class _Forms:
+class _Forms(Struct, frozen=True, dict=True):
     """Every spelling of the secrets."""
 
     anywhere: frozenset[bytes] = frozenset()

@@ -3,7 +3,6 @@
 import errno
 import importlib
 import os
-import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.files import opened_folder, resolved, write_whole
 from nyx_orch.orchestrator.report.outputs import FORMATS, RECORD_NAME, STDOUT, Destination, Outputs
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from nyx_orch.orchestrator.report.document import Report
 
 # How each format begins, in every released version.
-_OUR_REPORT = re.compile(
+_OUR_REPORT = lazy_pattern(
     rb'\{\s*"schema_version":\s*\d+,\s*"run":\s*\{\s*"id":\s*"[^"]*",\s*"tool_version"'
     rb'|<\?xml [^>]*>\s*<testsuites name="nyx-orch"'
     rb'|\{\s*"\$schema":\s*"[^"]*sarif[^{]*\{\s*"tool":\s*\{\s*"driver":\s*\{\s*"name":\s*"nyx-orch"'

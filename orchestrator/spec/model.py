@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import Keyed
 from nyx_orch.env_builder.contract import Ready, Repo, address_of
 from nyx_orch.orchestrator.permissions import Mention
 from nyx_orch.orchestrator.results import Finding, Subject
@@ -104,8 +105,7 @@ class Until(Struct, frozen=True):
     every: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Step:
+class Step(Keyed, frozen=True, kw_only=True):
     id: str
     action: Action
     workspace: Path
@@ -121,7 +121,9 @@ class Step:
     files: Fixtures = NO_ENTRIES
     # Earlier steps whose whole output it reads.
     reads_output_of: frozenset[str] = frozenset()
-    finding: Finding | None = field(default=None, compare=False)
+    finding: Finding | None = None
+
+    aside = ("finding",)
 
     @property
     def conditions(self) -> list[Deferred[Condition]]:
@@ -220,8 +222,7 @@ class EnvironmentSpec(Struct, frozen=True, kw_only=True):
         return service in (*(local.name for local in self.services if local.tls), *of_repos)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Target:
+class Target(Keyed, frozen=True, kw_only=True):
     """What to run for one variant: today's code, or the baseline."""
 
     workspace: Path
@@ -236,7 +237,7 @@ class Target:
     env: Variables = NO_ENTRIES
     files: Fixtures = NO_ENTRIES
     # Compose services that it names, and where. Only the compose files can say if they exist.
-    named_services: Mapping[str, Origin] = field(default_factory=dict, hash=False)
+    named_services: Mapping[str, Origin] = {}
     # Which names of a pass it uses anywhere: `canary`, `services`, `payload` and so on.
     uses: frozenset[str] = frozenset()
 
@@ -284,12 +285,11 @@ class Target:
         return own + [condition for step in self.steps for condition in step.conditions]
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Baseline(Keyed, frozen=True):
     # With `baseline.vars`, if it has any.
     target: Target
     # One revision for the code under test, or one for each of several repos.
-    git: str | Mapping[str, str] | None = field(default=None, hash=False)
+    git: str | Mapping[str, str] | None = None
     undo: tuple[UndoEntry, ...] = ()
     has_vars: bool = False
     # It comes from --against: the operator says that the change since then is the fix.
@@ -316,8 +316,7 @@ class TestFiles(Struct, frozen=True):
         return path in self.files or is_in_folder or bool(self.suite and path in self.suite)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Case:
+class Case(Keyed, frozen=True, kw_only=True):
     """One spec with one combination of its matrix: it gives one result."""
 
     subject: Subject
@@ -326,7 +325,7 @@ class Case:
     baseline: Baseline | None
     test_files: TestFiles = TestFiles()
     # Each host path that it names, and where that led when it was read.
-    mentions: Mapping[Mention, Path] = field(default_factory=dict, hash=False)
+    mentions: Mapping[Mention, Path] = {}
     # None if the spec does not say.
     replay: int | None = None
     attempts: int = 1

@@ -2,11 +2,11 @@
 
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import Keyed
 from nyx_orch.orchestrator.errors import Refused
 
 _SHOWN_WIDTH = 120
@@ -23,13 +23,17 @@ class Place(Struct, frozen=True, order=True):
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
-@dataclass(frozen=True, order=True)
-class Problem:
+class Problem(Keyed, frozen=True):
     place: Place
     message: str
     hint: str = ""
     # With this granted, it would be no problem.
-    grant: MissingGrant | None = field(default=None, compare=False)
+    grant: MissingGrant | None = None
+
+    aside = ("grant",)
+
+    def __lt__(self, other: "Problem") -> bool:
+        return (self.place, self.message, self.hint) < (other.place, other.message, other.hint)
 
     def __str__(self) -> str:
         lines = [f"{self.place}: error: {self.message}"]

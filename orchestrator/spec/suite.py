@@ -1,14 +1,15 @@
 """Which files of a project belong to its tests, and so never go back with a baseline."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Self
 
 from msgspec import Struct
 
-_TEST_FILE = re.compile(r"(test_.*|.*_tests?|tests?)\.py")
-_TEST_FOLDER = re.compile(r"(.*[_-])?(unit)?(tests?|testing|testsuite)([_-].*)?")
+from nyx_orch.backends.values import lazy_pattern
+
+_TEST_FILE = lazy_pattern(r"(test_.*|.*_tests?|tests?)\.py")
+_TEST_FOLDER = lazy_pattern(r"(.*[_-])?(unit)?(tests?|testing|testsuite)([_-].*)?")
 
 
 def is_test_file(path: PurePath) -> bool:

@@ -1,14 +1,20 @@
-"""Every kind of step and every form of a harness, by the key that it reads."""
+"""Every kind of step and every form of a harness, by the key that it reads.
+
+All but a plain harness are imported when a spec first uses them, to keep the start quick.
+"""
 
 from collections.abc import Callable
+from importlib import import_module
+from typing import Any
 
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Step
-from nyx_orch.orchestrator.steps import run
-from nyx_orch.orchestrator.steps.http import call
 from nyx_orch.orchestrator.steps.kind import StepKind, StepScope
 from nyx_orch.orchestrator.steps.process import code
-from nyx_orch.orchestrator.steps.pytest import read as pytest
+
+
+def _reader(module: str, name: str = "read") -> Callable[[Field, StepScope], Any]:
+    return lambda field, scope: getattr(import_module(f"{__package__}.{module}"), name)(field, scope)
 
 
 def read_harness(owner: Field, scope: StepScope) -> StepKind:
@@ -20,9 +26,9 @@ def read_harness(owner: Field, scope: StepScope) -> StepKind:
 
 # Each is given the step.
 KINDS: dict[str, Callable[[Field, StepScope], StepKind]] = {
-    "run": run.read,
+    "run": _reader("run"),
     "harness": read_harness,
-    "http": call.read,
+    "http": _reader("http.call"),
 }
 
 # Each is given the `harness`.
@@ -32,5 +38,5 @@ HARNESS_FORMS: dict[str, Callable[[Field, StepScope], StepKind]] = {
 
 # Forms whose tests take the place of the payload and the control, so each is given the whole spec.
 TEST_RUNNERS: dict[str, Callable[[Field, StepScope], Step]] = {
-    "pytest": pytest.read_tests_spec,
+    "pytest": _reader("pytest.read", "read_tests_spec"),
 }

@@ -5,7 +5,6 @@ A checkout would run filters and hooks, and an archive would obey `export-ignore
 
 import hashlib
 import os
-import re
 import shutil
 import stat
 import threading
@@ -17,6 +16,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, MIB
 from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.backends.view import copying
 from nyx_orch.orchestrator.baselines.history.repository import (
     LINK,
@@ -29,7 +29,7 @@ from nyx_orch.orchestrator.baselines.history.repository import (
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.git import HistoryError, streamed
 
-_LFS_POINTER = re.compile(
+_LFS_POINTER = lazy_pattern(
     rb"version https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n"
 )
 _LONGEST_POINTER = 1024

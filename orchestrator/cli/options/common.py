@@ -14,7 +14,7 @@ import click
 from nyx_orch.backends.selection import BACKENDS
 from nyx_orch.orchestrator.errors import BadOption, Refused
 from nyx_orch.orchestrator.options import BackendOptions, grant
-from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.permissions import MAX_MEMORY, MAX_TIMEOUT, Permissions
 from nyx_orch.orchestrator.spec.selection import SEVERITIES, Selection
 from nyx_orch.orchestrator.spec.units import parse_duration, parse_size, show_duration, show_size
 
@@ -107,7 +107,7 @@ permission_options = gathered(
     option(
         "--max-timeout",
         type=positive(parse_duration),
-        default=show_duration(Permissions.max_timeout),
+        default=show_duration(MAX_TIMEOUT),
         show_default=True,
         metavar="TIME",
         help="The longest that a spec may ask to wait.",
@@ -115,7 +115,7 @@ permission_options = gathered(
     option(
         "--max-memory",
         type=positive(parse_size),
-        default=show_size(Permissions.max_memory),
+        default=show_size(MAX_MEMORY),
         show_default=True,
         metavar="SIZE",
         help="The most memory that a spec may ask for.",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from urllib.parse import unquote, unquote_plus
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.results import LoggedError, Sighting, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
@@ -15,13 +16,13 @@ Logs = Mapping[str, Sequence[Output]]
 
 # Anything shorter turns up by chance.
 _LEAST_MARKER = 8
-_JSON_ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|(["\\/bfnrt]))')
+_JSON_ESCAPE = lazy_pattern(r'\\(?:u([0-9a-fA-F]{4})|(["\\/bfnrt]))')
 _JSON_CHARACTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 # As Python and Node quote them.
-_QUOTED_SOURCE = re.compile(
+_QUOTED_SOURCE = lazy_pattern(
     r'^([ |]*)File ".*", line \d+.*\n(?:\1 .*\n)*|^\S+:\d+\n.*\n *\^+\n', re.MULTILINE
 )
-_TRACEBACK = re.compile(
+_TRACEBACK = lazy_pattern(
     rb"Traceback \(most recent call last\)"
     # Node and Java; Go; Rust; Ruby; PHP.
     rb"|^[ \t]+at \S.*:\d+\)?\r?$|^goroutine \d+ \[|panicked at |^\tfrom \S+:\d+:in |Stack trace:\s+#0 ",

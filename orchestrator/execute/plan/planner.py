@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Feature, Lane, Strength
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
@@ -27,18 +28,17 @@ from nyx_orch.orchestrator.spec.parse.document import KeyPath
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, suggest
 
 
-@dataclass
-class Planner:
+class Planner(Struct):
     selector: Selector
     run_context: RunContext
     permissions: Permissions
     # The operator's --backend, which beats the spec's.
     pinned: str | None = None
 
-    problems: list[Problem] = field(default_factory=list)
-    warnings: dict[str, None] = field(default_factory=dict)
+    problems: list[Problem] = []
+    warnings: dict[str, None] = {}
     # Values of env files, which no output may show.
-    secrets: set[str] = field(default_factory=set)
+    secrets: set[str] = set()
 
     def plan(self, cases: Sequence[Case]) -> list[Job]:
         """Raises `InvalidSpecs` with every refusal."""

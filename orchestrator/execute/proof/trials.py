@@ -1,9 +1,10 @@
 """Put one case to today's code or to a baseline, wherever its passes run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Self
+
+from msgspec import Struct
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.values import replace
@@ -18,8 +19,7 @@ from nyx_orch.orchestrator.results import Role, Run, Variant
 from nyx_orch.orchestrator.spec.model import Case
 
 
-@dataclass(frozen=True)
-class Trials:
+class Trials(Struct, frozen=True):
     case: Case
     baselines: Baselines
     run_trial: RunTrial

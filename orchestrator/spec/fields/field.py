@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar
@@ -11,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from nyx_orch.backends.errors import MissingGrant
-from nyx_orch.backends.values import replace
+from nyx_orch.backends.values import Keyed, replace
 from nyx_orch.orchestrator.permissions import PathUse, Permissions, read_refusal
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec import limits
@@ -317,22 +316,23 @@ class Field(Struct):
         self.reading.problems.append(self.problem(message, hint))
 
 
-@dataclass(frozen=True)
-class Template(Generic[T]):
+class Template(Keyed, Generic[T], frozen=True):
     """A field as plain data: all that it takes to read it again, with the names of a pass."""
 
     # Of `tree`, `values` and `step_aliases`, and not of its place, so that specs can share what is equal.
     digest: str
-    tree: Any = field(compare=False)
+    tree: Any
     # The `vars`, `matrix` and `env` that it reads.
-    values: Names = field(compare=False, repr=False)
-    read: Callable[[Field], T] = field(compare=False)
-    path: KeyPath = field(compare=False)
-    document: Document = field(compare=False, repr=False)
+    values: Names
+    read: Callable[[Field], T]
+    path: KeyPath
+    document: Document
     # A file that it names is held to these each time that it is read.
-    permissions: Permissions = field(compare=False, repr=False)
-    spec_folder: Path = field(compare=False)
-    step_aliases: Mapping[str, str] = field(compare=False)
+    permissions: Permissions
+    spec_folder: Path
+    step_aliases: Mapping[str, str]
+
+    aside = ("tree", "values", "read", "path", "document", "permissions", "spec_folder", "step_aliases")
 
     @classmethod
     def of(cls, part: Field, read: Callable[[Field], T], lookups: set[Lookup]) -> "Template[T]":

@@ -4,19 +4,19 @@ import json
 import re
 from typing import Any
 
-from nyx_orch.backends.values import replace
+from nyx_orch.backends.values import lazy_pattern, replace
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.templates.rendering import is_template
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = lazy_pattern(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _MISSPELT = {
     **dict.fromkeys(("True", "TRUE"), "true"),
     **dict.fromkeys(("False", "FALSE"), "false"),
     **dict.fromkeys(("None", "Null", "NULL", "~"), "null"),
 }
-_ONE_EXPRESSION = re.compile(r"\{\{[-+]?((?:(?!\{[{%#]).)*?)-?\}\}", re.DOTALL)
+_ONE_EXPRESSION = lazy_pattern(r"\{\{[-+]?((?:(?!\{[{%#]).)*?)-?\}\}", re.DOTALL)
 _LOOKUP = r"""\s*[A-Za-z_][\w-]*+(?:\.[\w-]++|\[[^][]*+\])*+\s*"""
-_PARSED_LOOKUP = re.compile(rf"({_LOOKUP})\|\s*fromjson\s*")
+_PARSED_LOOKUP = lazy_pattern(rf"({_LOOKUP})\|\s*fromjson\s*")
 
 
 def read_json_text(field: Field) -> str:

@@ -1,10 +1,10 @@
 """Payloads, controls, fixtures and variables."""
 
 import base64
-import re
 from pathlib import PurePosixPath
 
 from nyx_orch.backends.errors import MissingGrant
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Symlink, Value, to_bytes
@@ -12,7 +12,7 @@ from nyx_orch.orchestrator.spec.parse.source import encoding_of
 from nyx_orch.orchestrator.spec.units import show_size
 
 # Narrow on purpose: `{{7*7}}`, `{{ config.items() }}` and `{{ request.env }}` are fine payloads.
-_OUR_NAMES = re.compile(
+_OUR_NAMES = lazy_pattern(
     r"\{\{[-+]?[\s(]{0,20}(?:[^{}]{0,200}?[~+,(] ?)?"
     r"(?:(?:canary|unique|callback_url|payload)\b|(?:vars|matrix|steps|services|env) ?[.\[])"
 )

@@ -1,13 +1,13 @@
 """One spec as plain data, which can say where any of its parts stands in the file."""
 
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from nyx_orch.backends.values import Keyed
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.parse.yaml_parser import Loader, parse, yaml_text
 from nyx_orch.orchestrator.spec.problems import Place, Problem
@@ -18,18 +18,19 @@ KeyPath = tuple[str | int, ...]
 _TAGGED = re.compile(r"(&\S+ +)?!")
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Keyed, frozen=True):
     """Readers ask it about a part by that part's path, and never assume which file the part is from."""
 
     source: Source
-    data: Any = field(compare=False)
+    data: Any
     number: int
     line: int
     # If it `extends` a Base: that, the file's own data, and the parts of `data` that only the Base has.
-    base: "Document | None" = field(default=None, compare=False, repr=False)
-    written: Any = field(default=None, compare=False, repr=False)
-    inherited: frozenset[KeyPath] = field(default=frozenset(), compare=False, repr=False)
+    base: "Document | None" = None
+    written: Any = None
+    inherited: frozenset[KeyPath] = frozenset()
+
+    aside = ("data", "base", "written", "inherited")
 
     @property
     def kind(self) -> object:
@@ -79,12 +80,13 @@ class Document:
         return nodes
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Keyed, frozen=True):
     """Where a part was written. Its `Place` takes another parse, so that is found only when needed."""
 
-    document: Document = field(compare=False, repr=False)
+    document: Document
     path: KeyPath
+
+    aside = ("document",)
 
     @property
     def place(self) -> Place:

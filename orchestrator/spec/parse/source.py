@@ -2,17 +2,16 @@
 
 import hashlib
 import json
-import re
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
-from nyx_orch.backends.values import replace
+from nyx_orch.backends.values import lazy_pattern, replace
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.problems import Place, Problem, SpecError
 
-_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+_LINE_BREAK = lazy_pattern("[\n\x85\u2028\u2029]")
 
 
 class Source(Struct, frozen=True, dict=True):

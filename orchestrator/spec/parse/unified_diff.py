@@ -8,14 +8,16 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from nyx_orch.backends.values import lazy_pattern
+
 Lines = tuple[str, ...]
 
-_RANGES = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
-_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
+_RANGES = lazy_pattern(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
+_QUOTED = lazy_pattern(r'"((?:[^"\\]|\\.)*)"')
 # Git's own prefixes, the reversed and mnemonic ones too.
-_PREFIX = re.compile("[abciow12]/")
-_MODE = re.compile(r"new (?:file )?mode (100644|100755|120000)")
-_RENAME = re.compile(r"rename (from|to) (.+)")
+_PREFIX = lazy_pattern("[abciow12]/")
+_MODE = lazy_pattern(r"new (?:file )?mode (100644|100755|120000)")
+_RENAME = lazy_pattern(r"rename (from|to) (.+)")
 
 
 class PatchError(Exception):

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.parse import lookalikes
 from nyx_orch.orchestrator.spec.parse.source import Source
@@ -21,16 +22,16 @@ from nyx_orch.orchestrator.spec.problems import Problem, SpecError
 Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _WORDS = {"true": True, "false": False, "null": None}
-_NUMBER = re.compile(r"-?[0-9]{1,300}(\.[0-9]+)?(e[+-][0-9]+)?")
+_NUMBER = lazy_pattern(r"-?[0-9]{1,300}(\.[0-9]+)?(e[+-][0-9]+)?")
 _HARMLESS_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 _QUOTE_A_TEMPLATE = 'a value that starts with `{{` must be quoted, as in "{{ canary }}"'
 # YAML would take one for a key, or for the start of a value. Strings are matched so that they are skipped.
-_JSON_COMMENT = re.compile(r'"(?:\\.|[^\\"\n])*"?|#.*|(?<![^\s,\[{])(//|/\*)')
+_JSON_COMMENT = lazy_pattern(r'"(?:\\.|[^\\"\n])*"?|#.*|(?<![^\s,\[{])(//|/\*)')
 _RETYPE = "web pages and word processors write these: type a plain one, or delete it"
 # Nothing is decided by what stands beneath these keys, so it may hold any character.
 _PROSE = {"description", "finding"}
 # JSON writes what YAML 1.1 cannot read: surrogate pairs, and raw characters that it takes for line ends.
-_JSON_ONLY = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|[\x7f-\x9f\u2028\u2029]")
+_JSON_ONLY = lazy_pattern(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|[\x7f-\x9f\u2028\u2029]")
 
 
 class Parsed(Struct, frozen=True):

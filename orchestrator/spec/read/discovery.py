@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
-from nyx_orch.backends.values import replace
+from nyx_orch.backends.values import lazy_pattern, replace
 from nyx_orch.orchestrator.permissions import Permissions, read_refusal
 from nyx_orch.orchestrator.private_files import is_private
 from nyx_orch.orchestrator.spec import limits
@@ -16,10 +16,10 @@ from nyx_orch.orchestrator.spec.problems import Place, Problem, SpecError, sugge
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_THE_PROJECTS = {*ALWAYS_HIDDEN, "node_modules", "site-packages", "__pycache__"}
-_MENTIONS_A_SPEC = re.compile(r"""nyx-orch/v|\bkind["']?\s*:\s*["']?(Harness|Chain)\b""")
-_COMMENT_LINE = re.compile(r"(?m)^[ \t]*#[^\r\n\x85\u2028\u2029]*")
+_MENTIONS_A_SPEC = lazy_pattern(r"""nyx-orch/v|\bkind["']?\s*:\s*["']?(Harness|Chain)\b""")
+_COMMENT_LINE = lazy_pattern(r"(?m)^[ \t]*#[^\r\n\x85\u2028\u2029]*")
 # Our own reports and schemas mention specs too, and are often saved beside them.
-_OUR_OWN_OUTPUT = re.compile(r"""\s*\{\s*"(schema_version"|\$schema":\s*"[^"]*(json-schema\.org|sarif))""")
+_OUR_OWN_OUTPUT = lazy_pattern(r"""\s*\{\s*"(schema_version"|\$schema":\s*"[^"]*(json-schema\.org|sarif))""")
 
 
 def find_sources(paths: Sequence[str], permissions: Permissions) -> Iterator[Source | Problem]:

@@ -1,7 +1,8 @@
 """A part of a spec that cannot be rendered until its pass has begun."""
 
-from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
@@ -13,13 +14,15 @@ class Renderable(Protocol[T_co]):
     def render(self, names: Names, steps_unknown: bool) -> T_co: ...
 
 
-@dataclass(frozen=True, eq=False)
-class Large(Generic[T]):
+class Large(Struct, Generic[T], frozen=True, eq=False):
     """A value that is held only while its spec is read, and then made anew for each use."""
 
     template: Renderable[T]
     made_up: Names
-    held: list[T] = field(repr=False)
+    held: list[T]
+
+    def __repr__(self) -> str:
+        return f"Large({self.template!r})"
 
     def get(self) -> T:
         return self.held[0] if self.held else self.template.render(self.made_up, steps_unknown=True)
@@ -31,8 +34,7 @@ class Large(Generic[T]):
         return 0  # Not worth making the value for.
 
 
-@dataclass(frozen=True)
-class Deferred(Generic[T]):
+class Deferred(Struct, Generic[T], frozen=True):
     """A part that may use the names of a pass, and is then read again when those are known.
 
     Two that are equal give the same in every pass, in whichever files they were written.

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import Exited, Killed, Limit, Outcome, Output, Signaled, TimedOut
 from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
-from nyx_orch.backends.values import replace
+from nyx_orch.backends.values import lazy_pattern, replace
 from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
@@ -21,7 +21,7 @@ _LONGEST_MESSAGE = 2000
 _DENIALS = (*DENIALS, "EOPNOTSUPP")
 _EXHAUSTION = (*SHORTAGES, "ENFILE", "EFBIG", "EAGAIN")
 # How runtimes and shells say so as they give up.
-_EXHAUSTION_IN_LAST_WORDS = re.compile(
+_EXHAUSTION_IN_LAST_WORDS = lazy_pattern(
     rb"[Oo]ut of memory|memory exhausted|File too large|Cannot fork|fork: (retry: )?Resource temp"
     rb"|\bMemoryError\b"
 )
