@@ -210,6 +210,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
     captured: Mapping[str, CapturedFile | None] = {}
 
     @property
+    def was_hindered(self) -> bool:
+        return bool(self.refusals or self.denials or self.limits_reached)
+
+    @property
     def contained(self) -> bool:
         return self.status != Exited(0)
 
@@ -229,6 +233,9 @@ class Child(Protocol):
 
     def logs(self) -> Logs:
         """What it has written so far."""
+
+    def was_hindered(self) -> bool:
+        """Whether its outcome would by now tell of a refusal, a denial or a limit."""
 
     def peek(self, path: str) -> CapturedFile | None:
         """Read an inner path at any time before `reap`."""

@@ -181,6 +181,11 @@ class ProcessChild:
     def logs(self) -> Logs:
         return Logs(*(stream.output for stream in self._streams))
 
+    def was_hindered(self) -> bool:
+        with suppress(OSError):
+            return bool(self._refusals) or safe_files.is_full(self._disk)
+        return True
+
     def peek(self, path: str) -> CapturedFile | None:
         with self._lock:
             return None if self._released else self._roots.read(path, self._options.max_output_bytes)

@@ -124,6 +124,9 @@ class Sandbox:
     def ended(self, within: float = 0.0) -> bool:
         return self._live().ended(within)
 
+    def was_hindered(self) -> bool:
+        return self._live().was_hindered()
+
     def peek(self, path: str) -> CapturedFile | None:
         self._check_inner_path(path)
         return self._live().peek(path)

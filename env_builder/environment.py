@@ -71,6 +71,11 @@ class Environment:
             )
             order.done(*names)
 
+    def hindered(self) -> list[str]:
+        """Those that have so far met a limit or a denial of their sandbox. Nothing is stopped to find out."""
+        ended = [name for name, outcome in self.earlier_endings.items() if outcome.was_hindered]
+        return ended + [name for name, service in self.local.items() if service.was_hindered()]
+
     def stop_local(self) -> dict[str, Outcome]:
         """How each local service ended, which tells of limits that it met."""
         return {**self.earlier_endings, **{name: service.stop() for name, service in self.local.items()}}

@@ -61,6 +61,9 @@ class LocalService:
             self._sandbox.ended(_SECONDS_TO_SHUT_DOWN)
         return self.stop()
 
+    def was_hindered(self) -> bool:
+        return self._outcome.was_hindered if self._outcome else self._sandbox.was_hindered()
+
     def stop(self) -> Outcome:
         if self._outcome is None:
             self._sandbox.kill()

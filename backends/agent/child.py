@@ -82,9 +82,12 @@ class AgentChild(ABC):
         self._discarded = False
         self._reading = _Reading(done=True)
         self._one_reader = threading.Lock()
+        # None while the question is open.
+        self._is_limited: bool | None = False
         self._handlers: dict[int, FrameHandler] = {
             Kind.OUTPUT: self._got_output,
             Kind.ENDED: self._got_end,
+            Kind.LIMITED: self._got_limited,
             Kind.FILE_DATA: lambda _, chunk: self._append(self._unfinished_reading().content, chunk),
             Kind.FILE_END: self._got_file_end,
         }
@@ -118,6 +121,13 @@ class AgentChild(ABC):
 
     def logs(self) -> Logs:
         return Logs(self._capped(self._streams[1]), self._capped(self._streams[2]))
+
+    def was_hindered(self) -> bool:
+        with self._one_reader:
+            self._is_limited = None
+            self._link.send(Kind.LIMITED)
+            self._link.wait(lambda: self._is_limited is not None, link.PATIENCE)
+            return self._is_limited is not False or bool(self._refusals or self._link.refusals)
 
     def peek(self, path: str) -> CapturedFile | None:
         with self._one_reader:
@@ -162,6 +172,11 @@ class AgentChild(ABC):
         if stream not in self._streams or self._end:
             raise ProtocolError("output out of turn")
         self._append(self._streams[stream], chunk)
+
+    def _got_limited(self, is_limited: int, _: bytes) -> None:
+        if self._is_limited is not None:
+            raise ProtocolError("an answer that was not asked for")
+        self._is_limited = bool(is_limited)
 
     def _got_end(self, _: int, payload: bytes) -> None:
         code, timed_out, nanoseconds, *reached = unpack(ENDING, payload)

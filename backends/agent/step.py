@@ -82,6 +82,7 @@ class _Step:
         wire.handlers |= {
             **self._connections.handlers,
             Kind.KILL: self._kill,
+            Kind.LIMITED: lambda *_: wire.send(Kind.LIMITED, int(bool(confinement.watch.reached()))),
             Kind.READ: lambda _, path: wire.feed(self._file_frames(os.fsdecode(path))),
         }
 

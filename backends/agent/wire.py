@@ -40,6 +40,7 @@ class Kind:
     CONTENT = 18  # host: that file's next chunk
     LAID = 19  # host: which of the caller's files; its next chunk
     LAYER_MADE = 20  # agent: whether it could make an overlay's layer
+    LIMITED = 21  # host: a question. agent: whether the child has reached a limit so far
 
 
 LIMITS = ("memory", "pids", "open_files", "disk")

@@ -89,6 +89,10 @@ class SupervisedChild:
                 self._last_logs = Logs(*map(self._read_log, self._log_files))
             return self._last_logs
 
+    def was_hindered(self) -> bool:
+        # A limit ends the child.
+        return bool(self._refusals) or self._ask_for("denied")[0] is not False
+
     def peek(self, path: str) -> CapturedFile | None:
         with self._lock:
             return None if self._released else self._roots.read(path, self._options.max_output_bytes)
@@ -110,7 +114,7 @@ class SupervisedChild:
 
     def open_namespaces(self) -> list[int]:
         """For a second command's supervisor to join. The caller closes them."""
-        if not (handles := self._ask_for("namespaces")):
+        if not (handles := self._ask_for("namespaces")[1]):
             raise SandboxIOError("the sandbox has gone, so nothing can run in it")
         return handles
 
@@ -177,7 +181,7 @@ class SupervisedChild:
         with self._lock:
             if self._spare_sockets:
                 return socket.socket(fileno=self._spare_sockets.pop())
-        descriptors = self._ask_for("sockets")
+        _, descriptors = self._ask_for("sockets")
         with self._lock:
             if self._released or not descriptors:
                 close_all(descriptors)
@@ -185,15 +189,15 @@ class SupervisedChild:
             self._spare_sockets += descriptors[1:]
         return socket.socket(fileno=descriptors[0])
 
-    def _ask_for(self, kind: str) -> list[int]:
+    def _ask_for(self, kind: str) -> tuple[object, list[int]]:
         ours, theirs = Channel.pair()
         with self._lock, suppress(OSError):
             if not self._released:
                 self._supervisor.channel.send(kind, None, [theirs.fileno()])
         theirs.close()
-        _, _, descriptors = ours.receive()
+        _, body, descriptors = ours.receive()
         ours.close()
-        return descriptors
+        return body, descriptors
 
 
 def _relay(descriptor: int) -> Relay:

@@ -31,7 +31,7 @@ class Proving:
         self.jobs = session.plan([draft.case(session.permissions) for draft in drafts])
         self.lost_a_file = False
 
-    def result(self, job: Job, map_passes: MapPasses) -> Result:
+    def result(self, job: Job, map_passes: MapPasses, _step_aside: object) -> Result:
         folder, draft = self.options.folder, self.drafts[job.case.subject.name]
         prover = Prover(draft, job, self._plan, map_passes, bool(self.options.tests), folder is not None)
         proved = prover.prove()

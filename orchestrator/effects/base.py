@@ -16,6 +16,8 @@ class Scene(Struct, frozen=True):
 
     services: Mapping[str, Service]
     callback: CallbackListener | None
+    # Other specs have run on these services.
+    is_shared: bool = False
 
 
 class EffectSource(ABC):

@@ -181,6 +181,9 @@ class EnvironmentSpec(Struct, frozen=True, kw_only=True):
     pull: Literal["missing", "always", "never"] = "missing"
     allowed_credentials: tuple[str, ...] = ()
     reuse: bool = False
+    # None if the spec does not say.
+    share: bool | None = None
+    reset: tuple[Step, ...] = ()
 
     @property
     def addresses(self) -> list[str]:

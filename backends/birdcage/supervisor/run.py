@@ -171,7 +171,8 @@ class SupervisedRun:
         return self._cut_short, code, duration, sorted(self._watch.reached), list(self._events.denials)
 
     def _obey(self, channel: Channel) -> None:
-        if (order := take_order(channel)) == "kill" and self._reap() and self._status is None:
+        order = take_order(channel, was_denied=bool(self._events.denials))
+        if order == "kill" and self._reap() and self._status is None:
             self._cut_short = "killed"
         elif order == "terminate" and self._status is None:
             with suppress(OSError):
@@ -200,19 +201,20 @@ class SupervisedRun:
             time.sleep(0.0005)
 
 
-def take_order(channel: Channel) -> str:
+def take_order(channel: Channel, was_denied: bool = True) -> str:
     kind, _, descriptors = channel.receive()
     if kind == "gone":
         raise Dismissed
-    if kind in ("sockets", "namespaces"):
+    if kind in ("sockets", "namespaces", "denied"):
         reply = Channel.adopt(descriptors[0])
         with suppress(OSError), ExitStack() as made:
+            wanted = []
             if kind == "sockets":
                 # A socket stays in the network namespace in which it was made, whoever connects it.
                 wanted = [made.enter_context(socket.socket()).fileno() for _ in range(_SOCKETS_AT_ONCE)]
-            else:
+            elif kind == "namespaces":
                 made.callback(close_all, wanted := namespaces.open_own())
-            reply.send(kind, None, wanted)
+            reply.send(kind, was_denied, wanted)
         reply.close()
     return kind
 

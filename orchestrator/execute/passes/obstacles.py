@@ -32,6 +32,8 @@ def time_to_die(runner: PassRunner) -> float:
         return 0.0
     if runner.taken[-1].attempt.broken:
         return max(target.settle, _DYING_SECONDS_WITHOUT_ANSWER)
+    if runner.context.variant_plan.is_shared:
+        return 0.0  # The services stay, so the spec waits once, at its end.
     return max(target.settle if plan.role is Role.TRIGGER and plan.awaits_death else 0, _DYING_SECONDS)
 
 

@@ -12,6 +12,7 @@ from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.execute.passes.assess import assess
 from nyx_orch.orchestrator.execute.passes.obstacles import with_service_endings
+from nyx_orch.orchestrator.execute.passes.reset import reset
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, explain
 from nyx_orch.orchestrator.execute.resources.environment import open_pass_context, open_trial
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, ResourceScope
@@ -24,6 +25,8 @@ from nyx_orch.orchestrator.spec.problems import SpecError
 
 # Like `map`, but it may run the passes side by side.
 MapPasses = Callable[[Callable[[PassPlan], Run], Iterable[PassPlan]], Iterable[Run]]
+# What may keep a pass from running.
+NOT_RUN = (SandboxError, OSError, EnvironmentFailed, EnvironmentRefused, InstallFailed, SpecError)
 
 
 def plan_passes(target: Target, role: Role) -> list[PassPlan]:
@@ -52,9 +55,9 @@ def run_passes(
         def again() -> Run:
             return _run_series(variant_plan, [plan])[0]
 
-        return _until_it_fires(again(), again, attempts)
+        return until_it_fires(again(), again, attempts)
 
-    return list(map_passes(run_one, plans) if variant_plan.lane is Lane.FAST else _in_turn(plans, run_one))
+    return list(map_passes(run_one, plans) if variant_plan.lane is Lane.FAST else in_turn(plans, run_one))
 
 
 def _run_on_one_environment(variant_plan: VariantPlan, plans: list[PassPlan], attempts: int) -> list[Run]:
@@ -69,10 +72,10 @@ def _run_on_one_environment(variant_plan: VariantPlan, plans: list[PassPlan], at
         )
 
     runs = zip(plans, _run_series(variant_plan, plans), strict=False)
-    return [_until_it_fires(run, partial(again, plan, run), attempts) for plan, run in runs]
+    return [until_it_fires(run, partial(again, plan, run), attempts) for plan, run in runs]
 
 
-def _until_it_fires(run: Run, again: Callable[[], Run], attempts: int) -> Run:
+def until_it_fires(run: Run, again: Callable[[], Run], attempts: int) -> Run:
     """It is silent only if every try was. So a try that went wrong is kept before one that did not."""
     kept, tries = run, 1
     while run.role is not Role.CONTROL and run.steps and not run.fired and tries < attempts:
@@ -94,26 +97,31 @@ def _trouble(run: Run) -> tuple[bool, ...]:
 
 def _run_series(variant_plan: VariantPlan, plans: list[PassPlan]) -> list[Run]:
     with open_trial(variant_plan) as trial:
-        return list(_in_turn(plans, lambda plan: _run_pass(variant_plan, trial, plan, plan is plans[-1])))
+        run_one = partial(run_pass, variant_plan, trial)
+        return list(in_turn(plans, lambda plan: run_one(plan, plan is plans[0], plan is plans[-1])))
 
 
-def _in_turn(plans: list[PassPlan], run_one: Callable[[PassPlan], Run]) -> Iterator[Run]:
+def in_turn(plans: list[PassPlan], run_one: Callable[[PassPlan], Run]) -> Iterator[Run]:
     for plan in plans:
         yield (run := run_one(plan))
         if not run.steps or (run.role is Role.CONTROL and not control_stands(run)):
             return
 
 
-def _run_pass(variant_plan: VariantPlan, trial: ResourceScope, plan: PassPlan, is_last: bool) -> Run:
+def run_pass(
+    variant_plan: VariantPlan, trial: ResourceScope, plan: PassPlan, is_first: bool, is_last: bool
+) -> Run:
     """Whatever keeps a pass from running is that pass's result, and never a silent oracle."""
     stop_if_cancelled(variant_plan.run_context.cancel)
     began = time.monotonic()
     try:
         with open_pass_context(variant_plan, trial) as context:
+            if not is_first and variant_plan.target.environment.reset:
+                reset(context)
             runner = PassRunner(context, plan)
             runner.run()
             run = with_service_endings(assess(runner), context.environment.stop_local() if is_last else {})
-    except (SandboxError, OSError, EnvironmentFailed, EnvironmentRefused, InstallFailed, SpecError) as error:
+    except NOT_RUN as error:
         fault = fault_of(error)
         run = Run(
             role=plan.role,

@@ -41,7 +41,7 @@ class PassRunner:
         self.taken: list[StepResult] = []
         self.watch = EffectWatch(
             needs_of(context.previewed_conditions()).effects,
-            Scene(context.environment.services, context.callback),
+            Scene(context.environment.services, context.callback, context.variant_plan.is_shared),
         )
         # Whether the step from which effects count has been reached.
         self.effects_count = False

@@ -14,6 +14,7 @@ from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
 
 Logs = Mapping[str, Sequence[Output]]
 
+TRACEBACK = "a traceback"
 # Anything shorter turns up by chance.
 _LEAST_MARKER = 8
 _JSON_ESCAPE = lazy_pattern(r'\\(?:u([0-9a-fA-F]{4})|(["\\/bfnrt]))')
@@ -59,7 +60,7 @@ def logged_errors(steps: Sequence[StepRecord], logs: Logs) -> Iterator[LoggedErr
         if name := sandbox_error_in(stream):
             yield LoggedError(name, where)
         if _TRACEBACK.search(stream.data):
-            yield LoggedError("a traceback", where)
+            yield LoggedError(TRACEBACK, where)
 
 
 def _without_source(text: str) -> str:

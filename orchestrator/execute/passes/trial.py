@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +18,17 @@ from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Variant
 
 
+class Sharing(Enum):
+    """What a trial does on a shared environment. Only the first runs passes."""
+
+    RUN = auto()
+    # The spec has had its last pass, and its result is the expected one, or is not.
+    HAND_OVER = auto()
+    GIVE_UP = auto()
+    # It answers with a run whose `problem` is why the result is in doubt, or with none.
+    LEAVE = auto()
+
+
 class Trial(Struct, frozen=True):
     variant: Variant = Variant.CURRENT
     roles: tuple[Role, ...] = (Role.CONTROL, Role.TRIGGER)
@@ -26,12 +38,20 @@ class Trial(Struct, frozen=True):
     is_repeat: bool = False
     with_vars: bool = False
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
+    sharing: Sharing | None = None
 
 
 RunTrial = Callable[[Trial], list[Run]]
 
 
 def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
+    if trial.sharing:
+        from nyx_orch.orchestrator.execute.passes.shared import visit
+    if trial.sharing in (Sharing.HAND_OVER, Sharing.GIVE_UP):
+        visit.hand_over(job, is_spent=trial.sharing is Sharing.GIVE_UP)
+        return []
+    if trial.sharing is Sharing.LEAVE:
+        return not_started(trial, doubt) if (doubt := visit.leave(job)) else []
     try:
         variant_plan = _prepared(job, trial)
     except EnvironmentFailed as failure:
@@ -42,7 +62,10 @@ def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
     ]
     name = f"{job.case.subject.label}, {trial.variant} code"
     log.debug("%s: a trial starts on %s, passes=%d", name, variant_plan.backend.name, len(wanted))
-    runs = run_passes(variant_plan, wanted, job.case.attempts, map_passes)
+    if trial.sharing:
+        runs = visit.run_shared(job, variant_plan, wanted)
+    else:
+        runs = run_passes(variant_plan, wanted, job.case.attempts, map_passes)
     for run in runs:
         # Nothing that the pass printed: its credentials are masked only in its result.
         facts = f"fired={run.fired} clean={run.clean} rejected={run.rejected} tries={run.tries}"

@@ -47,7 +47,10 @@ def open_pass_context(variant_plan: VariantPlan, trial: ResourceScope) -> Iterat
             # A canary that the services were given has to stay, or no trigger could find it.
             keeps_canary = "canary" in variant_plan.target.given_to_services
             canary = context.canary if keeps_canary else new_canary()
-            context = replace(context, canary=canary, unique=new_unique())
+            callback = context.callback if "callback_url" in variant_plan.target.uses else None
+            context = replace(
+                context, variant_plan=variant_plan, canary=canary, unique=new_unique(), callback=callback
+            )
         yield context
 
 
@@ -55,7 +58,7 @@ def _of_the_environment(
     variant_plan: VariantPlan, kind: str, open_it: Callable[[ResourceScope], AbstractContextManager[T]]
 ) -> Resource[T]:
     """The parts of an environment know each other's addresses, so they are shared together or not at all."""
-    return Resource(variant_plan.environment_lifetime, (kind, variant_plan), open_it)
+    return Resource(variant_plan.environment_lifetime, (kind,), open_it)
 
 
 @contextmanager
@@ -65,7 +68,7 @@ def _start(variant_plan: VariantPlan, scope: ResourceScope) -> Iterator[PassCont
     local = target.environment.services
     names = [*variant_plan.compose_services, *target.environment.addresses]
     listener = _of_the_environment(variant_plan, "callback", lambda _: CallbackListener())
-    callback = scope.get(listener) if "callback_url" in target.uses else None
+    callback = scope.get(listener) if _may_use(variant_plan, "callback_url") else None
     environment = scope.get(_of_the_environment(variant_plan, "addresses", lambda _: Environment(names)))
     context = PassContext(variant_plan, new_canary(), new_unique(), callback, environment)
     if variant_plan.compose_services:
@@ -75,12 +78,19 @@ def _start(variant_plan: VariantPlan, scope: ResourceScope) -> Iterator[PassCont
     yield context
 
 
+def _may_use(variant_plan: VariantPlan, name: str) -> bool:
+    """On a shared environment, a later spec may use what the first does not."""
+    return variant_plan.is_shared or name in variant_plan.target.uses
+
+
 def _start_stack(context: PassContext, scope: ResourceScope) -> None:
     variant_plan, ports = context.variant_plan, context.environment.ports
     target = variant_plan.target
     # A way back into each container has a cost, so they get only the addresses that they may be handed.
     handed_on = (
-        ports if "services" in target.uses else [service.name for service in target.environment.services]
+        ports
+        if _may_use(variant_plan, "services")
+        else [service.name for service in target.environment.services]
     )
     reach = [*(ports[name] for name in handed_on), *([context.callback.port] if context.callback else [])]
     stack = compose_stack(variant_plan, context.names)

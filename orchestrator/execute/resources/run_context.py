@@ -1,7 +1,7 @@
 """What all the cases of a run share."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,13 @@ class RunContext(Struct):
     # For --keep-env: the last compose stack on today's code outlives its pass.
     keeps_stacks: bool = False
     scope: ResourceScope = msgspec.field(default_factory=lambda: ResourceScope(Lifetime.RUN))
+
+    def group_scope(self, key: Hashable) -> ResourceScope:
+        """For what the specs with this key share. `end_group` closes it, or else the end of the run."""
+        return self.scope.get(_group(key))
+
+    def end_group(self, key: Hashable) -> None:
+        self.scope.discard(_group(key))
 
     def note(self, text: str) -> None:
         """Tell the user of progress."""
@@ -42,3 +49,7 @@ class RunContext(Struct):
 
     def close(self) -> None:
         self.scope.close()
+
+
+def _group(key: Hashable) -> Resource[ResourceScope]:
+    return Resource(Lifetime.RUN, ("group", key), lambda run: closing(ResourceScope(Lifetime.GROUP, run)))

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 class Lifetime(Enum):
     RUN = auto()
+    # Until the last of the specs that share it is done.
+    GROUP = auto()
     # The passes of one variant that run one after another.
     TRIAL = auto()
     PASS = auto()

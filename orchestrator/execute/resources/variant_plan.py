@@ -30,10 +30,12 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
     spec_folder: Path
     compose_services: tuple[str, ...] = ()
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
+    # Its passes run on an environment that other specs use too.
+    is_shared: bool = False
 
     @property
     def environment_lifetime(self) -> Lifetime:
-        return Lifetime.TRIAL if self.target.environment.reuse else Lifetime.PASS
+        return Lifetime.TRIAL if self.is_shared or self.target.environment.reuse else Lifetime.PASS
 
     def tree(self, path: Path) -> Path:
         """Where the content of this workspace or repo is read from."""

@@ -2,10 +2,11 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import groupby
 from typing import Protocol
 
 from nyx_orch.backends.contract import Lane
@@ -14,9 +15,11 @@ from nyx_orch.orchestrator.cancel import Cancelled, stop_if_cancelled
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan
+from nyx_orch.orchestrator.execute.proof.sharing import StepAside, verify_sharing
 from nyx_orch.orchestrator.execute.proof.trials import Trials
-from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
+from nyx_orch.orchestrator.execute.proof.verify import result_of
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.execute.schedule.groups import Groups
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import Reason, Result, Run, Verdict
 
@@ -30,11 +33,14 @@ class Listener(Protocol):
 
 
 # Takes one job to its result.
-Judge = Callable[[Job, MapPasses], Result]
+Judge = Callable[[Job, MapPasses, StepAside], Result]
+
+# The most cases that wait out `settle` on one shared environment.
+_MOST_WAITING = 64
 
 
-def verified(job: Job, map_passes: MapPasses) -> Result:
-    return verify(Trials.here(job, map_passes), lambda: job.backend_used)
+def verified(job: Job, map_passes: MapPasses, step_aside: StepAside) -> Result:
+    return verify_sharing(Trials.here(job, map_passes), lambda: job.backend_used, step_aside)
 
 
 def run_jobs(
@@ -46,6 +52,17 @@ def run_jobs(
     judge: Judge = verified,
 ) -> None:
     """Return when all have finished, or, once `cancel` is set, when all have cleaned up."""
+    groups = Groups([job.case for job in jobs])
+    order = groups.in_order()
+
+    def run_one(index: int, map_passes: MapPasses, step_aside: StepAside) -> None:
+        with suppress(Cancelled):
+            stop_if_cancelled(cancel)
+            listener.started(index)
+            listener.finished(index, run_job(jobs[index], map_passes, judge, step_aside))
+            for number in groups.finish(index):
+                jobs[index].current.run_context.end_group(groups.keys[number])
+
     for turn in caps.split({job.case.lane for job in jobs}):
         with (
             _Passes(turn.get(Lane.FAST, 1)) as passes,
@@ -53,9 +70,13 @@ def run_jobs(
         ):
             running = []
             for lane, cap in turn.items():
-                queue = [(index, job) for index, job in enumerate(jobs) if job.case.lane is lane][::-1]
+                own = (index for index in order if jobs[index].case.lane is lane)
+                batches = groupby(
+                    own, lambda index: -1 - index if groups.turns[index] is None else groups.turns[index]
+                )
+                queue = [list(batch) for _, batch in batches][::-1]
                 running += [
-                    workers.submit(_work, queue, passes, listener, cancel, judge)
+                    workers.submit(_work, queue, partial(passes.run, queue), run_one)
                     for _ in range(min(cap, len(queue)))
                 ]
             while wait(running, timeout=0.1).not_done:
@@ -86,23 +107,49 @@ class _Passes(ThreadPoolExecutor):
 
 
 def _work(
-    queue: list[tuple[int, Job]], passes: _Passes, listener: Listener, cancel: threading.Event, judge: Judge
+    queue: list[list[int]], map_passes: MapPasses, run_one: Callable[[int, MapPasses, StepAside], None]
 ) -> None:
-    map_passes = partial(passes.run, queue)
-    with suppress(Cancelled):
-        while not cancel.is_set():
-            try:
-                index, job = queue.pop()
-            except IndexError:
-                return
-            listener.started(index)
-            listener.finished(index, run_job(job, map_passes, judge))
+    while True:
+        try:
+            batch = queue.pop()
+        except IndexError:
+            return
+        if len(batch) == 1:
+            run_one(batch[0], map_passes, nullcontext)
+        else:
+            _in_turns([partial(run_one, index, map_passes) for index in batch])
 
 
-def run_job(job: Job, map_passes: MapPasses = map, judge: Judge = verified) -> Result:
+def _in_turns(batch: Sequence[Callable[[StepAside], None]]) -> None:
+    """One after another, but each begins as soon as the one before it only waits."""
+    turn = threading.Semaphore()
+
+    @contextmanager
+    def step_aside() -> Iterator[None]:
+        turn.release()
+        try:
+            yield
+        finally:
+            turn.acquire()
+
+    with ThreadPoolExecutor(_MOST_WAITING, "job") as threads:
+        room, running = threading.Semaphore(_MOST_WAITING), []
+        for run in batch:
+            room.acquire()
+            turn.acquire()
+            running.append(threads.submit(run, step_aside))
+            running[-1].add_done_callback(lambda _: turn.release())
+            running[-1].add_done_callback(lambda _: room.release())
+    for each in running:
+        each.result()
+
+
+def run_job(
+    job: Job, map_passes: MapPasses = map, judge: Judge = verified, step_aside: StepAside = nullcontext
+) -> Result:
     """Raises only `Cancelled`."""
     try:
-        return judge(job, map_passes)
+        return judge(job, map_passes, step_aside)
     except Cancelled:
         raise
     except Exception as error:  # A fault of ours in one spec must cost no other its result.

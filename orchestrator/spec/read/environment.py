@@ -91,6 +91,7 @@ def read_environment(field: Field, workspace: Path, names: Names, declared: Serv
         pull=field.get("pull", lambda pull: pull.value, "missing"),
         allowed_credentials=field.get("allow_credentials", lambda patterns: patterns.each(read_regex), ()),
         reuse=field.get("reuse", Field.flag, False),
+        share=field.get("share", Field.flag, None),
     )
 
 

@@ -109,9 +109,12 @@ def _read_chain(
         EnvironmentSpec(),
     )
     setting.repos = {each.repo.name: each.repo.path for each in environment.repos}
+    reset = spec.get(
+        "environment", lambda env: env.get("reset", lambda f: _read_reset(f, setting, used_file), ()), ()
+    )
     target = replace(
         target,
-        environment=environment,
+        environment=replace(environment, reset=reset),
         env=spec.get(
             "sandbox",
             lambda s: s.get("env", lambda f: f.deferred(read_variables, of_a_pass), target.env),
@@ -122,14 +125,32 @@ def _read_chain(
     return target, spec.get("steps", lambda steps: read_steps(steps, setting, used_file), [])
 
 
+def _read_reset(field: Field, setting: Setting, used_file: UsedFile) -> tuple[Step, ...]:
+    """Its steps and the chain's know nothing of each other, and it is no part of the test."""
+    own = replace(setting, names=dict(setting.names), compared=[], outputs_read=set())
+    field = replace(field, reading=replace(field.reading, pinned=[]))
+    steps = tuple(step for step in read_steps(field, own, used_file) if step)
+    setting.take_outputs_read()
+    if varied := next((step for step in steps if step.payloads), None):
+        field.report(
+            f"the step `{varied.id}` has a payload, and a reset is the same for every pass", "remove it"
+        )
+    return steps
+
+
 def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
     if "callback_url" not in target.uses:
         for callback in setting.callbacks:
             hint = 'hand it to the code, as in `payload: {template: "{{ callback_url }}"}`'
             callback.report("this could never hold, since nothing uses `callback_url`", hint)
-    if target.environment.reuse and "unique" in target.given_to_services:
+    environment = target.environment
+    if (environment.reuse or environment.share) and "unique" in target.given_to_services:
+        key = "reuse" if environment.reuse else "share"
         message = "services that outlive a pass would keep the `unique` of the first, and the steps would not"
-        spec["environment"]["reuse"].report(message, "use `unique` only in steps, or remove `reuse`")
+        spec["environment"][key].report(message, f"use `unique` only in steps, or remove `{key}`")
+    if environment.reset and not environment.reuse and environment.share is None:
+        message = "each pass gets new services, so this would never run"
+        spec["environment"]["reset"].report(message, "add `share: true`")
     if target.environment.repos and any(isinstance(each, Symlink) for each in target.files.sample.values()):
         hint = "make the link in a step, or put it in the `files` of a Harness that a step `uses`"
         spec["files"].report("a `link` cannot be laid into the containers of `environment.repos`", hint)

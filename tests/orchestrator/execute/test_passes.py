@@ -134,6 +134,7 @@ def verdict(folder, monkeypatch, written, trigger, control=(), attempts=1, lifet
         lane=case.lane,
         variant=Variant.CURRENT,
         environment_lifetime=lifetime,
+        is_shared=False,
         run_context=SimpleNamespace(cancel=Event()),
     )
     scripts = {"control": list(control), "trigger": list(trigger)}

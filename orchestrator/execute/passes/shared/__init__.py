@@ -1,0 +1,1 @@
+"""Run the passes of many specs on one environment, and notice when that may have changed an answer."""

@@ -1,0 +1,91 @@
+"""The running copies that a group of specs shares: one of today's code, and a few of baselines."""
+
+import threading
+from collections.abc import Hashable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+from nyx_orch.orchestrator.clock import Deadline
+from nyx_orch.orchestrator.execute.passes.shared.running_copy import Logs, RunningCopy
+from nyx_orch.orchestrator.execute.resources.groups import environment_key
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
+
+
+@dataclass
+class Visit:
+    """One spec's use of them, from its first trial until it leaves."""
+
+    today: RunningCopy | None = None
+    # The keys of the baselines that it has run on.
+    baselines: dict[Hashable, None] = field(default_factory=dict)
+    # What today's services had logged before its first trigger.
+    logged_before: Logs | None = None
+    # The end of `settle`, after its last silent trigger.
+    settled: Deadline | None = None
+    # Whether a silent trigger ran to its end, so that a logged error may be what kept it silent.
+    went_through: bool = False
+    # Why its result may not be that of a fresh environment.
+    doubt: str = ""
+    # The next spec needs new copies.
+    spends_them: bool = False
+
+
+class SharedEnvironment:
+    """Whoever uses it holds its `lock`, so there is one pass at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.visits: dict[str, Visit] = {}
+        self._today: RunningCopy | None = None
+        self._baselines: dict[Hashable, RunningCopy] = {}
+        # Earlier copies of today's code, on which a spec still waits out `settle`.
+        self._retired: list[RunningCopy] = []
+
+    @staticmethod
+    def of(today: VariantPlan) -> "SharedEnvironment":
+        target = today.target
+        withheld = tuple(map(today.withheld, (target.workspace, *target.folders.values())))
+        key = ("environment", today.backend, today.compose_services, withheld)
+        scope = today.run_context.group_scope(environment_key(target))
+        return scope.get(Resource(Lifetime.GROUP, key, lambda _: closing(SharedEnvironment())))
+
+    def today(self, visit: Visit, variant_plan: VariantPlan) -> RunningCopy:
+        if not visit.today:
+            if self._today and self._today.is_worn():
+                self.retire()
+            visit.today = self._today = self._today or RunningCopy(variant_plan)
+        return visit.today
+
+    def baseline(self, visit: Visit, variant_plan: VariantPlan) -> RunningCopy:
+        stand_ins = variant_plan.stand_ins
+        key = environment_key(variant_plan.target), *stand_ins.folders.items(), *stand_ins.files.items()
+        if key not in visit.baselines and key in self._baselines and self._baselines[key].is_worn():
+            self._baselines.pop(key).close()
+        if key not in self._baselines:
+            # A search goes through many. The next spec will start where this one did.
+            used = list(visit.baselines)
+            for other in self._baselines.keys() - {*used[:1], *used[-1:]}:
+                self._baselines.pop(other).close()
+            self._baselines[key] = RunningCopy(variant_plan)
+        visit.baselines[key] = None
+        return self._baselines[key]
+
+    def retire(self) -> None:
+        """From now on specs get new copies. One that did not start is not tried again."""
+        if self._today and self._today.environment:
+            self._retired.append(self._today)
+            self._today = None
+        while self._baselines:
+            self._baselines.popitem()[1].close()
+        self.close_unused()
+
+    def close_unused(self) -> None:
+        for copy in set(self._retired) - {visit.today for visit in self.visits.values()}:
+            self._retired.remove(copy)
+            copy.close()
+
+    def close(self) -> None:
+        with ExitStack() as closing_all:
+            for copy in filter(None, (self._today, *self._retired, *self._baselines.values())):
+                closing_all.callback(copy.close)

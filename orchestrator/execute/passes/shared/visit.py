@@ -1,0 +1,168 @@
+"""A spec's trials on a shared environment, and its leaving."""
+
+from functools import partial
+
+from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.cancel import stop_if_cancelled
+from nyx_orch.orchestrator.clock import Deadline
+from nyx_orch.orchestrator.execute.job import Job
+from nyx_orch.orchestrator.execute.passes.run import NOT_RUN, in_turn, plan_passes, until_it_fires
+from nyx_orch.orchestrator.execute.passes.runner import PassPlan
+from nyx_orch.orchestrator.execute.passes.shared import doubts
+from nyx_orch.orchestrator.execute.passes.shared.environment import SharedEnvironment, Visit
+from nyx_orch.orchestrator.execute.passes.shared.running_copy import RunningCopy
+from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
+from nyx_orch.orchestrator.judge.verdict import control_stands
+from nyx_orch.orchestrator.results import Reason, Role, Run, Variant, Verdict
+
+
+def run_shared(job: Job, variant_plan: VariantPlan, plans: list[PassPlan]) -> list[Run]:
+    """There are none if there is a doubt already, so that no pass here could count."""
+    shared = SharedEnvironment.of(job.current)
+    with shared.lock:
+        visit = shared.visits.setdefault(job.case.subject.label, Visit())
+        visit.doubt = visit.doubt or doubts.beforehand(job)
+        if not visit.doubt:
+            try:
+                return _Series(job, replace(variant_plan, is_shared=True), shared, visit).run(plans)
+            except NOT_RUN:
+                stop_if_cancelled(job.current.run_context.cancel)
+                visit.doubt = "contact with a service was lost"
+    return []
+
+
+def hand_over(job: Job, is_spent: bool) -> None:
+    """Leave the environment fit for the next spec."""
+    shared = SharedEnvironment.of(job.current)
+    with shared.lock:
+        visit = shared.visits.get(job.case.subject.label, Visit())
+        if (visit.today or visit.baselines) and (is_spent or visit.spends_them or visit.doubt):
+            shared.retire()
+        if is_spent:
+            visit.settled = None
+
+
+def leave(job: Job) -> str:
+    """Wait out `settle`, while other specs go on. Returns why the spec's result is in doubt, if it is."""
+    shared, label, cancel = (
+        SharedEnvironment.of(job.current),
+        job.case.subject.label,
+        job.current.run_context.cancel,
+    )
+    visit = shared.visits.get(label, Visit())
+    while visit.settled and not visit.doubt and (left := visit.settled.left()) > 0:
+        cancel.wait(max(left, 0.01))
+        stop_if_cancelled(cancel)
+    with shared.lock:
+        try:
+            return visit.doubt or next(doubts.afterwards(visit), "")
+        except NOT_RUN:
+            stop_if_cancelled(cancel)
+            return "contact with a service was lost"
+        finally:
+            shared.visits.pop(label, None)
+            shared.close_unused()
+
+
+class _Series:
+    """The passes of one trial."""
+
+    def __init__(self, job: Job, variant_plan: VariantPlan, shared: SharedEnvironment, visit: Visit) -> None:
+        self._case, self._variant_plan, self._shared, self._visit = job.case, variant_plan, shared, visit
+        self._label, self._target = job.case.subject.label, variant_plan.target
+        self._is_today = variant_plan.variant is Variant.CURRENT
+        self._controls = plan_passes(self._target, Role.CONTROL)
+
+    def run(self, plans: list[PassPlan]) -> list[Run]:
+        if self._target.environment.reuse:
+            plans = [*self._controls, *(plan for plan in plans if plan.role is not Role.CONTROL)]
+        visit = self._visit
+        is_first = not (visit.today or visit.baselines)
+        runs = self._run_on(copy := self._copy(), plans)
+        if is_first and self._may_be_stale(copy, runs):
+            self._shared.visits[self._label] = self._visit = Visit()
+            self._shared.retire()
+            runs = self._run_on(self._copy(), plans)
+        return runs
+
+    def _copy(self) -> RunningCopy:
+        if self._is_today:
+            return self._shared.today(self._visit, self._variant_plan)
+        copy = self._shared.baseline(self._visit, self._variant_plan)
+        if self._visit.today and copy.environment:
+            self._catch_up(copy, self._visit.today)
+        return copy
+
+    def _catch_up(self, baseline: RunningCopy, today: RunningCopy) -> None:
+        """A proof counts only after what today's code has been through, such as the deletion of a row."""
+        missed = [key for key in today.history if key not in baseline.history and key[0] != self._label]
+        seconds = 0.0
+        for key in missed:
+            theirs, plan = today.history[key]
+            run = baseline.run(key[0], replace(theirs, target=replace(theirs.target, settle=0)), plan)
+            seconds += run.duration
+            if self._is_harmed_by(run):
+                self._doubt("an earlier spec's trigger may have changed the baseline's data")
+        # From here on, starting again costs less than catching up.
+        self._visit.spends_them |= seconds > today.seconds_to_start
+
+    def _run_on(self, copy: RunningCopy, plans: list[PassPlan]) -> list[Run]:
+        was_used = bool(copy.history)
+        run_one = partial(self._run_pass, copy)
+        runs = list(
+            in_turn(
+                plans, lambda plan: until_it_fires(run_one(plan), partial(run_one, plan), self._case.attempts)
+            )
+        )
+        if was_used and any(run.role is Role.CONTROL and not control_stands(run) for run in runs):
+            self._doubt("the control failed or fired")
+        if triggers := [run for run in runs if run.role is Role.TRIGGER and run.steps]:
+            self._check_after(copy, triggers, was_used)
+        return runs
+
+    def _run_pass(self, copy: RunningCopy, plan: PassPlan) -> Run:
+        visit, is_watched = self._visit, self._is_today and plan.role is Role.TRIGGER
+        if is_watched and visit.logged_before is None:
+            visit.logged_before = copy.logs()
+        run = copy.run(self._label, self._variant_plan, plan)
+        if is_watched and copy.environment and not run.fired:
+            services = copy.environment.services.values()
+            if plan.awaits_death:
+                visit.settled = Deadline(self._target.settle, lambda: [each.pid for each in services])
+            visit.went_through |= run.clean
+            self._doubt(doubts.lockout(run))
+        if copy.environment and not run.steps and run.faults[0].reason is Reason.ENVIRONMENT_FAILED:
+            self._doubt(run.problem.partition(":")[0])
+        visit.spends_them |= self._is_harmed_by(run)
+        return run
+
+    def _check_after(self, copy: RunningCopy, triggers: list[Run], was_used: bool) -> None:
+        """A lockout looks like a rejection. These passes only raise doubts, so no result keeps them."""
+        for plan in self._controls:
+            run = self._run_pass(copy, plan)
+            if not control_stands(run) or run.rejected or run.faults:
+                self._doubt(f"the control {'fired' if run.fired else 'failed'} after the trigger")
+        fired = next((run for run in triggers if run.fired), None)
+        if was_used and not (fired or self._controls or self._target.has_witness):
+            self._doubt("nothing shows that the way to the bug was still open")
+        # An effect may have been a late one of an earlier pass, which would not come twice.
+        if fired and self._target.oracle.sample.needs.effects:
+            again = partial(self._run_pass, copy, plan_passes(self._target, Role.TRIGGER)[fired.index])
+            if not until_it_fires(again(), again, self._case.attempts).fired:
+                self._doubt("the trigger fired only once")
+
+    def _may_be_stale(self, copy: RunningCopy, runs: list[Run]) -> bool:
+        """A firing that was not expected goes to a fresh environment anyway."""
+        triggers = [run for run in runs if run.role is Role.TRIGGER]
+        is_unexpected = self._case.subject.expected is not Verdict.CONFIRMED and any(
+            r.fired for r in triggers
+        )
+        if is_unexpected or self._target.environment.reset:
+            return False
+        return any(copy.was_asked_before(self._target, run) for run in triggers)
+
+    def _is_harmed_by(self, run: Run) -> bool:
+        return not self._target.environment.reset and doubts.may_have_done_harm(run)
+
+    def _doubt(self, why: str) -> None:
+        self._visit.doubt = self._visit.doubt or why
