@@ -25,6 +25,7 @@ class Reason(StrEnum):
     SANDBOX_FAILED = "sandbox_failed"
     ENVIRONMENT_FAILED = "environment_failed"
     SETUP_FAILED = "setup_failed"
+    LOGIN_FAILED = "login_failed"
     CONTROL_FIRED = "control_fired"
     CONTROL_FAILED = "control_failed"
     ORACLE_FIRED = "oracle_fired"
@@ -91,6 +92,23 @@ class Finding(Struct, frozen=True, kw_only=True):
     provenance: str | None = None
 
 
+class AccessRule(Struct, frozen=True):
+    """A row of an access table."""
+
+    table: str
+    id: str
+    roles: tuple[str, ...]
+    allow: tuple[str, ...]
+
+
+class Cell(Struct, frozen=True):
+    """How one role fared with one rule."""
+
+    role: str
+    outcome: str
+    http_status: int | None
+
+
 class Subject(Keyed, frozen=True, kw_only=True):
     """What is being judged: one spec, with one combination of its matrix."""
 
@@ -114,6 +132,7 @@ class Subject(Keyed, frozen=True, kw_only=True):
     step_ids: tuple[str, ...] = ()
     # By step id, where a chain joins several findings.
     step_findings: Mapping[str, Finding] = {}
+    access: AccessRule | None = None
 
     @property
     def label(self) -> str:
@@ -286,6 +305,8 @@ class Run(Struct, frozen=True, kw_only=True):
     repeat: int = 0
     # Its place in a harness's list of payloads or controls.
     index: int = 0
+    # Whose pass it is, in an access table.
+    access_role: str = ""
     # How often it was tried under `attempts`. Only the try that decided is kept.
     tries: int = 1
     steps: tuple[StepRecord, ...] = ()
@@ -365,6 +386,7 @@ class Result(Struct, frozen=True, kw_only=True):
     backend: BackendUsed
     revisions: tuple[Revision, ...] = ()
     runs: tuple[Run, ...] = ()
+    cells: tuple[Cell, ...] = ()
     duration: float = 0.0
 
     @property

@@ -40,6 +40,8 @@ class Bundle:
 
     document: Document
     matrix: Mapping[str, Any]
+    # Of an access table.
+    rule_id: str | None = None
     places: Mapping[Mention, Path]
     # The client's name for each folder that holds a spec.
     folders: Mapping[Path, Path]

@@ -41,7 +41,12 @@ class ExecCommand(Struct, frozen=True):
 
     def run(self, on_output: Callable[[Logs], None]) -> Outcome:
         """Start the services and take the steps before this one, as a pass would. Then run the command."""
-        plan = plan_passes(self.variant_plan.target, self.role)[0]
+        target = self.variant_plan.target
+        # In an access table only one role's pass may have the step.
+        plans = [*plan_passes(target, self.role), *plan_passes(target, Role.WITNESS)]
+        plan = next(
+            each for each in plans if any(s is self.step for s in target.of_role(each.access_role).steps)
+        )
         with open_trial(self.variant_plan) as trial, open_pass_context(self.variant_plan, trial) as context:
             inputs = _WalkUpTo(context, plan, self.step).arrive()
             with Sandbox(self.variant_plan.backend) as sandbox:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nyx_orch.orchestrator.results import Reason, Role, Run, Verdict
 
-_DID_NOT_START = (Reason.SANDBOX_FAILED, Reason.ENVIRONMENT_FAILED, Reason.SETUP_FAILED)
+_DID_NOT_START = (Reason.SANDBOX_FAILED, Reason.ENVIRONMENT_FAILED, Reason.SETUP_FAILED, Reason.LOGIN_FAILED)
 _OBSTACLES = (
     Reason.TIMED_OUT,
     Reason.LIMIT_REACHED,
@@ -22,6 +22,7 @@ _ADVICE = {
     Reason.SANDBOX_FAILED: "Nothing was tested. `nyx-orch doctor` says what works on this host.",
     Reason.ENVIRONMENT_FAILED: "Nothing was tested. Get the service to start, then run again.",
     Reason.SETUP_FAILED: "Nothing was tested. Look into its sandbox with `nyx-orch exec --spec FILE -- ls`.",
+    Reason.LOGIN_FAILED: "Correct that role's steps: one who is logged out is refused everywhere.",
     Reason.CONTROL_FIRED: "Have the oracle look for what only the bug can cause, such as {{ canary }}.",
     Reason.CONTROL_FAILED: "Correct the control: until a harmless input works, a refusal means nothing.",
     Reason.ORACLE_FIRED: "Fix the bug. To accept it for now, write `expect: confirmed`.",
@@ -149,12 +150,16 @@ def _decision(verdict: Verdict, reason: Reason, message: str, broke_at: str | No
 
 
 def name_of(run: Run, runs: Sequence[Run]) -> str:
+    if run.access_role:
+        return f"the role {run.access_role}"
     is_alone = all(other.index == 0 for other in runs if other.role is run.role)
     return f"the {run.role}" if is_alone else f"{run.role} {run.index + 1}"
 
 
 def fired_triggers(runs: Sequence[Run]) -> str:
     triggers = [run for run in runs if run.role is Role.TRIGGER]
+    if roles := [run.access_role for run in triggers if run.fired and run.access_role]:
+        return f"the role{'s' * (len(roles) > 1)} {', '.join(roles)}"
     if len(triggers) == 1:
         return name_of(triggers[0], triggers)
     numbers = [str(run.index + 1) for run in triggers if run.fired]

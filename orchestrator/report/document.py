@@ -112,6 +112,7 @@ class Run(Struct, frozen=True, kw_only=True):
     variant: Literal["current", "baseline"]
     repeat: int = 0
     index: int = 0
+    access_role: str = ""
     tries: int = 1
     fired: bool
     clean: bool
@@ -165,6 +166,19 @@ class Fix(Struct, frozen=True, kw_only=True):
     subject: str = ""
 
 
+class AccessRule(Struct, frozen=True, kw_only=True):
+    table: str
+    id: str
+    roles: tuple[str, ...]
+    allow: tuple[str, ...]
+
+
+class Cell(Struct, frozen=True, kw_only=True):
+    role: str
+    outcome: str
+    http_status: int | None = None
+
+
 class Entry(Struct, frozen=True, kw_only=True):
     """One result, redacted."""
 
@@ -197,6 +211,8 @@ class Entry(Struct, frozen=True, kw_only=True):
     step_ids: tuple[str, ...] = ()
     step_findings: dict[str, Finding] = {}
     broken_by: Finding | None = None
+    access: AccessRule | None = None
+    cells: tuple[Cell, ...] = ()
     revisions: tuple[Revision, ...] = ()
     duration: float = 0.0
     runs: tuple[Run, ...] = ()

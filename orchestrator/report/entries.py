@@ -26,6 +26,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 _UNREDACTED: dict[type, tuple[str, ...]] = {
     Entry: ("kind", "path", "accepted_until", "spec_sha256", "step_ids"),
     document.Backend: ("name",),
+    document.Cell: ("outcome",),
     document.Finding: ("severity", "provenance"),
     document.Fix: ("repo", "commit"),
     document.Location: ("path",),

@@ -113,7 +113,7 @@ def _facts(entry: Entry, detail: Detail) -> Iterator[str]:
 
 def _pass(each: Pass, entry: Entry, detail: Detail) -> Iterator[Line]:
     run = each.run
-    yield [(f"  {each.title}: ", "bold"), (one_line(each.outcome), _TONES[each.tone])]
+    yield [(f"  {one_line(each.title)}: ", "bold"), (one_line(each.outcome), _TONES[each.tone])]
     for said in [found.says for found in run.evidence] + [*run.looked_at] + wording.troubles(run):
         if said not in entry.message or detail > Detail.BRIEF:
             yield from _paragraph(said, "    ", detail)

@@ -112,7 +112,7 @@ def passes(entry: Entry) -> list[Pass]:
     found = []
     for run in entry.runs:
         title = ("baseline " if run.variant == "baseline" else "") + run.role
-        title += f" {run.index + 1}" if run.role in numbered else ""
+        title += f" {run.access_role or run.index + 1}" if run.access_role or run.role in numbered else ""
         title += f", repeat {run.repeat}" if run.repeat else ""
         title += f", of {run.tries} tries" if run.tries > 1 else ""
         is_fixed = entry.verdict == Verdict.FIXED and run.variant == "current" and run.index in fired_before

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
 from nyx_orch.backends.errors import MissingGrant
-from nyx_orch.backends.values import Keyed
+from nyx_orch.backends.values import Keyed, replace
 from nyx_orch.env_builder.contract import Ready, Repo, address_of
 from nyx_orch.orchestrator.permissions import Mention
 from nyx_orch.orchestrator.results import Finding, Subject
@@ -92,6 +92,10 @@ class Action:
         """The service that must listen on its own port by the time of this step."""
         return None
 
+    @property
+    def cookie_jar(self) -> str | None:
+        return None
+
 
 class Extractor(Struct, frozen=True):
     source: Literal["json", "regex", "header", "file"]
@@ -128,6 +132,13 @@ class Step(Keyed, frozen=True, kw_only=True):
     @property
     def conditions(self) -> list[Deferred[Condition]]:
         return [c for c in (self.rejected_when, self.check, self.until and self.until.condition) if c]
+
+
+class AccessRole(Struct, frozen=True):
+    name: str
+    # They log it in.
+    steps: tuple[Step, ...]
+    is_allowed: bool
 
 
 class SandboxSettings(Struct, frozen=True, kw_only=True):
@@ -243,6 +254,14 @@ class Target(Keyed, frozen=True, kw_only=True):
     named_services: Mapping[str, Origin] = {}
     # Which names of a pass it uses anywhere: `canary`, `services`, `payload` and so on.
     uses: frozenset[str] = frozenset()
+    # For a rule of an access table. Then `steps` has those of every role, and the rule's request last.
+    access_roles: tuple[AccessRole, ...] = ()
+    # What that request sees of the logins, in the pass of a role that has none.
+    blank_steps: Mapping[str, Any] = {}
+
+    def of_role(self, role: AccessRole | None) -> "Target":
+        """With the steps that one pass walks."""
+        return replace(self, steps=(*role.steps, self.steps[-1])) if role else self
 
     @property
     def has_control(self) -> bool:

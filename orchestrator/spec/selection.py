@@ -53,4 +53,5 @@ class Selection(Struct, frozen=True):
 
 
 def _is_called(subject: "Subject", pattern: str) -> bool:
-    return pattern in (subject.name, subject.label) or fnmatchcase(subject.name, pattern)
+    table = subject.access and subject.access.table
+    return pattern in (subject.name, subject.label, table) or fnmatchcase(subject.name, pattern)

@@ -10,6 +10,7 @@ from nyx_orch.orchestrator.cli.options.reports import format_option, out_option,
 from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.document import Report, Stored
 from nyx_orch.orchestrator.report.formats import json_report
+from nyx_orch.orchestrator.report.grid import grid_lines
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER
 from nyx_orch.orchestrator.report.printable import Line
 from nyx_orch.orchestrator.report.records import record
@@ -50,6 +51,7 @@ def command(
         detail = text.Detail.FULL if full else text.Detail.STEPS
         for lines in _explained(chosen, detail) if names else _overview(report, detail, stdout.width):
             stdout.show(lines)
+        stdout.show(grid_lines((each.brief for each in chosen), stdout.width))
         stdout.raise_if_lost()
 
 
@@ -74,4 +76,4 @@ def _overview(report: Report, detail: text.Detail, width: int | None) -> Iterato
     for each in report.stored:
         if each.brief.standing in ("failed", "undecided") or len(report.stored) == 1:
             yield [[], *text.explanation(each.load(), detail)]
-    yield [[], *text.summary_lines(report)]
+    yield [*grid_lines(report.briefs(), width), [], *text.summary_lines(report)]

@@ -66,6 +66,7 @@ class Packer:
         bundle = Bundle(
             document=replace(case.document, source=replace(source, folder=folder)),
             matrix=case.subject.matrix,
+            rule_id=case.subject.access.id if case.subject.access else None,
             places={key: path if key[2] == "grant" else place(path, path) for key, path in mentions.items()},
             folders={place(path).parent: path.parent for path in content} | {folder: source.folder},
             sent=tuple(map(place, trees)),

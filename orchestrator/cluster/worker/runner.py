@@ -93,7 +93,12 @@ class Runner:
         source = replace(bundle.document.source, folder=store / bundle.document.source.folder)
         problems: list[Problem] = []
         cases = read_cases(
-            replace(bundle.document, source=source), permissions, terms.overrides, problems, bundle.matrix
+            replace(bundle.document, source=source),
+            permissions,
+            terms.overrides,
+            problems,
+            bundle.matrix,
+            rule_id=bundle.rule_id,
         )
         if not cases:
             return Reply(refusal=grants.explained(problems))

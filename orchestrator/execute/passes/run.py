@@ -17,6 +17,7 @@ from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, ex
 from nyx_orch.orchestrator.execute.resources.environment import open_pass_context, open_trial
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
+from nyx_orch.orchestrator.judge.access import as_role
 from nyx_orch.orchestrator.judge.verdict import control_stands
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
@@ -31,6 +32,13 @@ NOT_RUN = (SandboxError, OSError, EnvironmentFailed, EnvironmentRefused, Install
 
 def plan_passes(target: Target, role: Role) -> list[PassPlan]:
     """A step with no control, or no witness, keeps its payload in those passes."""
+    if target.access_roles:
+        roles = (
+            each
+            for each in target.access_roles
+            if role is (Role.WITNESS if each.is_allowed else Role.TRIGGER)
+        )
+        return [PassPlan(role, index, {}, access_role=each) for index, each in enumerate(roles)]
     steps = [step for step in target.steps if step.payloads]
     own = [
         {Role.TRIGGER: step.payloads, Role.CONTROL: step.controls, Role.WITNESS: step.witnesses}[role]
@@ -132,6 +140,8 @@ def run_pass(
         )
     # What was killed by the interruption would look like a failure of its own.
     stop_if_cancelled(variant_plan.run_context.cancel)
+    if plan.access_role:
+        run = as_role(run, plan.access_role.name, len(plan.access_role.steps))
     return replace(run, duration=time.monotonic() - began)
 
 

@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.execute.passes.step import Rules, StepResult, StepTak
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.results import Observation, Role, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition, needs_of
-from nyx_orch.orchestrator.spec.model import Step, Value, to_text
+from nyx_orch.orchestrator.spec.model import AccessRole, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.unknown import UNKNOWN_YET, unknown_step
@@ -31,13 +31,14 @@ class PassPlan(Struct, frozen=True):
     values: Mapping[str, Deferred[Value]]
     # Whether a silent trigger gives the services the whole of `settle` to die of it.
     awaits_death: bool = True
+    access_role: AccessRole | None = None
 
 
 class PassRunner:
     def __init__(self, context: PassContext, plan: PassPlan) -> None:
         self.context = context
         self.plan = plan
-        self.target = context.variant_plan.target
+        self.target = context.variant_plan.target.of_role(plan.access_role)
         self.taken: list[StepResult] = []
         self.watch = EffectWatch(
             needs_of(context.previewed_conditions()).effects,
@@ -56,7 +57,7 @@ class PassRunner:
     def run(self) -> None:
         """Up to the first step that is not clean."""
         steps = self.target.steps
-        first_to_count = next((step for step in steps if step.payloads), steps[0])
+        first_to_count = next((step for step in steps if step.payloads or step.witnesses), steps[0])
         for step in steps:
             if step is first_to_count:
                 self._start_counting()
@@ -103,7 +104,7 @@ class PassRunner:
 
     def inputs(self, step: Step) -> tuple[StepInputs, Rules, Condition | None]:
         """What the step is given, its own conditions, and the oracle if that looks at it."""
-        names = dict(self._names)
+        names = self._names | {"steps": {**self.target.blank_steps, **self._names["steps"]}}
         payload = self.plan.values[step.id].resolve(names) if step.id in self.plan.values else None
         if payload:
             names["payload"] = self._last_payload = payload.text

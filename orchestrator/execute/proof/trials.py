@@ -15,7 +15,7 @@ from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.passes.trial import RunTrial, Trial, not_started, run_trial
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision, decide
-from nyx_orch.orchestrator.results import Role, Run, Variant
+from nyx_orch.orchestrator.results import Reason, Role, Run, Variant, Verdict
 from nyx_orch.orchestrator.spec.model import Case
 
 
@@ -52,6 +52,8 @@ class Trials(Struct, frozen=True):
         return [replace(run, left_out=stand_ins.left_out) for run in runs]
 
     def decide(self, runs: Sequence[Run], baseline_confirmed: bool = False) -> Decision:
+        if not runs and self.case.current.access_roles:
+            return Decision(Verdict.NOT_CONFIRMED, Reason.ORACLE_SILENT, "the rule allows every role")
         return decide(
             runs,
             is_chain=self.case.lane is Lane.CHAIN,

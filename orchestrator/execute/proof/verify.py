@@ -11,7 +11,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.proof.trials import Trials
-from nyx_orch.orchestrator.judge import named_tests, proof
+from nyx_orch.orchestrator.judge import access, named_tests, proof
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies
 from nyx_orch.orchestrator.results import (
     BackendUsed,
@@ -47,6 +47,7 @@ def verify(trials: Trials, backend: Callable[[], BackendUsed]) -> Result:
     if not is_expected and decision.reason not in (Reason.ORACLE_FIRED, Reason.UNPROVEN):
         hint = withheld_hint(trials.case.current, trials.baselines.withheld)
         decision = replace(decision, advice=f"{decision.advice}\n{hint}".strip())
+    rule = trials.case.subject.access
     is_undermined = decision.verdict is Verdict.CONFIRMED or decision.reason is Reason.FLAKY
     return replace(
         result_of(trials.case.subject, decision, backend()),
@@ -56,6 +57,7 @@ def verify(trials: Trials, backend: Callable[[], BackendUsed]) -> Result:
         revisions=revisions,
         replay_stable=False if decision.reason is Reason.FLAKY else verifier.is_stable,
         runs=tuple(excerpted(run, len(verifier.runs)) for run in verifier.runs),
+        cells=access.cells(rule, verifier.runs) if rule else (),
         duration=time.monotonic() - began,
     )
 
@@ -116,9 +118,21 @@ class _Verifier(Struct):
                 # Old code shows that the spec once fired. Only the operator can say that the fix lies since.
                 is_live = self.baseline.claim.proof is not Proof.GIT or case.baseline.is_against
                 decision = proof.proved(decision, self.baseline.claim, today, then, is_live)
+        if case.current.access_roles:
+            return self._with_allowed_roles(repeat, decision)
         if case.current.has_witness and self._has_to_be_proved(decision):
             return self._witness(repeat) or proof.witnessed(decision)
         return decision
+
+    def _with_allowed_roles(self, repeat: int, decision: Decision) -> Decision:
+        """They run whatever the others did, so that the grid is whole."""
+        if decision.verdict is Verdict.ERRORED and decision.reason is not Reason.LOGIN_FAILED:
+            return decision
+        before = len(self.runs)
+        failure = self._witness(repeat)
+        if (theirs := self.trials.decide(self.runs[before:])).verdict is Verdict.ERRORED:
+            return theirs
+        return (failure or proof.witnessed(decision)) if decision.verdict in _SILENT else decision
 
     def _run_baseline(self) -> "BaselineRun":
         from nyx_orch.orchestrator.execute.proof.baseline import run_again, run_baseline

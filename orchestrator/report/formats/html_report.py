@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 from nyx_orch.orchestrator.report import wording
 from nyx_orch.orchestrator.report.document import Content, Header, Report, Run, Step
 from nyx_orch.orchestrator.report.excerpts import segments, window
+from nyx_orch.orchestrator.report.grid import grids
 from nyx_orch.orchestrator.report.printable import clipped, printable_html, visible
 from nyx_orch.orchestrator.report.wording import Exhibit, Pass
 
@@ -34,6 +35,7 @@ def render(report: Report) -> Iterator[bytes]:
     pieces = _TEMPLATES.get_template("page.html.j2").generate(
         report=report,
         facts=facts,
+        grids=grids(report.briefs()),
         standings=_STANDINGS,
         ordered=[each for key in _STANDINGS for each in report.stored if each.brief.standing == key],
         style=(_FOLDER / "page.css").read_text("utf-8"),

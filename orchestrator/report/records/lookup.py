@@ -24,7 +24,9 @@ def part_of(report: Report, chosen: list[Stored], names: tuple[str, ...]) -> Rep
 
 def _matching(report: Report, name: str) -> list[Stored]:
     def names_of(each: Stored) -> tuple[str, ...]:
-        return (each.brief.label, each.brief.name, each.brief.path, each.brief.finding.id or each.brief.name)
+        entry = each.brief
+        table = [entry.access.table] if entry.access else []
+        return (entry.label, entry.name, entry.path, entry.finding.id or entry.name, *table)
 
     found = [each for each in report.stored if name in names_of(each)]
     found = found or [each for each in report.stored if fnmatch.filter(names_of(each), name)]

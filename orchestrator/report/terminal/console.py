@@ -9,6 +9,7 @@ from nyx_orch.backends.log import log
 from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.document import Report, Stored
 from nyx_orch.orchestrator.report.errors import why
+from nyx_orch.orchestrator.report.grid import grid_lines
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.report.terminal.streams import Stream
 
@@ -78,6 +79,7 @@ class Terminal:
         self._list(len(self._stored))
         if self._outputs.verbose or not self._outputs.stdout_taken:
             self._explain()
+        self._results.show(grid_lines(report.briefs(), self._results.width))
         self._results.show([[], *text.summary_lines(report), *([[(hint, "dim")]] if hint else [])])
         try:
             self.stdout.raise_if_lost()

@@ -162,7 +162,7 @@ def _unknown_keys(schema: Any, value: dict[str, Any]) -> list[str]:
 
 def _hint_for_key(key: str, schema: Any, path: KeyPath) -> str:
     if not path:
-        if key in ("steps", "environment"):
+        if key in ("steps", "environment", "access"):
             return "this belongs in a spec of `kind: Chain`"
         if key in ("harness", "payload", "control", "rejected_when"):
             return "in a Chain this belongs to a step"

@@ -22,7 +22,7 @@ from nyx_orch.orchestrator.spec.parse.schema import check_schema
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest
 from nyx_orch.orchestrator.spec.read.baseline import check_same_test, read_revisions, read_undo
 from nyx_orch.orchestrator.spec.read.shared_files import SHARED_KINDS, SharedFiles
-from nyx_orch.orchestrator.spec.read.subject import read_subject
+from nyx_orch.orchestrator.spec.read.subject import read_subject, with_rule
 from nyx_orch.orchestrator.spec.read.target import read_target
 from nyx_orch.orchestrator.spec.templates.rendering import Lookup, as_text
 
@@ -43,8 +43,9 @@ def read_cases(
     problems: list[Problem],
     only: Mapping[str, Any] | None = None,
     tally: Tally | None = None,
+    rule_id: str | None = None,
 ) -> list[Case]:
-    """All its cases, or `only` that of one combination of its matrix. None if it is not valid.
+    """All its cases, or `only` that of one combination of its matrix and one rule. None if it is not valid.
 
     A Base or Steps has none either: it is read with each spec that names it.
     """
@@ -56,7 +57,7 @@ def read_cases(
         reading = Reading(document, permissions, document.source.folder, names, problems=own, tally=tally)
         try:
             reader = _CaseReader.of(reading, overrides)
-            cases = reader.cases() if only is None else [reader.case(only)]
+            cases = reader.cases() if only is None else [reader.case(only, reader.rules()[rule_id])]
         except SpecError as error:
             own += [error.problem] if error.problem else []
         tally.release_large_values()
@@ -82,28 +83,50 @@ class _CaseReader(Struct):
 
     def cases(self) -> list[Case]:
         spec = Field.root(self.reading)
-        if "matrix" not in spec:
-            return [self.case({})]
-        axes = spec["matrix"].mapped(_read_axis)
+        axes = spec["matrix"].mapped(_read_axis) if "matrix" in spec else {}
         if math.prod(map(len, axes.values())) > limits.MATRIX_COMBINATIONS:
             raise spec["matrix"].error(
                 f"more combinations than the limit of {limits.MATRIX_COMBINATIONS:,}", "split it"
             )
         cases = []
-        for values in itertools.product(*axes.values()):
-            cases.append(self.case(dict(zip(axes, values, strict=True))))
+        for values, rule in itertools.product(itertools.product(*axes.values()), self.rules().values()):
+            cases.append(self.case(dict(zip(axes, values, strict=True)), rule))
             self.reading.tally.release_large_values()
             spec.spend(0)
         return cases
 
-    def case(self, matrix: Mapping[str, Any]) -> Case:
+    def rules(self) -> dict[str | None, int | None]:
+        """The place of each rule of its access table, by id. Any other spec is one case."""
+        spec = Field.root(self.reading)
+        if "access" not in spec or spec.value["kind"] != "Chain":
+            return {None: None}
+        for key in ("steps", "oracle", "control_shows"):
+            spec.one_of("access", key)
+        # A Base may hold one of these, so the schema cannot ask for them.
+        for key in ("roles", "rules"):
+            if key not in spec["access"]:
+                raise spec["access"].error(f"`access` lacks `{key}`", f"add `{key}`")
+        rules = spec["access"]["rules"]
+        places: dict[str | None, int | None] = {}
+        for index, name in enumerate(rules.each(lambda rule: rule["id"])):
+            if places.setdefault(name.as_typed(), index) != index:
+                raise name.error(f"an earlier rule is called `{name.as_typed()}` too", "give each its own id")
+        return places
+
+    def case(self, matrix: Mapping[str, Any], rule: int | None) -> Case:
         spec = self.variant(matrix, None)
-        current = read_target(spec, partial(self.used_file, overridden=self.overridden(None)))
+        current = read_target(spec, partial(self.used_file, overridden=self.overridden(None)), rule)
         test = _test_files(spec, current)
-        baseline = spec.get("baseline", lambda f: self.baseline(f, matrix, current, test), None)
+        baseline = spec.get("baseline", lambda f: self.baseline(f, matrix, current, test, rule), None)
         if self.overrides.against:
             baseline = Baseline(current, self.overrides.against, is_against=True)
-        subject = read_subject(spec, current, matrix, has_baseline="baseline" in spec or baseline is not None)
+        has_baseline = "baseline" in spec or baseline is not None
+        if current.access_roles and all(role.is_allowed for role in current.access_roles):
+            # No variant of the code could let in someone who is not allowed.
+            baseline, has_baseline = None, False
+        subject = read_subject(spec, current, matrix, has_baseline)
+        if rule is not None and current.access_roles:
+            subject = with_rule(subject, spec, spec["access"]["rules"][rule], current)
         if self.overrides.only_baseline:
             subject = replace(subject, expected=Verdict.CONFIRMED, accepted_until=None)
         return Case(
@@ -137,9 +160,11 @@ class _CaseReader(Struct):
         """The variables that beat the `vars` of any file."""
         return {**self.overrides.vars, **(baseline_vars.mapped(_read_variable) if baseline_vars else {})}
 
-    def baseline(self, field: Field, matrix: Mapping[str, Any], current: Target, test: TestFiles) -> Baseline:
+    def baseline(
+        self, field: Field, matrix: Mapping[str, Any], current: Target, test: TestFiles, rule: int | None
+    ) -> Baseline:
         field.one_of("git", "undo", required=False)
-        target = self.with_other_vars(field["vars"], matrix) if "vars" in field else current
+        target = self.with_other_vars(field["vars"], matrix, rule) if "vars" in field else current
         return Baseline(
             target,
             git=field.get("git", read_revisions, None),
@@ -147,10 +172,10 @@ class _CaseReader(Struct):
             has_vars="vars" in field,
         )
 
-    def with_other_vars(self, changed: Field, matrix: Mapping[str, Any]) -> Target:
+    def with_other_vars(self, changed: Field, matrix: Mapping[str, Any], rule: int | None) -> Target:
         spec, lookups = self.variant(matrix, changed), list[Lookup]()
         spec = Field.root(replace(spec.reading, watchers=[lookups.append]))
-        target = read_target(spec, partial(self.used_file, overridden=self.overridden(changed)))
+        target = read_target(spec, partial(self.used_file, overridden=self.overridden(changed)), rule)
         declared = changed.reading.names["vars"]
         for name, value in changed.items():
             if name not in declared and not any(each[:2] == ("vars", name) for each in lookups):

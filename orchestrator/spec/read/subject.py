@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.permissions import work_tree
-from nyx_orch.orchestrator.results import Finding, Location, Subject, Verdict
+from nyx_orch.orchestrator.results import AccessRule, Finding, Location, Subject, Verdict
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Target
 
@@ -39,6 +40,27 @@ def read_subject(spec: Field, target: Target, matrix: Mapping[str, Any], has_bas
         spec_sha256=_hash_of(spec),
         step_ids=tuple(step.id for step in target.steps) if is_chain else (),
         step_findings={step.id: step.finding for step in target.steps if step.finding},
+    )
+
+
+def with_rule(table: Subject, spec: Field, rule: Field, target: Target) -> Subject:
+    """The subject of one rule of an access table. What the rule says beats what the spec does."""
+    rule_id, roles = target.steps[-1].id, target.access_roles
+    finding = rule.get("finding", read_finding, table.finding)
+    expected = rule.get("expect", lambda expect: Verdict(expect.value), table.expected)
+    last_day = table.accepted_until if expected is Verdict.CONFIRMED else None
+    allow = tuple(role.name for role in roles if role.is_allowed)
+    return replace(
+        table,
+        name=f"{table.name}/{rule_id}",
+        access=AccessRule(table.name, rule_id, tuple(role.name for role in roles), allow),
+        description=rule.get("description", _read_prose, table.description),
+        finding=finding,
+        location=_locate(spec, finding, target.workspace),
+        expected=expected,
+        accepted_until=rule.get("accepted_until", lambda date: _read_last_day(date, expected), last_day),
+        # Each role has steps of its own.
+        step_ids=(),
     )
 
 

@@ -29,7 +29,7 @@ _MADE_UP_PASS = {
 _SETTLE = 0.5
 
 
-def read_target(spec: Field, used_file: UsedFile) -> Target:
+def read_target(spec: Field, used_file: UsedFile, rule: int | None = None) -> Target:
     """What is wrong is noted in the reading's problems, and the target is then not to be run."""
     sandbox = read_sandbox(spec)
     folder = spec.reading.document.source.folder
@@ -48,6 +48,11 @@ def read_target(spec: Field, used_file: UsedFile) -> Target:
     runner = _test_runner(spec)
     if spec.value["kind"] == "Chain":
         target, steps = _read_chain(spec, target, setting, used_file)
+        if rule is not None:
+            from nyx_orch.orchestrator.spec.read.access import read_rule
+
+            target = spec.get("access", lambda f: read_rule(f, rule, target, setting, used_file), target)
+            steps = list(target.steps)
     elif runner:
         steps = [spec.attempt(lambda: TEST_RUNNERS[runner](spec, setting.scope(setting.names)), None)]
     else:

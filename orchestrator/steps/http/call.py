@@ -21,6 +21,10 @@ class HttpCall(HttpRequest, StepKind):
     def asked_service(self) -> str | None:
         return self.address if self.port is None or isinstance(self.port, str) else None
 
+    @property
+    def cookie_jar(self) -> str | None:
+        return self.client
+
     def takes_payload(self, step: Step) -> bool:
         return "payload" in self.message.uses
 
