@@ -146,8 +146,9 @@ class SlowerThan(StepCondition, frozen=True):
 
 
 def _exception_name(field: Field) -> str:
-    name = field.fixed_text()
-    if not all(part.isidentifier() for part in name.split(".")):
+    # Ruby and PHP have separators of their own.
+    name = field.fixed_text().removeprefix("::").removeprefix("\\")
+    if not all(part.isidentifier() for part in name.replace("::", ".").replace("\\", ".").split(".")):
         raise field.error(
             f"`{shortened(name)}` is not the name of an exception", "write one like `ValueError`"
         )

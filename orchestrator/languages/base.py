@@ -1,16 +1,17 @@
 """What a language is, and what it is given to make a command of."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout
-from nyx_orch.orchestrator.spec.model import Value, to_bytes
+from nyx_orch.orchestrator.spec.model import to_bytes
 
 Span = tuple[Literal["string", "comment"], int, int]
 
@@ -25,6 +26,7 @@ class Script(Struct, frozen=True, kw_only=True):
     has_slot: bool = False
     # It names the variable that leads to the payload's file.
     reads_path: bool = False
+    classpath: tuple[str, ...] = ()
 
 
 class ScriptRun(Struct, frozen=True, kw_only=True):
@@ -32,16 +34,14 @@ class ScriptRun(Struct, frozen=True, kw_only=True):
 
     program: str
     layout: Layout
-    payload: Value | None
+    payload_type: Literal["text", "bytes"]
     # The working folder and the script's own file, both relative to the view.
     cwd: str
     file: str | None = None
     # Those that the spec's conditions ask about.
     exceptions: tuple[str, ...]
-
-    @property
-    def payload_type(self) -> str:
-        return "bytes" if self.payload and not self.payload.is_text else "text"
+    # What `Language.compilation` made.
+    compiled: bytes = b""
 
     def in_scratch(self, **parts: str) -> dict[str, bytes]:
         """A file `NAME.code` for each part that is not empty."""
@@ -72,6 +72,10 @@ class Language(ABC):
     # A shell starts other programs: it raises no exceptions, and its variables cannot hold a NUL.
     is_shell = False
     takes_requirements = False
+    # Its interpreter needs the settings and packages that `tools` grants.
+    is_tool = False
+    # The endings of the files that its compiler reads, if it has one.
+    compiled_from: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod
     @abstractmethod
@@ -81,6 +85,10 @@ class Language(ABC):
     @abstractmethod
     def command(self, script: Script, run: ScriptRun) -> Command: ...
 
+    def compilation(self, script: Script, run: ScriptRun) -> Command:
+        """For one with `compiled_from`: it makes the one file of its `reports_in`."""
+        raise NotImplementedError
+
     def variables(self, layout: Layout, tree: Path, given: Mapping[str, str]) -> dict[str, str]:
         """For every sandbox, since any command may start this interpreter. `given` are the spec's own."""
         return {}
@@ -88,6 +96,11 @@ class Language(ABC):
     def files(self, layout: Layout) -> dict[str, bytes]:
         """For every sandbox, by inner path."""
         return {}
+
+
+def spans_by(token: str, code: str) -> Iterator[Span]:
+    """Each match is a string, unless its group `comment` took part."""
+    return (("comment" if each["comment"] else "string", *each.span()) for each in re.finditer(token, code))
 
 
 @cache

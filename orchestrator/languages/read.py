@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.base import Language, Script, Span
 from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE, Slots, fill_slots, without_comments
 from nyx_orch.orchestrator.private_files import is_private
@@ -36,8 +37,10 @@ def read_script(harness: Field, lang: Language) -> Script:
         file=file,
         has_slot=invoke.filled > 0,
         reads_path=invoke.reads_path or bool(setup and setup.reads_path),
+        classpath=harness.get("classpath", lambda paths: _read_classpath(paths, lang), ()),
     )
-    code.pin(script)
+    # A baseline may have other jars.
+    code.pin(replace(script, classpath=()))
     return script
 
 
@@ -97,6 +100,12 @@ def read_runtime(field: Field) -> Runtime:
         if is_private(needed) or not runtimes.is_operator_granted(needed):
             field.permitted(needed)
     return Runtime(str(runtime.executable), runtime.roots)
+
+
+def _read_classpath(field: Field, lang: Language) -> tuple[str, ...]:
+    if lang.name != "java":
+        raise field.error(f"`classpath` is for Java, and this is {lang.name}", "remove it")
+    return tuple(path for text in field.each(Field.fixed_text) for path in text.split(":"))
 
 
 def _file_text(field: Field, lang: Language) -> str:

@@ -86,6 +86,8 @@ class Action:
     runtime: Runtime = DEFAULT_PYTHON
     requirements: tuple[str, ...] = ()
     tests: NamedTests | None = None
+    # Those that it needs without the spec's saying so.
+    tools: tuple[str, ...] = ()
 
     @property
     def asked_service(self) -> str | None:

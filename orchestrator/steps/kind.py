@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol, TypeVar, cast
 
 from msgspec import Struct
 
@@ -16,6 +16,8 @@ from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Action, Runtime, Step, Symlink, Target
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
+
+T = TypeVar("T")
 
 
 class StepScope(Struct, frozen=True):
@@ -45,6 +47,9 @@ class StepContext(Protocol):
     def environment(self) -> Environment: ...
     @property
     def ports(self) -> tuple[int, ...]: ...
+
+    def once(self, key: tuple[object, ...], make: Callable[[], T]) -> T:
+        """Equal keys share one value, or one failure, for the whole run."""
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path: ...
 

@@ -1,8 +1,10 @@
 """What a pass runs against: its canary, its callback listener and its services."""
 
 import threading
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -11,11 +13,14 @@ from nyx_orch.env_builder.contract import address_of, url_variable
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.execute.resources.sandbox_options import sandbox_options
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import Runtime, Target
 from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
+
+T = TypeVar("T")
 
 
 class PassContext(Struct, frozen=True):
@@ -68,6 +73,11 @@ class PassContext(Struct, frozen=True):
     @property
     def max_timeout(self) -> float:
         return self.variant_plan.permissions.max_timeout
+
+    def once(self, key: tuple[object, ...], make: Callable[[], T]) -> T:
+        return self.variant_plan.run_context.scope.get(
+            Resource(Lifetime.RUN, key, lambda _: nullcontext(make()))
+        )
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         return self.variant_plan.packages(runtime, requirements)

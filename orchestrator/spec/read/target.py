@@ -74,6 +74,9 @@ def read_target(spec: Field, used_file: UsedFile, rule: int | None = None) -> Ta
     target = replace(
         target,
         steps=tuple(step for step in steps if step),
+        tools=tuple(
+            dict.fromkeys([*target.tools, *(t for step in steps if step for t in step.action.tools)])
+        ),
         oracle=oracle,
         control_shows=control_shows,
         named_services=setting.services.of_compose,

@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
-from msgspec import structs
-
 from nyx_orch.backends.contract import Layout, Outcome
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.languages.base import Command, Language, Script
+from nyx_orch.orchestrator.languages.base import Command, Language, Script, ScriptRun
 from nyx_orch.orchestrator.languages.notes import Notes, kept_path
 from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime, read_script
 from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE
@@ -30,6 +28,7 @@ class ScriptProcess(Process):
     script: Script
     # The keys that lead to it, from its step or spec.
     code_at: tuple[str, ...]
+    compiled: bytes = b""
 
     @property
     def language(self) -> Language:
@@ -59,14 +58,12 @@ class ScriptProcess(Process):
     def attempt(self, context: StepContext, step: Step, inputs: StepInputs) -> Attempt:
         if inputs.payload and self._loses_a_nul([inputs.payload]):
             return Attempt(seen=Observation(), broken=_NO_NUL)
+        if self.language.compiled_from and not self.compiled:
+            return self._compile_and_attempt(ProcessRun(self, context, step, inputs))
         return super().attempt(context, step, inputs)
 
     def command(self, run: ProcessRun, layout: Layout) -> Command:
-        invocation, workspace, probed = run.invocation(layout), run.step.workspace, run.inputs.probed
-        if file := self.script.file:
-            in_view = str(file.relative_to(workspace)) if workspace in file.parents else file.name
-            invocation = structs.replace(invocation, file=in_view)
-        command = self.language.command(self.script, invocation)
+        command, probed = self.language.command(self.script, self._invocation(run, layout)), run.inputs.probed
         if not self.script.teardown:
             return command
         # The driver copies these files before `teardown` can tidy them away.
@@ -86,6 +83,31 @@ class ScriptProcess(Process):
             broken = f"its `teardown` failed ({seen.ending}){last_words(seen)}"
         return replace(attempt, faults=faults, broken=broken)
 
+    def _invocation(self, run: ProcessRun, layout: Layout) -> ScriptRun:
+        invocation, workspace = replace(run.invocation(layout), compiled=self.compiled), run.step.workspace
+        if file := self.script.file:
+            in_view = str(file.relative_to(workspace)) if workspace in file.parents else file.name
+            return replace(invocation, file=in_view)
+        return invocation
+
+    def _compile_and_attempt(self, run: ProcessRun) -> Attempt:
+        from nyx_orch.orchestrator.steps.process.compiled import NotCompiled, compiled
+
+        # The payload has one type in all passes.
+        values = run.step.payloads + run.step.controls + run.step.witnesses
+        is_text = all(each.sample.is_text for each in values)
+
+        def compilation(layout: Layout) -> Command:
+            invocation = replace(self._invocation(run, layout), payload_type="text" if is_text else "bytes")
+            return self.language.compilation(self.script, invocation)
+
+        try:
+            product = compiled(run, self.language, compilation)
+        except NotCompiled as why:
+            faults = (Fault(Reason.SETUP_FAILED, str(why)),)
+            return Attempt(seen=Observation(ending="not run"), faults=faults, broken=str(why))
+        return replace(self, compiled=product).attempt(run.context, run.step, run.inputs)
+
     def _loses_a_nul(self, values: Iterable[Value]) -> bool:
         return self.script.has_slot and self.language.is_shell and any(b"\0" in each.data for each in values)
 
@@ -102,5 +124,23 @@ def read_harness(harness: Field, scope: StepScope) -> ScriptProcess:
     script = read_script(harness, language)
     code_at = ("harness", "file" if script.file else "invoke")
     return ScriptProcess(
-        lang=language.name, runtime=runtime, requirements=requirements, script=script, code_at=code_at
+        tools=_tools(language, runtime),
+        lang=language.name,
+        runtime=runtime,
+        requirements=requirements,
+        script=script,
+        code_at=code_at,
+    )
+
+
+def _tools(language: Language, runtime: Runtime) -> tuple[str, ...]:
+    """A runtime at a path of its own shares the settings of the one on PATH, if there is one."""
+    if not language.is_tool:
+        return ()
+    from nyx_orch.backends.host.runtimes import on_operator_path
+
+    return (
+        tuple(filter(on_operator_path, [language.interpreter]))
+        if "/" in runtime.program
+        else (runtime.program,)
     )

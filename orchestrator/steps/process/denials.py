@@ -10,7 +10,8 @@ from nyx_orch.backends.contract import Output
 _EVERYDAY = ("EACCES", "EPERM", "ENOTSUP")
 # As `perror` and the like put it. "ValueError: permission denied" is the code speaking.
 _AFTER_A_COLON = rb"(?:(?<!Error): |\()"
-_AFTER_A_PATH = rb"/[^\s/]{1,255}(?:: | \()"
+# Or as PHP puts it.
+_AFTER_A_PATH = rb"(?:/[^\s/]{1,255}(?:: | \()|open stream: )"
 
 
 def sandbox_error_in(

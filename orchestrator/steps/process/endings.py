@@ -17,13 +17,16 @@ from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
 
 # Exceptions that only pass on another program's failure. The Node driver gives the second name.
 _FAILED_COMMANDS = {"CalledProcessError", "CommandFailed"}
+_OUT_OF_MEMORY = {"MemoryError", "NoMemoryError", "OutOfMemoryError"}
 _LONGEST_MESSAGE = 2000
 _DENIALS = (*DENIALS, "EOPNOTSUPP")
 _EXHAUSTION = (*SHORTAGES, "ENFILE", "EFBIG", "EAGAIN")
+# As Python, Node, Java and PHP begin it, and as Ruby ends it.
+_ERROR_LINE = r"(Uncaught )?[\w.\\]*(Error|Exception)\b|.*\([\w:]+Error\)$"
 # How runtimes and shells say so as they give up.
 _EXHAUSTION_IN_LAST_WORDS = lazy_pattern(
     rb"[Oo]ut of memory|memory exhausted|File too large|Cannot fork|fork: (retry: )?Resource temp"
-    rb"|\bMemoryError\b"
+    rb"|\bMemoryError\b|Allowed memory size of"
 )
 
 
@@ -100,7 +103,7 @@ def _obstacles(outcome: Outcome, seen: Observation, timed_out: bool) -> Iterator
         yield Fault(Reason.TIMED_OUT, f"the code was {seen.ending}")
     yield from outcome_faults(outcome, "the code")
     raised = seen.raised
-    ran_out = raised and ("MemoryError" in raised.names or "can't start new thread" in raised.message)
+    ran_out = raised and (_OUT_OF_MEMORY & set(raised.names) or "can't start new thread" in raised.message)
     said_last = seen.stderr.data[-2000:] + _message(seen)
     gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(said_last)
     if ran_out or gave_up or _ended_in(outcome, seen, _EXHAUSTION):
@@ -149,5 +152,5 @@ def last_words(seen: Observation) -> str:
     telling = [
         line for line in lines if line[:1].strip() and line != "}" and not line.startswith("Node.js v")
     ]
-    errors = [line for line in telling if re.match(r"[\w.]*(Error|Exception)\b", line)]
+    errors = [line for line in telling if re.match(_ERROR_LINE, line)]
     return f": {(errors or telling)[-1]}" if telling else ""

@@ -115,7 +115,7 @@ class ProcessRun(Struct, frozen=True, dict=True):
         return ScriptRun(
             program=self.process.runtime.program,
             layout=layout,
-            payload=self.inputs.payload,
+            payload_type="bytes" if self.inputs.payload and not self.inputs.payload.is_text else "text",
             cwd=target.sandbox.cwd,
             exceptions=needs_of(each.sample for each in target.conditions).exceptions,
         )
