@@ -26,6 +26,7 @@ class Reason(StrEnum):
     ENVIRONMENT_FAILED = "environment_failed"
     SETUP_FAILED = "setup_failed"
     LOGIN_FAILED = "login_failed"
+    BUILD_FAILED = "build_failed"
     CONTROL_FIRED = "control_fired"
     CONTROL_FAILED = "control_failed"
     ORACLE_FIRED = "oracle_fired"
@@ -238,6 +239,8 @@ class StepRecord(Struct, frozen=True, kw_only=True):
 
     id: str
     payload: bytes | None = None
+    # Which of `{files: GLOB}` that is.
+    payload_file: str = ""
     # In order, and at least one. Conditions look at them all.
     observations: tuple[Observation, ...]
     outputs: dict[str, str] = {}

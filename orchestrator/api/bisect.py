@@ -1,8 +1,9 @@
 """Find the commit that fixed a bug, or brought it: the document of `bisect --format json`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from typing import Any
+
+from msgspec.structs import asdict
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.api.session import Session

@@ -89,6 +89,8 @@ def _entry(case: Case, job: Job | None) -> Json:
         and backend
         and {"name": backend.name, "isolation": backend.isolation, "reason": job.choice.reason},
         "workspace": str(target.workspace),
+        "tools": list(target.tools),
+        "build": target.build and list(target.build.argv),
         "repos": [each.repo.name for each in target.environment.repos],
         "steps": list(subject.step_ids),
         "services": [

@@ -140,6 +140,8 @@ class Session:
 
     def trials(self, job: Job) -> Trials:
         """For a command that prints its decisions itself, which may quote a credential of a pass."""
+        if not self._stream:
+            self.planner.run_context.forget_builds()
 
         def masked(trial: Trial) -> list[Run]:
             add_credentials(REDACTOR, runs := run_trial(job, trial))
@@ -172,6 +174,7 @@ class Session:
         self._refuse_if_stopped()
         if self._stream:
             raise Refused("this session is busy with another run; open a second one")
+        self.planner.run_context.forget_builds()
         self._stream = stream = EventStream(self.cancel, fail_fast)
         try:
             for warning in self.planner.warnings:

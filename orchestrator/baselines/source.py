@@ -18,6 +18,7 @@ from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
 from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.baselines.history.repository import LINK, PLAIN, Repository
 from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today, copy_folder
+from nyx_orch.orchestrator.baselines.products import DEPENDENCIES
 from nyx_orch.orchestrator.baselines.trees import (
     WORKSPACE,
     Tree,
@@ -36,11 +37,7 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 if TYPE_CHECKING:
     from nyx_orch.orchestrator.baselines.undo import Undo
 
-# Ignored, yet not made from the project's own source.
-_NO_BUILD_OUTPUT = {
-    *("node_modules", "bower_components", "vendor", "site-packages", "__pypackages__"),
-    *("__pycache__", ".DS_Store", ".idea", ".vscode", *ALWAYS_HIDDEN),
-}
+_NO_BUILD_OUTPUT = {*DEPENDENCIES, "__pycache__", ".DS_Store", ".idea", ".vscode", *ALWAYS_HIDDEN}
 
 
 class Pin(Struct, frozen=True):

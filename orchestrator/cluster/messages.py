@@ -48,6 +48,8 @@ class Bundle:
     # All that was sent for this case.
     sent: tuple[Path, ...]
     trial: Trial
+    # For a build: what git ignores in the workspace.
+    ignored: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,13 @@ from msgspec import Struct
 
 from nyx_orch.orchestrator.results import Reason, Role, Run, Verdict
 
-_DID_NOT_START = (Reason.SANDBOX_FAILED, Reason.ENVIRONMENT_FAILED, Reason.SETUP_FAILED, Reason.LOGIN_FAILED)
+_DID_NOT_START = (
+    Reason.SANDBOX_FAILED,
+    Reason.ENVIRONMENT_FAILED,
+    Reason.SETUP_FAILED,
+    Reason.LOGIN_FAILED,
+    Reason.BUILD_FAILED,
+)
 _OBSTACLES = (
     Reason.TIMED_OUT,
     Reason.LIMIT_REACHED,
@@ -23,6 +29,7 @@ _ADVICE = {
     Reason.ENVIRONMENT_FAILED: "Nothing was tested. Get the service to start, then run again.",
     Reason.SETUP_FAILED: "Nothing was tested. Look into its sandbox with `nyx-orch exec --spec FILE -- ls`.",
     Reason.LOGIN_FAILED: "Correct that role's steps: one who is logged out is refused everywhere.",
+    Reason.BUILD_FAILED: "Nothing was tested. Try it with `nyx-orch exec --spec FILE --no-build -- COMMAND`.",
     Reason.CONTROL_FIRED: "Have the oracle look for what only the bug can cause, such as {{ canary }}.",
     Reason.CONTROL_FAILED: "Correct the control: until a harmless input works, a refusal means nothing.",
     Reason.ORACLE_FIRED: "Fix the bug. To accept it for now, write `expect: confirmed`.",
@@ -153,7 +160,11 @@ def name_of(run: Run, runs: Sequence[Run]) -> str:
     if run.access_role:
         return f"the role {run.access_role}"
     is_alone = all(other.index == 0 for other in runs if other.role is run.role)
-    return f"the {run.role}" if is_alone else f"{run.role} {run.index + 1}"
+    return f"the {run.role}" if is_alone else f"{run.role} {_number(run)}"
+
+
+def _number(run: Run) -> str:
+    return f"{run.index + 1}" + "".join(f" ({step.payload_file})" for step in run.steps if step.payload_file)
 
 
 def fired_triggers(runs: Sequence[Run]) -> str:
@@ -162,7 +173,7 @@ def fired_triggers(runs: Sequence[Run]) -> str:
         return f"the role{'s' * (len(roles) > 1)} {', '.join(roles)}"
     if len(triggers) == 1:
         return name_of(triggers[0], triggers)
-    numbers = [str(run.index + 1) for run in triggers if run.fired]
+    numbers = [_number(run) for run in triggers if run.fired]
     listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
     return f"trigger{'s' * (len(numbers) > 1)} {listed} of {len(triggers)}"
 

@@ -54,6 +54,7 @@ class Command(Struct, frozen=True):
     files: dict[str, bytes] = {}
     # Inner paths of the files in which it tells what happened.
     reports_in: tuple[str, ...] = ()
+    stdin: bytes = b""
 
 
 @dataclass(frozen=True)

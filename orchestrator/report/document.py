@@ -76,6 +76,7 @@ class Step(Struct, frozen=True, kw_only=True):
     ending: str = ""
     problem: str = ""
     payload: Content | None = None
+    payload_file: str = ""
     request: Request | None = None
     exit_code: int | None = None
     signal: int | None = None

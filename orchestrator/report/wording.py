@@ -113,6 +113,7 @@ def passes(entry: Entry) -> list[Pass]:
     for run in entry.runs:
         title = ("baseline " if run.variant == "baseline" else "") + run.role
         title += f" {run.access_role or run.index + 1}" if run.access_role or run.role in numbered else ""
+        title += "".join(f" ({step.payload_file})" for step in run.steps if step.payload_file)
         title += f", repeat {run.repeat}" if run.repeat else ""
         title += f", of {run.tries} tries" if run.tries > 1 else ""
         is_fixed = entry.verdict == Verdict.FIXED and run.variant == "current" and run.index in fired_before

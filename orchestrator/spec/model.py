@@ -38,6 +38,8 @@ class Value(Struct, frozen=True):
     data: bytes
     # Text reaches Python as `str`, the rest as `bytes`.
     is_text: bool = True
+    # Which of `{files: GLOB}` it is.
+    file: str = ""
 
     @property
     def text(self) -> str:
@@ -159,6 +161,17 @@ class SandboxSettings(Struct, frozen=True, kw_only=True):
     capture: tuple[str, ...] = ()
 
 
+class Build(Struct, frozen=True, kw_only=True):
+    argv: tuple[str, ...]
+    timeout: float
+    # With those of the spec's variables and fixtures that are the same in every pass.
+    env: Mapping[str, str]
+    files: Fixtures
+
+    def __hash__(self) -> int:
+        return hash(self.argv)
+
+
 class ServiceSpec(Struct, frozen=True, kw_only=True):
     name: str
     command: Deferred[tuple[str, ...]]
@@ -248,6 +261,7 @@ class Target(Keyed, frozen=True, kw_only=True):
     control_shows: Deferred[Condition] | None
     settle: float
     tools: tuple[str, ...] = ()
+    build: Build | None = None
     environment: EnvironmentSpec = EnvironmentSpec()
     # For every sandbox of a chain. A Harness has them in its step, where they see the payload.
     env: Variables = NO_ENTRIES

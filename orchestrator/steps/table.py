@@ -34,6 +34,7 @@ KINDS: dict[str, Callable[[Field, StepScope], StepKind]] = {
 # Each is given the `harness`.
 HARNESS_FORMS: dict[str, Callable[[Field, StepScope], StepKind]] = {
     "lang": code.read_harness,
+    "command": _reader("command"),
 }
 
 # Forms whose tests take the place of the payload and the control, so each is given the whole spec.

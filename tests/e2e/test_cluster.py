@@ -126,6 +126,8 @@ def mixed_suite(folder):
         "hidden": harness(
             "import os; print('HIT' * (@PAYLOAD == 'bad' and not os.path.exists('.git')))", workspace=".."
         ),
+        "built": harness(None, build={"run": "echo 'sed s/bad/HIT/' > app"}, payload={"files": "../data/*"})
+        | {"harness": {"command": ["sh", "app"], "stdin": "payload"}},
         "uses": chain({"uses": "../shared/used.yaml"}, workspace="../old"),
         "shares": chain({"uses": "../shared/steps.yaml"}, extends="../shared/base.yaml"),
         "service": chain(request, environment={"services": services}),

@@ -13,9 +13,9 @@ EXAMPLES = ["path-traversal", "sql-injection", "slow-regex", "blind-request", "t
 
 
 def test_no_example_is_left_out():
-    # two-repos needs images, and has its test among those of compose.
+    # two-repos needs images and crash-files a compiler, so they are tested with compose and with builds.
     folders = {path.name for path in (ROOT / "specs").iterdir() if path.is_dir()}
-    assert folders == {*EXAMPLES, "two-repos", "existing-tests"}
+    assert folders == {*EXAMPLES, "two-repos", "crash-files", "existing-tests"}
 
 
 def test_the_readme_shows_what_prove_prints(tmp_path):

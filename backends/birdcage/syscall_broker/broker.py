@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from nyx_orch.backends.birdcage.kernel import seccomp
 from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
-from nyx_orch.backends.birdcage.syscall_broker import metadata
+from nyx_orch.backends.birdcage.syscall_broker import metadata, sanitizers
 from nyx_orch.backends.birdcage.syscall_broker.events import RunEvents
 from nyx_orch.backends.birdcage.syscall_broker.notify import Call, Denied, next_call, refusal
 from nyx_orch.backends.birdcage.syscall_broker.sockets import Sockets
@@ -39,6 +39,8 @@ class Broker:
             elif call.name in (*seccomp.SIGNALLING, *seccomp.SCHEDULING):
                 self._check_target(call)
                 call.proceed()
+            elif call.name in ("open", "openat"):
+                sanitizers.open_own_file(call)
             elif call.name in seccomp.ATTRIBUTES:
                 raise metadata.refuse_attribute(call)
             else:

@@ -48,6 +48,7 @@ _RUNNERS = ("GITHUB_ACTIONS", "TF_BUILD", "TEAMCITY_VERSION")
 @click.option("--step", "step_id", metavar="ID", help="The step of a chain. Those before it run first.")
 @click.option("--control", is_flag=True, help="Take the control pass, not the first trigger.")
 @click.option("--baseline", is_flag=True, help="Take the spec's baseline, not today's code.")
+@click.option("--no-build", is_flag=True, help="Skip the spec's `build`.")
 @click.option("--timeout", type=parse_duration, metavar="TIME", help="In place of the step's own.")
 @var_option
 @backend_options
@@ -60,6 +61,7 @@ def command(
     step_id: str | None,
     control: bool,
     baseline: bool,
+    no_build: bool,
     timeout: float | None,
     variables: dict[str, object],
     backend_flags: BackendOptions,
@@ -92,6 +94,8 @@ def command(
         try:
             role = Role.CONTROL if control else Role.TRIGGER
             with open_baseline(job) if baseline else nullcontext(job.current) as variant_plan:
+                if no_build:
+                    variant_plan = replace(variant_plan, target=replace(target, build=None))
                 exec_command = ExecCommand(variant_plan, step, role, argv, timeout or step.timeout)
                 outcome = exec_command.run(echo.so_far)
         except SpawnError as error:

@@ -13,6 +13,7 @@ from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, StackRequest
+from nyx_orch.orchestrator.baselines.products import ignored_in
 from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.cluster import archive
 from nyx_orch.orchestrator.cluster.messages import Bundle, Terms
@@ -71,6 +72,7 @@ class Packer:
             folders={place(path).parent: path.parent for path in content} | {folder: source.folder},
             sent=tuple(map(place, trees)),
             trial=replace(trial, stand_ins=trial.stand_ins.moved(place)),
+            ignored=ignored_in(case.current.workspace) if case.current.build else (),
         )
         return bundle, list(dict.fromkeys(trees.values()))
 

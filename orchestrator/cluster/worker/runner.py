@@ -107,6 +107,8 @@ class Runner:
             [job] = planner.plan([_without_git(case) for case in cases])
         except InvalidSpecs as invalid:
             return Reply(refusal=grants.explained(invalid.problems), secrets=tuple(planner.secrets))
+        current, with_vars = (replace(each, ignored=bundle.ignored) for each in (job.current, job.with_vars))
+        job = replace(job, current=current, with_vars=with_vars)
         runs = run_trial(job, replace(bundle.trial, stand_ins=bundle.trial.stand_ins.moved(store.joinpath)))
         warnings, secrets = tuple(planner.warnings), tuple(planner.secrets)
         return Reply(runs=tuple(runs), backend=job.backend_used, warnings=warnings, secrets=secrets)

@@ -15,6 +15,7 @@ from nyx_orch.orchestrator.execute.passes.obstacles import with_service_endings
 from nyx_orch.orchestrator.execute.passes.reset import reset
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner, explain
 from nyx_orch.orchestrator.execute.resources.environment import open_pass_context, open_trial
+from nyx_orch.orchestrator.execute.resources.sandbox_options import BuildFailed
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.judge.access import as_role
@@ -56,6 +57,8 @@ def plan_passes(target: Target, role: Role) -> list[PassPlan]:
 def run_passes(
     variant_plan: VariantPlan, plans: list[PassPlan], attempts: int, map_passes: MapPasses
 ) -> list[Run]:
+    if variant_plan.target.build and plans and (fault := _build_first(variant_plan)):
+        return [Run(role=plans[0].role, variant=variant_plan.variant, faults=(fault,), problem=fault.message)]
     if variant_plan.environment_lifetime is not Lifetime.PASS:
         return _run_on_one_environment(variant_plan, plans, attempts)
 
@@ -66,6 +69,17 @@ def run_passes(
         return until_it_fires(again(), again, attempts)
 
     return list(map_passes(run_one, plans) if variant_plan.lane is Lane.FAST else in_turn(plans, run_one))
+
+
+def _build_first(variant_plan: VariantPlan) -> Fault | None:
+    """Before any clock of a pass runs, and so that a failure is told once."""
+    from nyx_orch.orchestrator.execute.resources.build import built
+
+    try:
+        built(variant_plan)
+    except (SandboxError, OSError) as error:
+        return fault_of(error)
+    return None
 
 
 def _run_on_one_environment(variant_plan: VariantPlan, plans: list[PassPlan], attempts: int) -> list[Run]:
@@ -149,6 +163,8 @@ def fault_of(error: Exception) -> Fault:
     match error:
         case EnvironmentFailed() | EnvironmentRefused():
             return Fault(Reason.ENVIRONMENT_FAILED, str(error))
+        case BuildFailed():
+            return Fault(Reason.BUILD_FAILED, str(error))
         case InstallFailed():
             return Fault(Reason.SETUP_FAILED, str(error))
         case SpecError():

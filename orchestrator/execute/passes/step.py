@@ -61,6 +61,7 @@ class StepTaker(Struct, frozen=True):
         record = StepRecord(
             id=self.step.id,
             payload=inputs.payload.data if inputs.payload else None,
+            payload_file=inputs.payload.file if inputs.payload else "",
             observations=seen,
             outputs=outputs,
             secret_outputs=tuple(name for name, each in self.rules.outputs.items() if each.secret),

@@ -81,7 +81,11 @@ class Planner(Struct):
             self._check_no_sandbox_works(case)
             asked = None
         features = [feature for _, feature in _features_of(case.current)]
-        choice = self.selector.choose(case.lane, asked, settings.image, features)
+        # The operator's toolchains are in no container or guest.
+        lane = Lane.FAST if case.current.tools else case.lane
+        choice = self.selector.choose(lane, asked, settings.image, features)
+        if case.current.tools and choice.backend.strength > Strength.OS:
+            self.warnings[f"{choice.backend.name} runs its image's programs, and none of your `tools`"] = None
         log.debug("%s gets %s: %s", case.subject.label, choice.backend.name, choice.reason)
         if choice.backend.strength is Strength.NONE:
             self.warnings[
@@ -189,6 +193,8 @@ class Planner(Struct):
 
 def _features_of(target: Target) -> Iterator[tuple[KeyPath, Feature]]:
     """Each key that not every backend can serve."""
+    if target.build:
+        yield ("build",), Feature.KEEP
     for service in target.environment.services:
         if service.prepare:
             yield ("environment", "services", service.name, "prepare"), Feature.KEEP

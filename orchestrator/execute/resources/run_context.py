@@ -14,6 +14,8 @@ from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, Re
 if TYPE_CHECKING:
     from nyx_orch.env_builder.compose.images.provider import Images
 
+_BUILDS = Resource(Lifetime.RUN, ("builds",), lambda _: closing(ResourceScope(Lifetime.RUN)))
+
 
 class RunContext(Struct):
     cancel: threading.Event
@@ -32,6 +34,14 @@ class RunContext(Struct):
     def note(self, text: str) -> None:
         """Tell the user of progress."""
         self.on_note(text)
+
+    @property
+    def builds(self) -> ResourceScope:
+        return self.scope.get(_BUILDS)
+
+    def forget_builds(self) -> None:
+        """The sources may have been edited since. Nothing may be running."""
+        self.scope.discard(_BUILDS)
 
     @property
     def archive(self) -> Archive:

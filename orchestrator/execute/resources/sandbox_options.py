@@ -3,9 +3,10 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, DEFAULT_MEMORY, Layout, RunOptions
-from nyx_orch.backends.errors import ConfigError
+from nyx_orch.backends.errors import ConfigError, SandboxError
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.languages.table import LANGUAGES
@@ -15,7 +16,23 @@ from nyx_orch.orchestrator.spec.model import Symlink, regular_files
 _LEAST_OUTPUT = 8192
 
 
+class BuildFailed(SandboxError):
+    """The spec's `build` left no view to run in."""
+
+
 def sandbox_options(
+    variant_plan: VariantPlan, layout: Layout, command: Command, *, workspace: Path, **own: Any
+) -> RunOptions:
+    """As `unbuilt_options`, on the view that the spec's `build` leaves. Raises `BuildFailed`."""
+    options = unbuilt_options(variant_plan, layout, command, workspace=workspace, **own)
+    if not (variant_plan.target.build and workspace.is_relative_to(variant_plan.target.workspace)):
+        return options
+    from nyx_orch.orchestrator.execute.resources.build import on_built_view
+
+    return on_built_view(variant_plan, options, workspace)
+
+
+def unbuilt_options(
     variant_plan: VariantPlan,
     layout: Layout,
     command: Command,
@@ -47,6 +64,7 @@ def sandbox_options(
         argv=command.argv,
         workspace=tree,
         env=env | ours,
+        stdin=command.stdin,
         timeout=settings.timeout,
         max_output_bytes=max(settings.max_output, _LEAST_OUTPUT),
         lane=variant_plan.lane,

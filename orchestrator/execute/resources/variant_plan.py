@@ -32,6 +32,8 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
     # Its passes run on an environment that other specs use too.
     is_shared: bool = False
+    # On a cluster's worker, which has no git to ask: what the client's ignores in the workspace.
+    ignored: tuple[str, ...] | None = None
 
     @property
     def environment_lifetime(self) -> Lifetime:

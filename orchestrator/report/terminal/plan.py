@@ -32,6 +32,8 @@ def _facts(entry: Json) -> Iterator[tuple[str, str]]:
         f"{backend['name']}: {backend['isolation']}" if backend else "not known without a permission",
     )
     yield "workspace", entry["workspace"]
+    yield "tools", ", ".join(entry["tools"])
+    yield "build", shlex.join(entry["build"] or ())
     yield "repos", ", ".join(entry["repos"])
     yield "services", ", ".join(entry["services"])
     yield "steps", ", ".join(entry["steps"])

@@ -1,7 +1,7 @@
 """Payloads, controls, fixtures and variables."""
 
 import base64
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.backends.values import lazy_pattern
@@ -84,7 +84,10 @@ def read_word(field: Field) -> str:
 
 
 def read_file(field: Field) -> bytes:
-    path = field.host_file()
+    return read_bytes(field, field.host_file())
+
+
+def read_bytes(field: Field, path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limits.VALUE_BYTES + 1)

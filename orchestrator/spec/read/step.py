@@ -115,7 +115,7 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
     )
     rejected_when = giver("rejected_when").get("rejected_when", setting.condition(step, names), None)
     action.check_payload(spec, step, has_payload=True)
-    _compare_with_control(giver("payload"), giver("control"), step, setting)
+    _compare_with_control(giver("payload"), step, setting)
     return replace(step, rejected_when=rejected_when)
 
 
@@ -167,17 +167,21 @@ def _read_own_action(field: Field, kind: str, setting: Setting) -> Step:
         env=_deferred_mapping(field, "env", read_variables, names),
     )
     action.check_payload(field, step, has_payload=bool(stand_in))
-    _compare_with_control(field, field, step, setting)
+    _compare_with_control(field, step, setting)
     return replace(step, rejected_when=field.get("rejected_when", setting.condition(step, names), None))
 
 
 def _read_values(field: Field, key: str, names: Names) -> Values:
-    def read(one: Field) -> Deferred[Value]:
+    def read(one: Field) -> list[Deferred[Value]]:
         if one.value is None:
             raise one.error(f"a `{key}` cannot be null", 'write "" for empty text, or "null" for that word')
-        return one.deferred(read_value, names, pinned=True)
+        if isinstance(one.value, dict) and "files" in one:
+            from nyx_orch.orchestrator.spec.fields.file_sets import read_file_set
 
-    return field.get(key, lambda values: values.each(read), ())
+            return read_file_set(one, names)
+        return [one.deferred(read_value, names, pinned=True)]
+
+    return tuple(each for found in field.get(key, lambda values: values.each(read), ()) for each in found)
 
 
 def _deferred_mapping(
@@ -188,19 +192,16 @@ def _deferred_mapping(
     return field.get(key, lambda f: f.deferred(read, names, pinned=is_test), empty) if field else empty
 
 
-def _compare_with_control(with_payload: Field, with_control: Field, step: Step, setting: Setting) -> None:
-    def distinct(field: Field, values: Values) -> set[object]:
+def _compare_with_control(with_payload: Field, step: Step, setting: Setting) -> None:
+    def distinct(values: Values) -> set[object]:
         # All steps and services have the same stand-ins, so only what was written tells those apart.
-        written = field.each(Field.as_typed)
         return {
-            text if value.uses & {"steps", "services"} else value.sample
-            for text, value in zip(written, values, strict=True)
+            value.template if value.uses & {"steps", "services"} else replace(value.sample, file="")
+            for value in values
         }
 
     if step.payloads and step.controls:
-        payload, control = with_payload["payload"], with_control["control"]
-        is_same = distinct(payload, step.payloads) <= distinct(control, step.controls)
-        setting.compared.append((payload, is_same))
+        setting.compared.append((with_payload["payload"], distinct(step.payloads) <= distinct(step.controls)))
 
 
 def _read_repo(field: Field, setting: Setting) -> Path:

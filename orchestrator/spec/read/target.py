@@ -12,7 +12,7 @@ from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
 from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Symlink, Target
-from nyx_orch.orchestrator.spec.read.build import read_tools
+from nyx_orch.orchestrator.spec.read.build import read_build, read_tools
 from nyx_orch.orchestrator.spec.read.chain_steps import UsedFile, read_steps
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment
 from nyx_orch.orchestrator.spec.read.sandbox import read_sandbox
@@ -77,6 +77,7 @@ def read_target(spec: Field, used_file: UsedFile, rule: int | None = None) -> Ta
         tools=tuple(
             dict.fromkeys([*target.tools, *(t for step in steps if step for t in step.action.tools)])
         ),
+        build=spec.get("build", lambda build: read_build(build, spec, target, names), None),
         oracle=oracle,
         control_shows=control_shows,
         named_services=setting.services.of_compose,
@@ -176,7 +177,7 @@ def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
     cwd = target.sandbox.cwd
     if cwd != "." and spec.value["kind"] == "Harness" and not os.path.isdir(target.workspace / cwd):
         made_by_fixtures = any(path.startswith(f"{cwd}/") for path in target.steps[0].files.sample)
-        if not made_by_fixtures:
+        if not (made_by_fixtures or target.build):
             spec["sandbox"]["cwd"].report(
                 f"the workspace has no folder `{cwd}`", "it is relative to the workspace"
             )

@@ -115,6 +115,8 @@ class ScriptProcess(Process):
 def read_harness(harness: Field, scope: StepScope) -> ScriptProcess:
     if "args" in harness:
         harness["args"].report("`args` are flags for pytest, and this harness is code", "remove them")
+    if "stdin" in harness:
+        harness["stdin"].report("`stdin` feeds a `command`, and this harness is code", "use @PAYLOAD")
     language = LANGUAGES[harness["lang"].value]
     runtime = harness.get("runtime", read_runtime, Runtime(language.interpreter))
     requirements = harness.get("requirements", read_requirements, ())
