@@ -140,7 +140,7 @@ def test_each_commit_is_built_for_bisect_pin_and_exec(tmp_path):
     repo.commit({"notes": "b"})
     spec = save(tmp_path, command(build=BUILD, baseline={"git": "old"}))
     assert f"{fix[:12]} fixed the bug" in nyx("bisect", spec, cwd=tmp_path).stdout
-    assert nyx("pin", spec, cwd=tmp_path).returncode == 0
+    assert nyx("pin", spec, "--write", cwd=tmp_path).returncode == 0
     assert "undo" in spec.read_text()
     assert "HIT" in nyx("exec", "--spec", spec, "--baseline", "--", "./app", "bad", cwd=tmp_path).stdout
     assert nyx("exec", "--spec", spec, "--no-build", "--", "ls", "app", cwd=tmp_path).returncode == 2
