@@ -50,14 +50,16 @@ def add_credentials(redactor: Redactor, runs: Iterable[Run]) -> None:
         for effect in run.effects:
             found |= credentials_printed_in(effect.content.data)
         for step in run.steps:
-            found.update(*map(_observed, step.observations))
+            found.update(*map(credentials_in, step.observations))
             outputs.update(secret_outputs(step).values())
     redactor.add(found, whole_words=True)
     redactor.add(outputs)
 
 
-def _observed(seen: Observation) -> Iterator[str]:
+def credentials_in(seen: Observation) -> Iterator[str]:
     yield from _in_headers([*seen.http_headers, *(seen.request.headers if seen.request else ())])
+    if seen.request and seen.request.is_raw:
+        yield from credentials_printed_in(seen.request.body)
     for output in (seen.output, seen.stderr, *seen.files.values()):
         yield from credentials_printed_in(output.data)
 

@@ -3,7 +3,7 @@
 The executor writes these, the judge decides from them, and every report is made of them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -197,6 +197,8 @@ class Request(Struct, frozen=True, kw_only=True):
     target: str
     headers: tuple[tuple[str, str], ...] = ()
     body: bytes = b""
+    # The spec gave its bytes, and the fields above are only a reading of them.
+    is_raw: bool = False
 
 
 class Observation(Struct, frozen=True, kw_only=True):
@@ -213,10 +215,17 @@ class Observation(Struct, frozen=True, kw_only=True):
     memory: tuple[int, float] = (0, float("inf"))
     request: Request | None = None
     http_status: int | None = None
-    # Trailers come last.
     http_headers: tuple[tuple[str, str], ...] = ()
+    # So many of the last of them are headers to some clients only: trailers, and what follows a bare CR.
+    stray_headers: int = 0
+    # Its status line and chunk extensions, which no condition reads.
+    framing: Output = Output()
     # It is no request's own last answer: a 1xx, a followed redirect, or bytes past an answer's end.
     is_interim: bool = False
+    # One of a repeated request's answers that met `rejected_when`.
+    is_refusal: bool = False
+    # A stream that `until` ended.
+    is_unfinished: bool = False
     # Seconds that `invoke` or the request took, less any time spent waiting for a busy CPU.
     elapsed: float = 0.0
     # Where load or emulation leaves `elapsed` in doubt: the longest that it may really have taken.
@@ -232,6 +241,16 @@ class Observation(Struct, frozen=True, kw_only=True):
     def crash(self) -> Crash | None:
         """The most telling one that is certain."""
         return next((crash for crash in self.crashes if not crash.doubt), None)
+
+
+def by_request(seen: Iterable[Observation]) -> list[list[Observation]]:
+    """The answers of each time that a request was sent. A process is one of one."""
+    groups: list[list[Observation]] = []
+    for each in seen:
+        if not (groups and groups[-1][-1].is_interim):
+            groups.append([])
+        groups[-1].append(each)
+    return groups
 
 
 class StepRecord(Struct, frozen=True, kw_only=True):
@@ -321,6 +340,8 @@ class Run(Struct, frozen=True, kw_only=True):
     clean: bool = False
     # It stopped where `rejected_when` held, and a control had passed that way.
     rejected: bool = False
+    # Of a chain with no payload: `control_shows` held on this very pass.
+    is_own_control: bool = False
     # It ended in an error that the sandbox may have caused, which only a baseline can rule out.
     denied: bool = False
     faults: tuple[Fault, ...] = ()

@@ -65,6 +65,8 @@ class ConditionSite(Struct, frozen=True):
     callbacks: list[Field]
     # The spec's own `sandbox.memory`.
     memory: int | None = None
+    # How often it sends its request.
+    times: int = 1
 
 
 class Key(Condition, frozen=True):
@@ -77,13 +79,15 @@ class Key(Condition, frozen=True):
     @abstractmethod
     def read(cls, field: Field, site: ConditionSite) -> Condition: ...
 
-    def yes_if(self, holds: bool) -> Answer:
-        return Answer(True, (Evidence(says=self.describe()),)) if holds else NO
+    def yes_if(self, holds: bool, disputed: str = "") -> Answer:
+        return Answer(True, (Evidence(says=self.describe()),), disputed=disputed) if holds else NO
 
-    def found(self, excerpt: bytes | None, source: str) -> Answer:
+    def found(self, excerpt: bytes | None, source: str, disputed: str = "") -> Answer:
         if excerpt is None:
             return NO
-        return Answer(True, (Evidence(says=self.describe(), source=source, excerpt=excerpt),))
+        return Answer(
+            True, (Evidence(says=self.describe(), source=source, excerpt=excerpt),), disputed=disputed
+        )
 
 
 class StepCondition(Key, frozen=True):
@@ -102,7 +106,9 @@ class StepCondition(Key, frozen=True):
         try:
             answer = self.of_step(last)
         except matching.CannotTell as doubt:
-            answer = in_doubt(self, doubt.reason, str(doubt))
+            # A refusal need not be in the form that the oracle reads.
+            is_excused = last.is_refusal and doubt.reason is Reason.EVIDENCE_UNREADABLE
+            answer = CANNOT_TELL if is_excused else in_doubt(self, doubt.reason, str(doubt))
         if not answer.holds:
             others = map(self._of_other_answer, filter(self.is_about, earlier))
             answer = combined([answer, *others], decisive=True)
@@ -117,6 +123,7 @@ class StepCondition(Key, frozen=True):
             answer.holds,
             tuple(Evidence(says=each.says + where) for each in answer.evidence),
             tuple(replace(each, message=each.message + where) for each in answer.doubts),
+            answer.disputed,
         )
 
 
@@ -153,8 +160,12 @@ def combined(answers: list[Answer], decisive: bool) -> Answer:
     verdicts = [answer.holds for answer in answers]
     holds = decisive if decisive in verdicts else None if None in verdicts else not decisive
     if holds:
-        return Answer(True, tuple(each for answer in answers for each in answer.evidence))
-    return Answer(holds, doubts=tuple(doubt for answer in answers for doubt in answer.doubts))
+        evidence = dict.fromkeys(each for answer in answers for each in answer.evidence)
+        disputes = [answer.disputed for answer in answers if answer.holds]
+        return Answer(
+            True, tuple(evidence), disputed=min(disputes) if decisive else max(disputes, default="")
+        )
+    return Answer(holds, doubts=tuple(dict.fromkeys(doubt for answer in answers for doubt in answer.doubts)))
 
 
 def either(values: Iterable[object]) -> str:

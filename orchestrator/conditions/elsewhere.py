@@ -7,10 +7,12 @@ from msgspec import structs
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, EffectCondition
+from nyx_orch.orchestrator.conditions.escapes import form_in
 from nyx_orch.orchestrator.conditions.logic import Not
 from nyx_orch.orchestrator.results import Evidence
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Marker, RunNeeds, WatchedEffect
 from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.model import to_text
 
 
 class LogContains(EffectCondition, frozen=True):
@@ -37,18 +39,28 @@ class LogContains(EffectCondition, frozen=True):
 
 
 class Callback(EffectCondition, frozen=True):
+    contains: str = ""
     watched = WatchedEffect("callback")
 
     @classmethod
     def read(cls, field: Field, site: ConditionSite) -> Condition:
         if field.scope.is_trial:
             site.callbacks.append(field)
+        if isinstance(field.value, dict):
+            return cls(field["contains"].marker())
         return cls() if field.value else Not(cls())
 
     def describe(self) -> str:
-        return "the callback was requested"
+        return f'the callback was sent "{self.contains}"' if self.contains else "the callback was requested"
 
     def of_effect(self, happened: tuple[Output, ...]) -> Answer:
-        if not happened:
-            return NO
-        return Answer(True, (Evidence(says=f"{self.describe()}: {happened[0].data.decode()}"),))
+        # What leaves in a URL or a body is escaped as a matter of course.
+        for request in happened:
+            if form_in(to_text(request.data), self.contains):
+                return Answer(True, (Evidence(says=f"{self.describe()}: {first_line(request)}"),))
+        matching.require_whole(*happened)
+        return NO
+
+
+def first_line(request: Output) -> str:
+    return request.data[:4096].partition(b"\r\n")[0].decode(errors="replace")

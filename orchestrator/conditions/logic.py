@@ -56,8 +56,10 @@ class Not(Condition, frozen=True):
             return inner
         if not inner.holds:
             return Answer(True, (Evidence(says=f"it is not so that {self.part.describe()}"),))
+        if inner.disputed:
+            return in_doubt(self.part, Reason.EVIDENCE_UNREADABLE, inner.disputed)
         # A protective header that only a redirect has must not pass for the page's own.
-        if len(seen) > 1 and not self.part.evaluate(seen[-1:], effects).holds:
+        if len(seen) > 1 and not self.part.evaluate(_last_answers(seen), effects).holds:
             why = "it is so for a redirect or another answer on the way, and not for the last one"
             return in_doubt(self.part, Reason.EVIDENCE_UNREADABLE, why)
         return NO
@@ -69,6 +71,24 @@ class Not(Condition, frozen=True):
 
     def leaves(self) -> Iterator[Condition]:
         return self.part.leaves()
+
+
+class Absent(Not, frozen=True):
+    """A request's own last answer, or a process's output, was read whole and lacks something."""
+
+    says: str
+
+    def describe(self) -> str:
+        return self.says
+
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
+        lacking = [Not(self.part).evaluate([each], effects) for each in _last_answers(seen)]
+        answer = combined(lacking or [CANNOT_TELL], decisive=True)
+        return Answer(True, (Evidence(says=self.says),)) if answer.holds else answer
+
+
+def _last_answers(seen: Sequence[Observation]) -> list[Observation]:
+    return [each for each in seen if not each.is_interim]
 
 
 class Unknown(Condition, frozen=True):

@@ -5,16 +5,19 @@ and otherwise raises `CannotTell`.
 """
 
 import codecs
+import itertools
 import json
+import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.backends.values import lazy_pattern
+from nyx_orch.backends.values import lazy_pattern, replace
+from nyx_orch.orchestrator.conditions.packed import contents
 from nyx_orch.orchestrator.results import Observation, Reason
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import Extractor, to_bytes, to_text
@@ -47,6 +50,10 @@ _OTHER_NAMES = {"windows-31j": "cp932", "windows-874": "cp874", "windows-949": "
 # An escape, a comment or a class, in which `$` is a character; or `$` as an anchor.
 _DOLLAR = lazy_pattern(r"\\.|\(\?#[^)]*+\)|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|(\$)", re.DOTALL)
 _BEYOND_ASCII = lazy_pattern(r"[^\0-\x7f]|\\[xuUNpP]")
+_BARE_CR = lazy_pattern(r"\r(?!\n)")
+_MOST_JSON_READINGS = 16
+# What is at a JSON path where there is not even a null.
+MISSING = object()
 
 
 class CannotTell(Exception):
@@ -89,12 +96,14 @@ def find_text(seen: Observation, text: str) -> bytes | None:
 
 
 def find_regex(seen: Observation, pattern: str) -> Match | None:
-    """`^` and `$` match at each line, whether it ends in LF or CRLF."""
-    for text in _readings(seen, not _BEYOND_ASCII.search(pattern)):
+    """`^` and `$` match at each line, whether it ends in LF, CRLF or a bare CR."""
+    for text in _readings(seen, is_ascii(pattern)):
         # As written comes second, for a pattern that spells the CR out, as `\r$` does.
         for each in dict.fromkeys([_for_crlf(pattern) if "\r\n" in text else pattern, pattern]):
             if found := _search(each, text):
                 return found
+        if _BARE_CR.search(text) and (found := _search(_for_crlf(pattern), _BARE_CR.sub("\n", text))):
+            return found
     # Stray bytes may be letters of a character set that was not declared.
     if r"\w" in pattern and _charset(seen) == "utf-8":
         lettered, strays = re.subn("[\udc80-\udcff]", "\xe9", to_text(seen.output.data))
@@ -103,31 +112,28 @@ def find_regex(seen: Observation, pattern: str) -> Match | None:
     return None
 
 
-def find_json(seen: Observation, path: str, expected: Any, as_text_too: bool) -> bytes | None:
-    """The bytes to mark, if the output is JSON with this value at this path."""
-    for value in json_values(seen, path, (path + as_text(expected)).isascii()):
-        if _same_json(value, expected, as_text_too):
-            return as_text(value).encode(errors="replace")
-    return None
+def is_ascii(pattern: str) -> bool:
+    return not _BEYOND_ASCII.search(pattern)
 
 
 def header_values(seen: Observation, name: str) -> list[str]:
     return [value for key, value in seen.http_headers if key.lower() == name.lower()]
 
 
-def has_header(seen: Observation, name: str, text: str) -> bool:
-    # Servers write header values in UTF-8 or in Latin-1, and do not say which.
-    if any(text in value or text in to_bytes(value).decode("latin-1") for value in header_values(seen, name)):
-        return True
+def require_all_headers(seen: Observation) -> None:
     if seen.output.truncated and header_values(seen, "transfer-encoding"):
         raise CannotTell(Reason.OUTPUT_TRUNCATED, "the answer was cut before its trailers")
-    return False
+
+
+def search_value(pattern: str, text: str) -> bool:
+    """For one value, such as a header's: `^` and `$` are its ends."""
+    return _search(pattern, text, by_line=False) is not None
 
 
 def may_hold_json(answer: Observation) -> bool:
     """Tells the stock page of a redirect, which is no evidence for a JSON path, from one that may be."""
     output = answer.output
-    return bool(output.truncated or output.unreadable or b"{" in output.data or b"[" in output.data)
+    return bool(output.truncated or output.unreadable or re.search(rb"[{[\0]", output.data))
 
 
 def extract(extractor: Extractor, answers: Sequence[Observation]) -> str | None:
@@ -146,8 +152,8 @@ def extract(extractor: Extractor, answers: Sequence[Observation]) -> str | None:
 def _extract_from(extractor: Extractor, seen: Observation) -> str | None:
     wanted = extractor.expression
     if extractor.source == "json":
-        value = next(json_values(seen, wanted, wanted.isascii()), None)
-        return None if value is None else as_text(value).encode(errors="replace").decode()
+        value = next(json_values(seen, wanted, wanted.isascii()))[0]
+        return None if value in (None, MISSING) else as_text(value).encode(errors="replace").decode()
     if extractor.source == "regex":
         if (match := find_regex(seen, wanted)) and match.reaches_the_end:
             require_whole(seen.output)
@@ -166,7 +172,16 @@ def _one_per_line(values: list[str]) -> str | None:
 
 def _readings(seen: Observation, for_ascii: bool) -> Iterator[str]:
     """The output as text. A caller that goes on past the last reading gets `CannotTell` if some was lost."""
-    data, charset = seen.output.data, _charset(seen)
+    layers = list(contents(seen.output))
+    losses = []
+    for layer in layers:
+        losses.append((yield from _decoded(layer.data, _charset(replace(seen, output=layer)), for_ascii)))
+    # The outside of a packed output is no text, so there nothing was lost.
+    require_whole(*layers, *(Output(unreadable=lost) for lost in losses[len(layers) > 1 :]))
+
+
+def _decoded(data: bytes, charset: str, for_ascii: bool) -> Generator[str, None, str]:
+    """Returns why some of it was lost, if it was."""
     try:
         codec = _codec(charset)
         text, keeps_ascii = data.decode(codec, "replace"), "a".encode(codec) == b"a"
@@ -180,7 +195,7 @@ def _readings(seen: Observation, for_ascii: bool) -> Iterator[str]:
             yield text.removeprefix("\ufeff")
     # Also where another character set is declared, since that is often wrong.
     yield to_text(data).removeprefix("\ufeff")
-    require_whole(seen.output, Output(unreadable=lost))
+    return lost
 
 
 def _charset(seen: Observation) -> str:
@@ -197,15 +212,19 @@ def _codec(charset: str) -> str:
     return _READ_AS.get(name, name)
 
 
-def json_values(seen: Observation, path: str, for_ascii: bool) -> Iterator[Any]:
-    """What is at the path, in each reading of the output that is JSON. Empty output has nothing there."""
+def json_values(seen: Observation, path: str, for_ascii: bool) -> Iterator[list[Any]]:
+    """What is at the path, in each reading of the output that is JSON. Empty output has nothing there.
+
+    Parsers differ on a key that stands twice, so a reading has a value for each choice, the usual one first.
+    """
     require_whole(seen.output)
     if not seen.output.data.strip():
+        yield [MISSING]
         return
     failures, is_json = [], False
     for text in _readings(seen, for_ascii):
         try:
-            yield from _at_path(json.loads(text, strict=False), path)
+            yield [_at_path(each, path) for each in _documents(text)]
             is_json = True
         except json.JSONDecodeError as error:
             failures.append(f"the output is not JSON (line {error.lineno}, column {error.colno})")
@@ -217,8 +236,28 @@ def json_values(seen: Observation, path: str, for_ascii: bool) -> Iterator[Any]:
         raise CannotTell(Reason.EVIDENCE_UNREADABLE, failures[0])
 
 
-def _at_path(document: Any, path: str) -> list[Any]:
-    """The value, or nothing if it is missing."""
+def _documents(text: str) -> Iterator[Any]:
+    # For each name, the most values that it has in one mapping.
+    counts: dict[str, int] = {}
+
+    def mapping(choice: dict[str, int], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(usual := dict(pairs)) == len(pairs):
+            return usual
+        values: dict[str, list[Any]] = {}
+        for key, value in pairs:
+            values.setdefault(key, []).append(value)
+        counts.update({key: len(each) for key, each in values.items() if len(each) > counts.get(key, 1)})
+        return {key: each[choice.get(key, -1) % len(each)] for key, each in values.items()}
+
+    yield json.loads(text, strict=False, object_pairs_hook=partial(mapping, {}))
+    if math.prod(counts.values()) > _MOST_JSON_READINGS:
+        raise CannotTell(Reason.EVIDENCE_UNREADABLE, "the JSON repeats too many of its keys")
+    for choice in itertools.product(*map(range, counts.values())) if counts else ():
+        hook = partial(mapping, dict(zip(counts, choice, strict=True)))
+        yield json.loads(text, strict=False, object_pairs_hook=hook)
+
+
+def _at_path(document: Any, path: str) -> Any:
     import jmespath
 
     try:
@@ -228,25 +267,9 @@ def _at_path(document: Any, path: str) -> list[Any]:
     except (ValueError, TypeError) as error:
         # A function of something that is missing. Inside a filter, the error would hide the other items.
         if getattr(error, "actual_type", None) == "null" and not re.search(r"\[\?|\[\]|\*|:", path):
-            return []
+            return MISSING
         raise CannotTell(Reason.EVIDENCE_UNREADABLE, f"`{path}` does not fit the JSON's types") from None
-    return [] if is_missing else [value]
-
-
-def _same_json(found: Any, expected: Any, as_text_too: bool) -> bool:
-    """Equal as JSON, where `true` is not 1. With `as_text_too`, text also equals the value that it spells."""
-    if isinstance(found, dict) and isinstance(expected, dict):
-        return found.keys() == expected.keys() and all(
-            _same_json(found[key], expected[key], as_text_too) for key in found
-        )
-    if isinstance(found, list) and isinstance(expected, list):
-        return len(found) == len(expected) and all(
-            _same_json(*pair, as_text_too) for pair in zip(found, expected, strict=True)
-        )
-    if as_text_too and isinstance(expected, str) and not isinstance(found, str):
-        with suppress(ValueError, RecursionError):
-            return _same_json(found, json.loads(expected), False)
-    return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
+    return MISSING if is_missing else value
 
 
 def _without_nulls(value: Any) -> Any:
@@ -262,11 +285,11 @@ def _for_crlf(pattern: str) -> str:
     return _DOLLAR.sub(lambda found: r"(?:(?=\r\n)|(?!(?<=\r)\n)$)" if found[1] else found[0], pattern)
 
 
-def _search(pattern: str, text: str) -> Match | None:
+def _search(pattern: str, text: str, by_line: bool = True) -> Match | None:
     import regex
 
     try:
-        found = regex.search(pattern, text, regex.MULTILINE, timeout=limits.REGEX_SECONDS)
+        found = regex.search(pattern, text, regex.MULTILINE * by_line, timeout=limits.REGEX_SECONDS)
     except (TimeoutError, MemoryError):
         why = f"the regex passed its limit of {limits.REGEX_SECONDS:g}s"
         raise CannotTell(Reason.LIMIT_REACHED, why) from None

@@ -1,11 +1,18 @@
 """Read the one grammar of `oracle`, `control_shows`, `rejected_when`, `check` and `until`."""
 
+from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.conditions.base import ConditionSite
 from nyx_orch.orchestrator.conditions.logic import AllOf, AnyOf, Not, Unknown
 from nyx_orch.orchestrator.conditions.table import CONDITIONS
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.problems import SpecError
+from nyx_orch.orchestrator.spec.templates.rendering import is_template, names_in
+
+# What only scripts fill in, and our own names in another tool's syntax.
+_NOT_FILLED_IN = lazy_pattern(
+    r"(?:\$(?:env:)?\\?[{(]?|%)(NYX_[A-Z_]+)|@(PAYLOAD|CANARY)\b|\$\{?(canary|CANARY|PAYLOAD)\b|(?<!\{)\{(canary)\}"
+)
 
 
 def read_condition(field: Field, site: ConditionSite) -> Condition:
@@ -33,6 +40,36 @@ def _read_key(field: Field, key: str, site: ConditionSite) -> Condition:
     kind = CONDITIONS[key]
     if site.shows and kind.requires:
         site.shows.require(field, kind.requires)
+    if field.scope.is_trial:
+        _refuse_script_names(field)
     before = len(field.scope.missed)
     condition = kind.read(field, site)
     return Unknown(condition) if len(field.scope.missed) > before else condition
+
+
+def _refuse_script_names(field: Field) -> None:
+    """The text would be looked for as it stands, and so never be found."""
+    if isinstance(field.value, dict):
+        field.mapped(_refuse_script_names)
+    elif isinstance(field.value, list):
+        field.each(_refuse_script_names)
+    elif isinstance(text := field.value, str):
+        if (
+            is_template(text)
+            and (rendered := field.text())
+            and names_in(text) <= {"vars", "matrix"}
+            and names_in(text)
+        ):
+            text = rendered
+        if found := _NOT_FILLED_IN.search(text):
+            word = found[found.lastindex or 0].removeprefix("NYX_").lower()
+            meant = "services.NAME.url" if word.startswith("service_") else word
+            how = (
+                f'"{{{{ {meant} }}}}"'
+                if meant in ("canary", "payload", "services.NAME.url")
+                else "a template"
+            )
+            hint = f"write {how}; for that very text, start it with {{{{ '{found[0][0]}' }}}}"
+            raise field.error(
+                f"`{found[0]}` is not filled in here, so this would look for those letters", hint
+            )

@@ -4,10 +4,13 @@ from typing import Self
 
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
+from nyx_orch.orchestrator.conditions.logic import Absent
+from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.credentials import masked
 from nyx_orch.orchestrator.results import Evidence, Observation
-from nyx_orch.orchestrator.spec.condition import Answer
+from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition
 from nyx_orch.orchestrator.spec.fields.field import Field
+from nyx_orch.orchestrator.spec.model import to_bytes
 
 _MOST_SHOWN = 10
 
@@ -30,24 +33,41 @@ class HttpStatus(StepCondition, frozen=True):
 class HttpHeader(StepCondition, frozen=True):
     name: str
     contains: str = ""
+    pattern: str = ""
     requires = Trait.HTTP
 
     @classmethod
-    def read(cls, field: Field, site: ConditionSite) -> Self:
+    def read(cls, field: Field, site: ConditionSite) -> Condition:
         # An answer's line is split at its first colon.
         if ":" in (name := field["name"].marker()) or name != name.strip():
             raise field["name"].error(
                 "no header can have this name", "give the name alone, and its value as `contains`"
             )
-        return cls(name, field["contains"].marker() if "contains" in field else "")
+        header = cls(name, field.get("contains", Field.marker, ""), field.get("matches", read_regex, ""))
+        if not field.get("absent", Field.flag, False):
+            return header
+        if header.contains or header.pattern:
+            hint = "for a header that is missing or has another value, write `not: {http_header: ...}`"
+            raise field["absent"].error("a header that is absent has no value to compare", hint)
+        return Absent(header, f'the response has no header "{name}"')
 
     def describe(self) -> str:
-        return f'the response has the header "{self.name}"' + (
-            f' with "{self.contains}"' if self.contains else ""
-        )
+        asked = (self.contains and f' with "{self.contains}"', self.pattern and f' matching "{self.pattern}"')
+        return f'the response has the header "{self.name}"{"".join(asked)}'
 
     def of_step(self, seen: Observation) -> Answer:
-        return self.yes_if(matching.has_header(seen, self.name, self.contains))
+        for at, (name, value) in enumerate(seen.http_headers):
+            # Servers write header values in UTF-8 or in Latin-1, and do not say which.
+            if name.lower() == self.name.lower() and any(
+                map(self._fits, {value, to_bytes(value).decode("latin-1")})
+            ):
+                is_stray = at >= len(seen.http_headers) - seen.stray_headers
+                return self.yes_if(True, "it is only in a trailer, or after a bare CR" if is_stray else "")
+        matching.require_all_headers(seen)
+        return NO
+
+    def _fits(self, value: str) -> bool:
+        return self.contains in value and (not self.pattern or matching.search_value(self.pattern, value))
 
     def looked_at(self, seen: Observation) -> tuple[Evidence, ...]:
         if values := matching.header_values(seen, self.name):

@@ -1,13 +1,22 @@
 """Every condition, by its key in a spec."""
 
-from nyx_orch.orchestrator.conditions import elsewhere, ending, json_value, response, sink_probe, text
+from nyx_orch.orchestrator.conditions import (
+    cookie,
+    elsewhere,
+    ending,
+    json_value,
+    response,
+    responses,
+    sink_probe,
+    text,
+)
 from nyx_orch.orchestrator.conditions.base import Key
 
 CONDITIONS: dict[str, type[Key]] = {
     "output_contains": text.OutputContains,
     "output_matches": text.OutputMatches,
     "stderr_contains": text.StderrContains,
-    "json": json_value.JsonEquals,
+    "json": json_value.JsonValue,
     "sink_probe": sink_probe.SinkProbe,
     "raised": ending.RaisedOneOf,
     "exit_code": ending.ExitCode,
@@ -17,6 +26,8 @@ CONDITIONS: dict[str, type[Key]] = {
     "memory_over": ending.MemoryOver,
     "http_status": response.HttpStatus,
     "http_header": response.HttpHeader,
+    "cookie": cookie.Cookie,
+    "responses": responses.Responses,
     "log_contains": elsewhere.LogContains,
     "callback": elsewhere.Callback,
 }

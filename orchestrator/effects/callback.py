@@ -1,8 +1,9 @@
-"""Requests to `callback_url`, each as its first line."""
+"""Requests to `callback_url`. Results keep the first line of each."""
 
 from collections.abc import Iterable
 
 from nyx_orch.backends.contract import Output
+from nyx_orch.orchestrator.conditions.elsewhere import first_line
 from nyx_orch.orchestrator.effects.base import EffectSource
 from nyx_orch.orchestrator.results import Effect
 from nyx_orch.orchestrator.spec.condition import Effects, WatchedEffect
@@ -17,10 +18,8 @@ class Callbacks(EffectSource):
             self.scene.callback.forget()
 
     def since_mark(self) -> Effects:
-        lines = self.scene.callback.requests if self.scene.callback else ()
-        return {_CALLBACK: tuple(Output(line.encode()) for line in lines)}
+        return {_CALLBACK: self.scene.callback.requests if self.scene.callback else ()}
 
     def records(self, counted: Effects) -> Iterable[Effect]:
-        return (
-            Effect(_CALLBACK.source, "callback", line) for line in counted.get(_CALLBACK, ())[:_MOST_RECORDED]
-        )
+        lines = map(first_line, counted.get(_CALLBACK, ())[:_MOST_RECORDED])
+        return (Effect(_CALLBACK.source, "callback", Output(line.encode())) for line in lines)

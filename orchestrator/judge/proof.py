@@ -7,7 +7,17 @@ from msgspec import Struct
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.judge.named_tests import first_failure
 from nyx_orch.orchestrator.judge.verdict import Decision, fired_triggers, name_of
-from nyx_orch.orchestrator.results import Fix, Proof, Reason, Role, Run, Variant, Verdict, name_fixes
+from nyx_orch.orchestrator.results import (
+    Fix,
+    Observation,
+    Proof,
+    Reason,
+    Role,
+    Run,
+    Variant,
+    Verdict,
+    name_fixes,
+)
 
 _MOST_NAMED = 10
 _SEE_IT = "`nyx-orch apply --only baseline -v` runs just the baseline."
@@ -150,7 +160,9 @@ def doubt(today: Sequence[Run], declares_rejection: bool, is_waived: bool) -> De
             return Decision(Verdict.INCONCLUSIVE, Reason.MARKER_ELSEWHERE, message, advice)
     if is_waived:
         return None
-    if declares_rejection and not any(run.rejected for run in triggers):
+    if declares_rejection and not any(
+        run.rejected or any(s.is_refusal for s in _seen(run)) for run in triggers
+    ):
         message = "the oracle stayed silent, but no trigger met `rejected_when`, so that guard never acted"
         advice = (
             "Check that the payload still reaches it. If the code refuses nothing, remove `rejected_when`."
@@ -168,6 +180,20 @@ def doubt(today: Sequence[Run], declares_rejection: bool, is_waived: bool) -> De
             )
             return Decision(Verdict.INCONCLUSIVE, Reason.ERROR_SWALLOWED, message, advice)
     return None
+
+
+def unread_stream(today: Sequence[Run]) -> Decision | None:
+    """Only a proof shows that what `until` let through is where the bug would be."""
+    for run in today:
+        if run.role is Role.TRIGGER and not run.rejected and any(seen.is_unfinished for seen in _seen(run)):
+            message = f"the oracle stayed silent, but in {name_of(run, today)} `until` ended a stream unread"
+            advice = "Add a `baseline` or a `witness`, which shows that enough of it is read."
+            return Decision(Verdict.INCONCLUSIVE, Reason.OUTPUT_TRUNCATED, message, advice)
+    return None
+
+
+def _seen(run: Run) -> Iterator[Observation]:
+    return (seen for step in run.steps for seen in step.observations)
 
 
 def unproven(silence: Decision) -> Decision:

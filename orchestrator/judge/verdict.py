@@ -41,7 +41,10 @@ _ADVICE = {
     Reason.SERVICE_DIED: "Read the service's log. A crash may be a bug of its own, but it is no fix.",
     Reason.TEST_ERROR: "Only an assertion that fails shows the bug, unless the oracle names more.",
     Reason.NO_TEST: "Name a test that exists, and that runs here.",
-    Reason.NO_CONTROL: "Give the step that has the payload a harmless `control` too.",
+    Reason.NO_CONTROL: (
+        "Give the step that has the payload a harmless `control` too. "
+        "With no payload, it takes a `control_shows` that holds, and a `baseline`."
+    ),
     Reason.FLAKY: "Look for what differs between runs. If the bug fires only sometimes, add `attempts`.",
 }
 
@@ -67,6 +70,12 @@ def agree(repeats: Sequence[Decision]) -> tuple[Decision, bool | None]:
         message = f"the repeats disagree: {', '.join(repeat.verdict for repeat in repeats)}"
         return _decision(Verdict.INCONCLUSIVE, Reason.FLAKY, message), False
     return repeats[0], True if len(repeats) > 1 else None
+
+
+def without_a_baseline(silence: Decision) -> Decision:
+    """Row 7 for a chain with no payload, whose `control_shows` held."""
+    message = f"{silence.message}, but with no payload only a baseline can show that it could have fired"
+    return _decision(Verdict.INCONCLUSIVE, Reason.NO_CONTROL, message, silence.broke_at)
 
 
 def satisfies(verdict: Verdict, expected: Verdict) -> bool:
@@ -115,8 +124,9 @@ def _rows(
     for run in (run for run in triggers if not run.clean and not run.rejected):
         yield _undeclared_failure(run, runs, is_chain)
     # 7: nothing shows that the way to the bug is open.
-    if not (controls or has_witness) or not triggers:
+    if not triggers or not (controls or has_witness or all(run.is_own_control for run in triggers)):
         message = "the oracle did not fire, but with no control nothing shows that the chain works at all"
+        message += next((f": {run.problem}" for run in triggers if run.problem), "")
         yield _decision(
             Verdict.INCONCLUSIVE, Reason.NO_CONTROL, message, triggers[0].broke_at if triggers else None
         )

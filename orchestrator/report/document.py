@@ -51,6 +51,7 @@ class Request(Struct, frozen=True, kw_only=True):
     target: str
     headers: tuple[Header, ...] = ()
     body: Content = Content("")
+    is_raw: bool = False
 
 
 class Raised(Struct, frozen=True, kw_only=True):

@@ -59,6 +59,8 @@ class Answer(Struct, frozen=True):
     evidence: tuple[Evidence, ...] = ()
     # What kept any part of it from a clear answer.
     doubts: tuple[Fault, ...] = ()
+    # Why another reader of the same evidence might say no. Then `not` cannot be told.
+    disputed: str = ""
 
 
 NO = Answer(False)

@@ -14,6 +14,9 @@ MATRIX_COMBINATIONS = 1_000
 PASSES = 10_000
 # Of a chain, with those of its Steps files.
 STEPS = 1_000
+# Of one `http` step: in turn, and at once. A relay carries no more than 128 connections.
+TIMES = 1_000
+TIMES_TOGETHER = 100
 # Files that `extends`, or `uses`, may lead through.
 SHARED_DEPTH = 16
 
@@ -29,6 +32,8 @@ KEPT_BYTES = 512 * MIB
 TEMPLATE_CPU_SECONDS = 2.0
 TEMPLATE_MEMORY = 512 * MIB
 REGEX_SECONDS = 2.0
+# Of what is inside one packed output, such as a download in gzip or zip.
+UNPACKED_BYTES = 16 * MIB
 
 DURATION_SECONDS = 24 * 3600
 OUTPUT_BYTES = 64 * MIB

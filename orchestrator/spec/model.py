@@ -90,6 +90,9 @@ class Action:
     tests: NamedTests | None = None
     # Those that it needs without the spec's saying so.
     tools: tuple[str, ...] = ()
+    # How often it is done, and whether all at once. A control pass always does it in turn.
+    times: int = 1
+    together: bool = False
 
     @property
     def asked_service(self) -> str | None:
@@ -132,6 +135,14 @@ class Step(Keyed, frozen=True, kw_only=True):
     finding: Finding | None = None
 
     aside = ("finding",)
+
+    @property
+    def has_control(self) -> bool:
+        return bool(self.controls) or self.action.together
+
+    @property
+    def differs_by_pass(self) -> bool:
+        return bool(self.payloads or self.witnesses) or self.action.together
 
     @property
     def conditions(self) -> list[Deferred[Condition]]:
@@ -281,7 +292,12 @@ class Target(Keyed, frozen=True, kw_only=True):
 
     @property
     def has_control(self) -> bool:
-        return any(step.controls for step in self.steps)
+        return any(step.has_control for step in self.steps)
+
+    @property
+    def has_one_pass(self) -> bool:
+        """As for a missing header, where nothing that is sent could be more harmless."""
+        return not any(step.differs_by_pass for step in self.steps)
 
     @property
     def has_witness(self) -> bool:

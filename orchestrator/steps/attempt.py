@@ -1,6 +1,6 @@
 """What one try of a step is given, and what comes of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +25,8 @@ class StepInputs(Struct, frozen=True, kw_only=True):
     # What the steps of a pass keep for later ones, such as cookie jars.
     kept: dict[str, Any]
     is_control: bool = False
+    # Whether `until` holds for what has come so far.
+    until: Callable[[Observation], bool] | None = None
     # The largest `memory_over` that looks at it.
     stop_at_memory: int | None = None
     asks_for_crash: bool = False
@@ -42,6 +44,20 @@ class Attempt(Struct, frozen=True, kw_only=True):
     # What suggests that the sandbox refused it something.
     denial: str = ""
     versions: Mapping[str, str] = {}
+    # Each time that a repeated request was sent. The fields above are of them all.
+    repeats: tuple["Attempt", ...] = ()
+
+    @classmethod
+    def of_all(cls, repeats: Sequence["Attempt"]) -> "Attempt":
+        *earlier, last = (seen for each in repeats for seen in each.observations)
+        return cls(
+            seen=last,
+            earlier=tuple(earlier),
+            faults=tuple(dict.fromkeys(fault for each in repeats for fault in each.faults)),
+            broken=next((each.broken for each in repeats if each.broken), ""),
+            was_stopped=any(each.was_stopped for each in repeats),
+            repeats=tuple(repeats),
+        )
 
     @property
     def observations(self) -> tuple[Observation, ...]:

@@ -6,13 +6,13 @@ from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.effects.log import since
 from nyx_orch.orchestrator.execute.passes import obstacles
-from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
+from nyx_orch.orchestrator.execute.passes.excerpts import excerpted, with_few_responses
 from nyx_orch.orchestrator.execute.passes.lost_inputs import lost_inputs
 from nyx_orch.orchestrator.execute.passes.runner import PassRunner
 from nyx_orch.orchestrator.execute.passes.step import StepResult, rejection_hint
 from nyx_orch.orchestrator.execute.passes.stray_evidence import logged_errors, sightings
 from nyx_orch.orchestrator.execute.resources.local_service import versions_of
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run
+from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run, Variant
 from nyx_orch.orchestrator.spec.condition import Answer, Condition, Effects, needs_of
 
 
@@ -21,7 +21,7 @@ def assess(runner: PassRunner) -> Run:
     is_control = runner.plan.role is Role.CONTROL
     seen = runner.taken[-1].record.observations if len(runner.taken) == len(target.steps) else ()
     oracle = runner.final(target.oracle)
-    shows = runner.final(target.control_shows) if is_control and target.control_shows else None
+    shows = runner.final(runner.control_shows) if runner.control_shows else None
     effects, impatience = _settled(runner, oracle, shows, seen)
     answer = oracle.evaluate(seen, effects)
 
@@ -55,6 +55,9 @@ def assess(runner: PassRunner) -> Run:
         run = replace(run, clean=False, problem=failure)
     elif is_control and deaths:
         run = replace(run, problem=f"{run.problem}; {deaths[0].message}")
+    elif shows and not is_control:
+        run = _as_its_own_control(run, _control_failure(run, shows, seen, effects), oracle)
+    run = with_few_responses(run, oracle)
     return excerpted(run, passes=runner.triggers + sum(len(step.controls) for step in target.steps))
 
 
@@ -116,7 +119,7 @@ def _where_it_stopped(runner: PassRunner, run: Run) -> Run:
     position = runner.taken.index(stop)
     problem = _where(runner, stop) + (record.problem or record.observation.ending)
     # Before the first control both passes are the same, and a refusal there is no answer to the payload.
-    varied = [bool(step.controls if runner.target.has_control else step.witnesses) for step in steps]
+    varied = [step.has_control if runner.target.has_control else bool(step.witnesses) for step in steps]
     too_early = any(varied) and not any(varied[: position + 1])
     if record.rejected and run.role is Role.CONTROL:
         problem += ", which `rejected_when` takes for a refusal"
@@ -134,6 +137,16 @@ def _where_it_stopped(runner: PassRunner, run: Run) -> Run:
         rejection_hint=rejection_hint(record.observation) if may_hint else "",
         broke_at=record.id if names_the_step else None,
     )
+
+
+def _as_its_own_control(run: Run, failure: str, oracle: Condition) -> Run:
+    """For a chain with no payload."""
+    if not failure:
+        return replace(run, is_own_control=True)
+    # The error page of a baseline that does not work lacks every header, and proves nothing.
+    if run.variant is Variant.BASELINE and not run.clean and oracle.needs.may_lapse:
+        run = replace(run, fired=False, evidence=())
+    return run if run.fired else replace(run, problem="; ".join(filter(None, (run.problem, failure))))
 
 
 def _control_failure(

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from nyx_orch.backends.contract import MIB, Output
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.credentials import credentials_printed_in
+from nyx_orch.orchestrator.credentials import credentials_in, credentials_printed_in
 from nyx_orch.orchestrator.redaction import is_credential
-from nyx_orch.orchestrator.results import Observation, Request, Run, StepRecord
+from nyx_orch.orchestrator.results import Observation, Request, Run, StepRecord, by_request
+from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 
 # What all the passes of one result share.
@@ -16,6 +17,7 @@ _MOST = 64 * 1024
 _MOST_IF_QUIET = 16 * 1024
 _LEAST = 512
 _MOST_MARKERS = 4
+_MOST_RESPONSES = 4
 # Messages are there to be read, so only an outsize one is cut.
 _LONG_MESSAGE = 16 * 1024
 _MANY_CREDENTIALS = 32
@@ -59,6 +61,24 @@ def excerpted(run: Run, passes: int) -> Run:
         shown = b"".join(kept)
         credentials = {each for each in credentials if to_bytes(each) in shown}
     return replace(run, credentials=tuple(sorted(credentials)))
+
+
+def with_few_responses(run: Run, oracle: Condition) -> Run:
+    """Of a repeated request, keep one response of each kind, and one that fires the oracle."""
+    steps, credentials = [], set(run.credentials)
+    for step in run.steps:
+        if len(requests := by_request(step.observations)) > 1:
+            kinds: dict[tuple[bool, int | None, bool], list[Observation]] = {}
+            for answers in reversed(requests):
+                fires = run.fired and any(leaf.evaluate(answers, None).holds for leaf in oracle.leaves())
+                kinds.setdefault((fires, answers[-1].http_status, answers[-1].is_refusal), answers)
+            first, *others = kinds
+            chosen = [*sorted(others, key=lambda kind: kind[0])[-_MOST_RESPONSES:], first]
+            credentials.update(*map(credentials_in, step.observations))
+            steps.append(replace(step, observations=tuple(seen for kind in chosen for seen in kinds[kind])))
+        else:
+            steps.append(step)
+    return replace(run, steps=tuple(steps), credentials=tuple(sorted(credentials)))
 
 
 def excerpt(data: bytes, markers: Sequence[bytes], most: int) -> bytes:
@@ -108,6 +128,7 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
             seen,
             output=change(seen.output),
             stderr=change(seen.stderr),
+            framing=change(seen.framing),
             files={path: change(file) for path, file in seen.files.items()},
             http_headers=named(seen.http_headers),
             request=seen.request and request(seen.request),

@@ -45,7 +45,7 @@ def plan_passes(target: Target, role: Role) -> list[PassPlan]:
         {Role.TRIGGER: step.payloads, Role.CONTROL: step.controls, Role.WITNESS: step.witnesses}[role]
         for step in steps
     ]
-    if role is not Role.TRIGGER and not any(own):
+    if not {Role.TRIGGER: True, Role.CONTROL: target.has_control, Role.WITNESS: target.has_witness}[role]:
         return []
     lists = (values or step.payloads[:1] for step, values in zip(steps, own, strict=True))
     return [

@@ -57,7 +57,7 @@ class PassRunner:
     def run(self) -> None:
         """Up to the first step that is not clean."""
         steps = self.target.steps
-        first_to_count = next((step for step in steps if step.payloads or step.witnesses), steps[0])
+        first_to_count = next((step for step in steps if step.differs_by_pass), steps[0])
         for step in steps:
             if step is first_to_count:
                 self._start_counting()
@@ -78,6 +78,12 @@ class PassRunner:
     def triggers(self) -> int:
         """How many trigger passes the spec has."""
         return math.prod(len(step.payloads) for step in self.target.steps if step.payloads)
+
+    @property
+    def control_shows(self) -> Deferred[Condition] | None:
+        """If it is asked of this pass."""
+        is_asked = self.plan.role is Role.CONTROL or self.target.has_one_pass
+        return self.target.control_shows if is_asked else None
 
     def final(self, condition: Deferred[Condition]) -> Condition:
         """A condition on the whole pass. Steps and outputs that are not there yet get stand-ins."""
@@ -116,7 +122,7 @@ class PassRunner:
         conditions, oracle = [check, until, rejected_when], None
         if step is self.target.steps[-1]:
             oracle = self.final(self.target.oracle)
-            shows = self.target.control_shows if self.plan.role is Role.CONTROL else None
+            shows = self.control_shows
             conditions += [oracle, self.final(shows) if shows else None]
         is_chain = self.context.variant_plan.lane is Lane.CHAIN
         position = (

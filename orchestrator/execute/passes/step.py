@@ -1,20 +1,27 @@
 """Take one step: try it (again, while it polls), and say whether it was clean or rejected."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.conditions import matching
+from nyx_orch.orchestrator.conditions.responses import counts_responses
 from nyx_orch.orchestrator.effects.watch import EffectWatch
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, StepRecord
+from nyx_orch.orchestrator.results import Fault, Observation, Reason, StepRecord, by_request
 from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, Answer, Condition
 from nyx_orch.orchestrator.spec.model import Extractor, Step
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import kind_of
+
+T = TypeVar("T")
+
+_MOST_ENDINGS = 10
 
 
 class Rules(Struct, frozen=True):
@@ -41,17 +48,25 @@ class StepTaker(Struct, frozen=True):
     def take(
         self, attempt_once: Callable[[StepInputs], Attempt], inputs: StepInputs, oracle: Condition | None
     ) -> StepResult:
+        if until := self.rules.until:
+            inputs = replace(inputs, until=lambda so_far: bool(self._answer(until, [so_far]).holds))
         attempt, problem = self._poll(lambda: attempt_once(inputs), oracle)
-        seen, faults = attempt.observations, list(attempt.faults)
-        problem = attempt.broken or problem or self._unclean(attempt, faults)
-        outputs, missing = _extract(self.rules.outputs, seen, faults)
+        faults, rejected = list(attempt.faults), False
+        if attempt.repeats:
+            attempt, unclean, rejected = self._of_repeats(attempt, faults)
+            problem = attempt.broken or problem or unclean
+        else:
+            problem = attempt.broken or problem or self._unclean(attempt, faults)
+        seen = attempt.observations
+        outputs, missing = _extract(
+            self.rules.outputs, [each for each in seen if not each.is_refusal] or seen, faults
+        )
         problem = problem or missing
-        rejected = False
         if attempt.seen.crash and oracle and oracle.needs.asks_for_crash and not inputs.is_control:
             # Another kind of crash than the oracle names is no fix, though its exit code be a refusal's.
             problem = problem or attempt.seen.ending
-        elif self.rules.rejected_when and not attempt.broken:
-            rejected = bool(self._settled(self.rules.rejected_when, seen, faults, waits=bool(problem)).holds)
+        elif not attempt.repeats:
+            rejected = self._is_rejected(attempt, faults, waits=bool(problem))
         if attempt.was_stopped and problem and not rejected:
             faults.append(
                 Fault(
@@ -69,7 +84,7 @@ class StepTaker(Struct, frozen=True):
             rejected=rejected,
             problem=problem,
         )
-        return StepResult(record, replace(attempt, faults=tuple(faults)))
+        return StepResult(record, replace(attempt, faults=tuple(dict.fromkeys(faults))))
 
     def _poll(self, attempt_once: Callable[[], Attempt], oracle: Condition | None) -> tuple[Attempt, str]:
         if not (self.step.until and self.rules.until):
@@ -99,10 +114,46 @@ class StepTaker(Struct, frozen=True):
             self.cancel.wait(min(self.step.until.every, left))
             stop_if_cancelled(self.cancel)
 
-    def _unclean(self, attempt: Attempt, faults: list[Fault]) -> str:
+    def _of_repeats(self, whole: Attempt, faults: list[Fault]) -> tuple[Attempt, str, bool]:
+        """With the response that tells most put last; why it is not clean; and whether all were refused.
+
+        Some refusals are what a race or a rate limit is about, so they are no rejection of the step.
+        """
+
+        def of_each(condition: Condition | None, ask: Callable[[Attempt, bool], T]) -> list[T]:
+            if counts_responses(condition):
+                return [ask(whole, True)] * len(whole.repeats)
+            return [ask(each, each is whole.repeats[0]) for each in whole.repeats]
+
+        problems = of_each(
+            self.rules.check, lambda one, waits: one.broken or self._unclean(one, faults, waits)
+        )
+        refusals = of_each(
+            self.rules.rejected_when,
+            lambda one, waits: self._is_rejected(one, faults, waits and any(problems)),
+        )
+        failed = [at for at, problem in enumerate(problems) if problem and not refusals[at]]
+        last = failed[0] if failed else min(range(len(problems)), key=lambda at: (problems[at], refusals[at]))
+        repeats = [
+            replace(each, seen=replace(each.seen, is_refusal=is_refusal))
+            for each, is_refusal in zip(whole.repeats, refusals, strict=True)
+        ]
+        telling = repeats.pop(last)
+        counts = Counter(each.seen.ending for each in (telling, *repeats))
+        ending = ", ".join(f"{count} x {each}" for each, count in list(counts.items())[:_MOST_ENDINGS])
+        repeats.append(replace(telling, seen=replace(telling.seen, ending=ending)))
+        problem = problems[last] and problems[last].replace(telling.seen.ending, ending, 1)
+        return replace(Attempt.of_all(repeats), broken=whole.broken), problem, all(refusals)
+
+    def _is_rejected(self, attempt: Attempt, faults: list[Fault], waits: bool) -> bool:
+        if not self.rules.rejected_when or attempt.broken:
+            return False
+        return bool(self._settled(self.rules.rejected_when, attempt.observations, faults, waits).holds)
+
+    def _unclean(self, attempt: Attempt, faults: list[Fault], waits: bool = True) -> str:
         seen = attempt.seen
         if check := self.rules.check:
-            answer = self._settled(check, attempt.observations, faults, waits=True)
+            answer = self._settled(check, attempt.observations, faults, waits)
             why = answer.doubts[0].message if answer.doubts else ""
             problem = f"for `check` {why}" if why else f"`check` expects that {check.describe()}"
             return "" if answer.holds else f"{seen.ending}, but {problem}"
@@ -123,8 +174,11 @@ class StepTaker(Struct, frozen=True):
 
     def _own_answer(self, condition: Condition, seen: Sequence[Observation]) -> Answer:
         """The step's status is that of its last answer: a redirect that it followed was no refusal."""
-        status = seen[-1].http_status
-        own = [replace(each, http_status=status) if each.is_interim else each for each in seen]
+        own = [
+            replace(each, http_status=answers[-1].http_status) if each.is_interim else each
+            for answers in by_request(seen)
+            for each in answers
+        ]
         return self._answer(condition, own)
 
     def _answer(self, condition: Condition, seen: Sequence[Observation]) -> Answer:

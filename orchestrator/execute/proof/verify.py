@@ -12,7 +12,7 @@ from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.judge import access, named_tests, proof
-from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies
+from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies, without_a_baseline
 from nyx_orch.orchestrator.results import (
     BackendUsed,
     Proof,
@@ -87,7 +87,9 @@ class _Verifier(Struct):
         today = [run for run in self.runs if run.variant is Variant.CURRENT]
         if doubt := proof.doubt(today, case.current.declares_rejection, is_waived):
             return doubt
-        return decision if self.proofs or case.accepts_silence else proof.unproven(decision)
+        if self.proofs:
+            return decision
+        return (proof.unread_stream(today) or decision) if case.accepts_silence else proof.unproven(decision)
 
     def only_the_baseline(self) -> Decision:
         self.baseline = self._run_baseline()
@@ -104,6 +106,8 @@ class _Verifier(Struct):
         trials, case = self.trials, self.trials.case
         today = self._keep(trials.run(None), repeat)
         decision = trials.decide(today)
+        if case.current.has_one_pass and not case.baseline and decision.verdict in _SILENT:
+            return without_a_baseline(decision)
         if_confirmed = trials.decide(today, baseline_confirmed=True)
         if case.baseline and (if_confirmed.verdict in _SILENT or if_confirmed != decision):
             self.baseline = self._run_baseline()

@@ -65,7 +65,12 @@ class Setting(Struct):
         if step is None:
             return ConditionSite(None, float("inf"), self.services.read, self.callbacks)
         return ConditionSite(
-            kind_of(step).shows, step.timeout, self.services.read, self.callbacks, self.memory
+            kind_of(step).shows,
+            step.timeout,
+            self.services.read,
+            self.callbacks,
+            self.memory,
+            step.action.times,
         )
 
     def condition(self, step: Step | None, names: Names) -> Callable[[Field], Deferred[Condition]]:

@@ -163,7 +163,7 @@ def _check_whole(spec: Field, target: Target, setting: Setting) -> None:
     if target.environment.repos and any(isinstance(each, Symlink) for each in target.files.sample.values()):
         hint = "make the link in a step, or put it in the `files` of a Harness that a step `uses`"
         spec["files"].report("a `link` cannot be laid into the containers of `environment.repos`", hint)
-    if target.control_shows and not target.has_control:
+    if target.control_shows and not (target.has_control or target.has_one_pass):
         spec["control_shows"].report("no step has a `control`, so this would never be checked", "add one")
     if all(is_same for _, is_same in setting.compared):
         for payload, _ in setting.compared:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nyx_orch.orchestrator.conditions.base import HTTP, Shows
+from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Step
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
@@ -42,14 +43,20 @@ class HttpCall(HttpRequest, StepKind):
 def read(step: Field, scope: StepScope) -> HttpCall:
     http = step["http"]
     service = http.get("service", scope.read_service, "")
+    together = http.get("together", Field.flag, False)
+    most = limits.TIMES_TOGETHER if together else limits.TIMES
     call = HttpCall(
         service=service,
         port=http.get("port", lambda port: _read_port(port, service, scope), None) if service else None,
         tls=http.get("tls", Field.flag, False),
         client=http.get("client", Field.fixed_text, None),
         follow_redirects=http.get("follow_redirects", Field.flag, False),
+        times=http.get("times", lambda times: times.integer(1, most), 1),
+        together=together,
         message=http.deferred(read_message, scope.names, pinned=True),
     )
+    if together and http.get("times", Field.fixed_text, "1") == "1":
+        http["together"].report("one request cannot race", "add `times: 8`")
     step.pin(call)
     return call
 

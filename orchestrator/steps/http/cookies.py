@@ -5,10 +5,9 @@
 
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC
-from email.utils import parsedate_to_datetime
+
+from nyx_orch.orchestrator.conditions.cookie import SetCookie
 
 # The address of every service. They share their cookies, since a browser does not mind the port.
 OWN_HOST = "127.0.0.1"
@@ -62,38 +61,22 @@ def name_of(cookie: str) -> str:
 
 
 def _parsed(set_cookie: str, host: str, path: str) -> _Cookie | None:
-    pair, *rest = set_cookie.split(";")
-    if "=" not in pair or not name_of(pair) or re.search(r"[\r\n\0]", set_cookie):
+    cookie = SetCookie.parse(set_cookie)
+    if "=" not in set_cookie.partition(";")[0] or not cookie.name or re.search(r"[\r\n\0]", set_cookie):
         return None
-    given = ((name_of(each).lower(), each.partition("=")[2].strip(" \t")) for each in rest)
-    # Of a repeated attribute the last valid one counts.
-    attributes = {name: value for name, value in given if _is_valid(name, value)}
+    attributes = cookie.attributes
     domain = attributes.get("domain", "").removeprefix(".").lower()
     if domain and not _is_within(host, domain):
         return None
     own_path = attributes.get("path", "")
     return _Cookie(
-        name=name_of(pair),
-        value=pair.partition("=")[2].strip(" \t"),
+        name=cookie.name,
+        value=cookie.value,
         domain=domain or host,
         is_host_only=not domain or domain == OWN_HOST,
         path=own_path if own_path.startswith("/") else path.rpartition("/")[0] or "/",
-        expires=_expiry(attributes),
+        expires=cookie.expiry,
     )
-
-
-def _is_valid(attribute: str, value: str) -> bool:
-    if attribute == "max-age":
-        return re.fullmatch("-?[0-9]+", value) is not None
-    return bool(value) or attribute == "path"
-
-
-def _expiry(attributes: dict[str, str]) -> float:
-    if max_age := attributes.get("max-age"):
-        return time.time() + float(max_age) if float(max_age) > 0 else 0
-    with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(attributes.get("expires", "")).replace(tzinfo=UTC).timestamp()
-    return float("inf")
 
 
 def _is_within(host: str, domain: str) -> bool:

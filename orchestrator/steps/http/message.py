@@ -14,7 +14,7 @@ from nyx_orch.env_builder.contract import address_of
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.json_values import read_json_text
 from nyx_orch.orchestrator.spec.fields.values import read_content
-from nyx_orch.orchestrator.spec.model import to_bytes
+from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import is_template, names_in
@@ -33,6 +33,8 @@ class Message(Struct, frozen=True, kw_only=True):
     body: bytes | None = None
     content_type: str | None = None
     host_is_payload: bool = False
+    # All its bytes, if the spec gives them.
+    raw: bytes | None = None
 
     def header(self, name: str) -> str | None:
         return next((value for key, value in self.headers if key.lower() == name.lower()), None)
@@ -57,6 +59,8 @@ class HttpRequest:
 
 
 def read_message(field: Field) -> Message:
+    if "raw" in field:
+        return _read_raw(field)
     target = field.get("path", _read_path, "/")
     if query := field.get("query", _read_pairs, ()):
         # After a `#`, servers would drop it.
@@ -76,6 +80,23 @@ def read_message(field: Field) -> Message:
     if not is_made_up and (message.body is not None or not form):
         _check_length(field, message)
     return message
+
+
+def _read_raw(field: Field) -> Message:
+    for key in ("method", "path", "query", "headers", *_BODIES, "client", "follow_redirects"):
+        if key in field:
+            hint = "write it into the bytes" if key != "client" else "pass a cookie on with `outputs`"
+            raise field[key].error(f"`raw` is the whole request, so `{key}` would do nothing", hint)
+    if field["raw"].value is None or not (raw := read_content(field["raw"])):
+        raise field["raw"].error("this is empty, so nothing would be sent", "write the request")
+    # Reports show it in parts, as any other, and so mask its credentials.
+    head, *body = re.split(rb"\r?\n\r?\n", raw.lstrip(b"\r\n"), maxsplit=1)
+    first, *lines = re.split(r"\r?\n", to_text(head), maxsplit=1000)
+    method, _, target = re.sub(r" HTTP/1\.1$", "", first).partition(" ")
+    headers = tuple(
+        (name.strip(), value.strip()) for name, _, value in (each.partition(":") for each in lines)
+    )
+    return Message(method=method, target=target, headers=headers, body=b"".join(body), raw=raw)
 
 
 def _check_length(field: Field, message: Message) -> None:

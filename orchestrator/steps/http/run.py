@@ -1,20 +1,28 @@
 """Run an `http` step. It dials the declared service itself, so no URL or proxy can lead it elsewhere."""
 
+import math
 import re
-from dataclasses import dataclass
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.readiness import secured
-from nyx_orch.orchestrator.cancel import stop_if_cancelled
+from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.clock import FairClock, Stopwatch
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request
+from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import Step
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.http.cookies import OWN_HOST, CookieJar, name_of
 from nyx_orch.orchestrator.steps.http.message import HttpRequest, Message, Pairs
+from nyx_orch.orchestrator.steps.http.race import StartingGate
 from nyx_orch.orchestrator.steps.http.redirects import MOST_REDIRECTS, may_lead_to, redirected
-from nyx_orch.orchestrator.steps.http.wire import NotHttp, Response, exchange
+from nyx_orch.orchestrator.steps.http.wire import NotHttp, Response, on_the_wire, receive, send
 from nyx_orch.orchestrator.steps.kind import StepContext
 from nyx_orch.orchestrator.version import VERSION
 
@@ -26,6 +34,10 @@ class _OutOfTime(Exception):
     pass
 
 
+class _Enough(Exception):
+    """`until` ends the response."""
+
+
 @dataclass(frozen=True)
 class HttpStep:
     context: StepContext
@@ -33,27 +45,64 @@ class HttpStep:
     call: HttpRequest
     # The cookie jars of this pass, by `client`.
     jars: dict[str, CookieJar]
+    # Of a race.
+    gate: StartingGate | None = None
+    # Its requests share the jars and the clock.
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
     def attempt(self, inputs: StepInputs) -> Attempt:
-        message = self.call.message.resolve(inputs.names)
+        message, action = self.call.message.resolve(inputs.names), self.step.action
+        if action.times == 1:
+            return self._once(message, inputs, self._clock(inputs.stop_after))
+        send_all = self._together if action.together and not inputs.is_control else self._in_turn
+        return Attempt.of_all(send_all(message, inputs))
+
+    def _in_turn(self, message: Message, inputs: StepInputs) -> list[Attempt]:
+        done: list[Attempt] = []
+        whole, size = self._clock(None), 0
+        while (left := self.step.action.times - len(done)) and not (done and done[-1].broken):
+            if whole.elapsed() >= self.step.timeout:
+                why = f"only {len(done)} requests were answered within {show_duration(self.step.timeout)}"
+                return done + [_not_sent(Fault(Reason.TIMED_OUT, why))] * left
+            if size > limits.OUTPUT_BYTES:
+                why = f"the responses together pass the limit of {limits.OUTPUT_BYTES >> 20} MiB"
+                return done + [_not_sent(Fault(Reason.LIMIT_REACHED, why))] * left
+            done.append(self._once(message, inputs, self._clock(inputs.stop_after)))
+            size += sum(map(_size, done[-1].observations))
+        return done + [_not_sent()] * left
+
+    def _together(self, message: Message, inputs: StepInputs) -> list[Attempt]:
+        times, clock = self.step.action.times, self._clock(None)
+        racer = replace(self, gate=StartingGate(times))
+        with ThreadPoolExecutor(times, "race") as pool:
+            return list(pool.map(lambda _: racer._once(message, inputs, clock), range(times)))
+
+    def _clock(self, stop_after: float | None) -> FairClock:
         pids = [service.pid for service in self.context.environment.services.values()]
-        clock = (Stopwatch if inputs.stop_after else FairClock)(lambda: pids)
-        attempt = self._follow(message, clock, inputs.stop_after)
+        return (Stopwatch if stop_after else FairClock)(lambda: pids)
+
+    def _once(self, message: Message, inputs: StepInputs, clock: FairClock) -> Attempt:
+        attempt = self._follow(message, clock, inputs)
         if isinstance(clock, Stopwatch) and inputs.stop_after and not attempt.was_stopped:
             elapsed, at_most = clock.stop(inputs.stop_after)
         else:
-            elapsed = at_most = max(attempt.seen.elapsed, clock.elapsed())
+            elapsed = at_most = max(attempt.seen.elapsed, self._elapsed(clock))
         return replace(attempt, seen=replace(attempt.seen, elapsed=elapsed, elapsed_at_most=at_most))
 
-    def _follow(self, message: Message, clock: FairClock, stop_after: float | None) -> Attempt:
+    def _elapsed(self, clock: FairClock) -> float:
+        with self.lock:
+            return clock.elapsed() - (self.gate.paused if self.gate else 0)
+
+    def _follow(self, message: Message, clock: FairClock, inputs: StepInputs) -> Attempt:
         """Ask, and follow redirects if the step says so. Every answer on the way is kept."""
         earlier: list[Observation] = []
-        for _ in range(1 + MOST_REDIRECTS):
+        for hop in range(1 + MOST_REDIRECTS):
             response = Response()
-            attempt = self._ask(self._request(message), response, clock, stop_after)
-            earlier += response.other_answers(self.context.target.sandbox.max_output)
+            attempt = self._ask(message, response, clock, inputs, None if hop else self.gate)
+            earlier += response.other_answers(self._most)
             attempt = replace(attempt, earlier=tuple(earlier))
-            message = self._keep_cookies(message, response)
+            with self.lock:
+                message = self._keep_cookies(message, response)
             onward = redirected(message, response.status, response.values("location"), self._address)
             if not self.call.follow_redirects or attempt.broken or attempt.was_stopped:
                 return attempt
@@ -75,40 +124,75 @@ class HttpStep:
         return attempt
 
     def _ask(
-        self, request: Request, response: Response, clock: FairClock, stop_after: float | None
+        self,
+        message: Message,
+        response: Response,
+        clock: FairClock,
+        inputs: StepInputs,
+        gate: StartingGate | None,
     ) -> Attempt:
+        with self.lock:
+            request = self._request(message)
         failure: Exception | None = None
+        tick = self._ticker(response, clock, inputs)
         try:
-            self._exchange(request, response, clock, stop_after)
+            with self._connected() as connection:
+                parts = on_the_wire(request) if message.raw is None else (message.raw,)
+                if gate:
+                    gate.send(connection, parts, tick)
+                for part in () if gate else parts:
+                    send(connection, memoryview(part), tick)
+                # Lingering would count towards `slower_than`. Raw bytes may hold a second request.
+                linger = max(_LINGER_SECONDS, self.context.target.settle * request.is_raw)
+                receive(
+                    connection, request.method, response, self._most, tick, 0 if inputs.stop_after else linger
+                )
+        except _Enough:
+            response.is_unfinished, response.is_whole = True, response.is_streaming
         except (_OutOfTime, OSError, ValueError) as error:
             failure = error
-        seen = replace(response.observation(self.context.target.sandbox.max_output), request=request)
+        seen = replace(response.observation(self._most), request=request)
         if failure:
-            return self._failed(seen, failure, stop_after)
+            return self._failed(seen, failure, inputs.stop_after)
         # The refusal would be the HTTP parser's, and the code under test would never be reached.
         malformed = re.search(r"\s", request.target, re.ASCII) and response.status in (400, 505)
         hint = "the path has a space, so the request was malformed: write {{ payload | urlencode }}"
-        return Attempt(seen=seen, broken=hint if malformed else "")
+        return Attempt(seen=seen, broken=hint if malformed and not request.is_raw else "")
 
-    def _exchange(
-        self, request: Request, response: Response, clock: FairClock, stop_after: float | None
-    ) -> None:
-        deadline = stop_after or self.step.timeout
+    def _ticker(self, response: Response, clock: FairClock, inputs: StepInputs) -> Callable[[], None]:
+        """What is called while waiting. A stream is read on for `settle` after `until` holds."""
+        deadline = inputs.stop_after or self.step.timeout
+        settle = 0 if inputs.stop_after else max(_LINGER_SECONDS, self.context.target.settle)
+        looked, held = -math.inf, math.inf
 
         def tick() -> None:
+            nonlocal looked, held
             stop_if_cancelled(self.context.cancel)
-            if clock.elapsed() >= deadline:
-                raise _OutOfTime
+            now = self._elapsed(clock)
+            if inputs.until and response.status and held > now >= min(looked + TICK / 2, deadline):
+                looked, held = now, now if inputs.until(response.observation(self._most)) else held
+            if now >= held + settle and response.is_streaming:
+                raise _Enough
+            if now >= deadline:
+                raise _Enough if held <= now and not inputs.stop_after else _OutOfTime
 
+        return tick
+
+    @contextmanager
+    def _connected(self) -> Iterator[socket.socket]:
         service = self.context.environment.services[self.call.service]
         if (port := self._port or service.port) is None:
             raise ConnectionError("no port of it is known; give one as `port`")
-        most = self.context.target.sandbox.max_output
         with service.dial(port) as plain:
-            plain.settimeout(min(deadline, 10))
+            plain.settimeout(min(self.step.timeout, 10))
             with secured(plain) if self._is_tls else plain as connection:
-                # Lingering would count towards `slower_than`.
-                exchange(connection, request, response, most, tick, 0 if stop_after else _LINGER_SECONDS)
+                yield connection
+
+    @property
+    def _most(self) -> int:
+        """Of one response. Those of a race are all in memory before any could be counted."""
+        share = limits.OUTPUT_BYTES // (self.step.action.times if self.step.action.together else 1)
+        return min(self.context.target.sandbox.max_output, share)
 
     def _failed(self, seen: Observation, failure: Exception, stop_after: float | None) -> Attempt:
         if not isinstance(failure, _OutOfTime):
@@ -138,6 +222,16 @@ class HttpStep:
         return f"{OWN_HOST}:{self.context.environment.ports[self.call.address]}"
 
     def _request(self, message: Message) -> Request:
+        written = Request(
+            service=self.call.service,
+            method=message.method,
+            target=message.target,
+            headers=message.headers,
+            body=message.body or b"",
+            is_raw=message.raw is not None,
+        )
+        if written.is_raw:
+            return written
         has_body = message.body is not None or message.method.upper() in ("POST", "PUT", "PATCH")
         has_length = has_body and message.header("transfer-encoding") is None
         usual = {
@@ -149,13 +243,7 @@ class HttpStep:
             "Content-Length": str(len(message.body or b"")) if has_length else None,
         }
         added = ((name, value) for name, value in usual.items() if value and message.header(name) is None)
-        return Request(
-            service=self.call.service,
-            method=message.method,
-            target=message.target,
-            headers=(*added, *self._with_cookies(message)),
-            body=message.body or b"",
-        )
+        return replace(written, headers=(*added, *self._with_cookies(message)))
 
     def _with_cookies(self, message: Message) -> Pairs:
         """The step's headers and the jar's cookies. A cookie of the step replaces the jar's of that name."""
@@ -186,6 +274,17 @@ class HttpStep:
             elif left := [cookie for cookie in value.split(";") if name_of(cookie) not in renewed]:
                 headers.append((name, ";".join(left).lstrip()))
         return replace(message, headers=tuple(headers))
+
+
+def _not_sent(*faults: Fault) -> Attempt:
+    broken = faults[0].message if faults else "not sent"
+    return Attempt(seen=Observation(ending="not sent"), faults=faults, broken=broken)
+
+
+def _size(seen: Observation) -> int:
+    """Roughly, in memory."""
+    headers = sum(len(name) + len(value) + 150 for name, value in seen.http_headers)
+    return len(seen.output.data) + len(seen.framing.data) + headers
 
 
 def _host_name(message: Message) -> str:

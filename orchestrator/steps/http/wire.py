@@ -8,8 +8,7 @@ import io
 import re
 import socket
 import time
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +16,7 @@ from typing import Any
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import TICK
+from nyx_orch.orchestrator.conditions.packed import inflated
 from nyx_orch.orchestrator.results import Observation, Request
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 
@@ -44,10 +44,15 @@ class Response:
     # None until the head is whole.
     status: int | None = None
     headers: list[tuple[str, str]] = field(default_factory=list)
+    # With what follows a bare CR in its head, which some clients take for a header.
     trailers: list[tuple[str, str]] = field(default_factory=list)
+    # Its status line and chunk extensions.
+    framing: bytearray = field(default_factory=bytearray)
     raw: bytearray = field(default_factory=bytearray)
     # The answer was read to its end.
     is_whole: bool = False
+    # `until` ended it.
+    is_unfinished: bool = False
     # The 1xx answers before it.
     interim: list["Response"] = field(default_factory=list)
     # What followed its end, as after a wrong Content-Length or a split response.
@@ -66,7 +71,10 @@ class Response:
             output=self._body(bytes(self.raw), most, self.is_whole),
             http_status=self.status,
             http_headers=(*self.headers, *self.trailers),
-            ending=f"HTTP {self.status}",
+            stray_headers=len(self.trailers),
+            framing=Output(bytes(self.framing)),
+            is_unfinished=self.is_unfinished,
+            ending=f"HTTP {self.status}" + ", ended by `until`" * self.is_unfinished,
         )
 
     def other_answers(self, most: int) -> tuple[Observation, ...]:
@@ -80,7 +88,26 @@ class Response:
                     output=longer, http_status=self.status, http_headers=tuple(self.headers), ending=ending
                 )
             )
+            others += self._further_answers(most)
         return tuple(replace(each, is_interim=True) for each in others)
+
+    def _further_answers(self, most: int) -> Iterator[Observation]:
+        """As after a split response, or a raw request that held several."""
+        stream: io.BufferedReader = io.BufferedReader(io.BytesIO(self.surplus.lstrip()))
+        reader, left = _ResponseReader(stream, most), most
+        for _ in range(_MOST_INTERIM):
+            further = Response()
+            with suppress(OSError):
+                reader.answer(further, "GET")
+            if further.status is None:
+                return
+            yield (seen := further.observation(max(1, left)))
+            left -= len(seen.output.data)
+
+    @property
+    def is_streaming(self) -> bool:
+        """It has begun, and does not say where it ends."""
+        return self.status is not None and _declared_length(self) is None
 
     def _body(self, data: bytes, most: int, is_whole: bool) -> Output:
         """With its encodings undone, the last one first."""
@@ -94,7 +121,7 @@ class Response:
             if name not in ("gzip", "x-gzip", "deflate") or depth >= _MOST_ENCODINGS:
                 why = f"the body has the {header} `{name}`, which nyx-orch cannot unpack"
                 return replace(body, unreadable=f"{why}; send `Accept-Encoding: gzip`")
-            body = _unpacked(body, most, f"the body is not all in its {header} `{name}`")
+            body = inflated(body, most, f"the body is not all in its {header} `{name}`", self.is_unfinished)
         return body
 
     @property
@@ -102,66 +129,38 @@ class Response:
         return self.listed("transfer-encoding")[-1:] == ["chunked"]
 
 
-def _unpacked(packed: Output, most: int, complaint: str) -> Output:
-    """gzip, or deflate with or without its wrapper: servers mix them up. Several streams may follow on."""
-    data, rest = bytearray(), packed.data
-    is_wrapped = rest.startswith(b"\x1f\x8b") or (rest[0] & 0x0F == 8 and int.from_bytes(rest[:2]) % 31 == 0)
-    # Each stream costs a copy of the rest, so their number is bounded.
-    for _ in range(1000):
-        unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32 if is_wrapped else -zlib.MAX_WBITS)
-        try:
-            data += unpacker.decompress(rest, most + 1 - len(data))
-        except zlib.error:
-            break
-        if len(data) > most:
-            return replace(packed, data=bytes(data[:most]), truncated=True)
-        if not unpacker.eof:
-            break
-        if not (rest := unpacker.unused_data):
-            return replace(packed, data=bytes(data))
-    # What is left may be plain text, so it can still be searched.
-    return replace(packed, data=bytes(data + rest)[:most], unreadable=complaint)
+def on_the_wire(request: Request) -> tuple[bytes, bytes]:
+    """Its start and the rest. A large body is not copied, since many may be sent at once."""
+    lines = [f"{request.method} {request.target} HTTP/1.1", *map(": ".join, request.headers)]
+    head = to_bytes("\r\n".join([*lines, "", ""]))
+    return (head, request.body) if len(request.body) > _BLOCK else (head + request.body, b"")
 
 
-def exchange(
+def receive(
     connection: socket.socket,
-    request: Request,
+    method: str,
     response: Response,
     most: int,
     tick: Callable[[], None],
     linger: float,
 ) -> None:
-    """Send the request and fill in the response. Failures are `OSError`.
+    """Fill in the response. Failures are `OSError`.
 
     `tick` is called while waiting, and raises to give up. After the answer's end, the service has `linger`
     seconds to close the connection or to send more.
     """
     connection.settimeout(TICK / 2)
-    lines = [
-        f"{request.method} {request.target} HTTP/1.1",
-        *(f"{name}: {value}" for name, value in request.headers),
-    ]
-    _send(connection, memoryview(to_bytes("\r\n".join([*lines, "", ""])) + request.body), tick)
-
     source = _PatientSocket(connection, tick)
     reader = _ResponseReader(io.BufferedReader(source, _BLOCK), most)
-    while (status := reader.head(response)) < 200 and status != 101:
-        response.interim.append(Response(status, response.headers, is_whole=True))
-        response.headers = []
-        if len(response.interim) > _MOST_INTERIM:
-            raise BadAnswer(f"it sent more than {_MOST_INTERIM} answers of 1xx")
-    response.status = status
-    if request.method == "HEAD" or status in (101, 204, 304):
-        response.is_whole = True
-    else:
-        response.is_whole = reader.body(response)
+    reader.answer(response, method)
     if response.is_whole:
         source.give_up_at = time.monotonic() + linger
         with suppress(OSError):
             reader.copy(None, response.surplus)
 
 
-def _send(connection: socket.socket, data: memoryview, tick: Callable[[], None]) -> None:
+def send(connection: socket.socket, data: memoryview, tick: Callable[[], None]) -> None:
+    connection.settimeout(TICK / 2)
     while data:
         tick()
         try:
@@ -180,27 +179,38 @@ class _ResponseReader:
     most: int
     head_left: int = _MOST_HEAD
 
+    def answer(self, response: Response, method: str) -> None:
+        while (status := self.head(response)) < 200 and status != 101:
+            response.interim.append(replace(response, status=status, raw=bytearray(), is_whole=True))
+            response.headers, response.trailers, response.framing = [], [], bytearray()
+            if len(response.interim) > _MOST_INTERIM:
+                raise BadAnswer(f"it sent more than {_MOST_INTERIM} answers of 1xx")
+        response.status = status
+        if method == "HEAD" or status in (101, 204, 304):
+            response.is_whole = True
+        else:
+            response.is_whole = self.body(response)
+
     def head(self, response: Response) -> int:
         start = self.stream.peek(1)[:5]
-        if (
-            not start
-            or not b"HTTP/".startswith(start)
-            or not (found := _STATUS_LINE.match(self._field_line()))
-        ):
+        line = self._field_line(response) if start and b"HTTP/".startswith(start) else b""
+        response.framing += line
+        if not (found := _STATUS_LINE.match(line)):
+            response.raw += b"" if line or not start else self.stream.read1()
             raise NotHttp("what came is not HTTP" if start else "it closed the connection")
-        self._fields(response.headers)
+        self._fields(response, response.headers)
         return int(found[1])
 
     def body(self, response: Response) -> bool:
         """False if there is more of it than is kept."""
         if not response.is_chunked:
             return self.copy(_declared_length(response), response.raw)
-        while size := self._chunk_size():
+        while size := self._chunk_size(response):
             if not self.copy(size, response.raw):
                 return False
             if self._line(2):
                 raise BadAnswer("a chunk is longer than it says")
-        self._fields(response.trailers)
+        self._fields(response, response.trailers)
         return True
 
     def copy(self, size: int | None, into: bytearray) -> bool:
@@ -214,21 +224,24 @@ class _ResponseReader:
             into += block
         return len(into) <= self.most
 
-    def _fields(self, into: list[tuple[str, str]]) -> None:
-        while line := self._field_line():
+    def _fields(self, response: Response, into: list[tuple[str, str]]) -> None:
+        while line := self._field_line(response):
             if line[:1] in b" \t" and into:
                 into[-1] = into[-1][0], f"{into[-1][1]} {to_text(line.strip())}".strip(" ")
             else:
-                name, _, value = line.partition(b":")
-                into.append((to_text(name.strip()), to_text(value.strip())))
+                into.append(header_in(line))
 
-    def _field_line(self) -> bytes:
+    def _field_line(self, response: Response) -> bytes:
         line = self._line(max(1, self.head_left))
         self.head_left -= len(line) + 2
+        response.trailers += map(header_in, filter(None, line.split(b"\r")[1:]))
         return line
 
-    def _chunk_size(self) -> int:
-        if not (found := _CHUNK_SIZE.match(self._line(_BLOCK))):
+    def _chunk_size(self, response: Response) -> int:
+        found = _CHUNK_SIZE.match(line := self._line(_BLOCK))
+        if (not found or found[2]) and len(response.framing) < _MOST_HEAD:
+            response.framing += b"\n" + line
+        if not found:
             raise BadAnswer("a chunk does not say its size")
         return int(found[1], 16)
 
@@ -236,6 +249,11 @@ class _ResponseReader:
         if not (line := self.stream.readline(most)).endswith(b"\n"):
             raise BadAnswer("it ended early" if len(line) < most else "its headers or chunks are too long")
         return line[:-1].removesuffix(b"\r")
+
+
+def header_in(line: bytes) -> tuple[str, str]:
+    name, _, value = line.partition(b":")
+    return to_text(name.strip()), to_text(value.strip())
 
 
 def _declared_length(response: Response) -> int | None:

@@ -4,7 +4,7 @@ from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.elsewhere import Callback, LogContains
 from nyx_orch.orchestrator.conditions.ending import ExitCode, RaisedOneOf, Signal, SlowerThan
-from nyx_orch.orchestrator.conditions.json_value import JsonEquals
+from nyx_orch.orchestrator.conditions.json_value import JsonValue
 from nyx_orch.orchestrator.conditions.logic import AllOf, AnyOf, Not
 from nyx_orch.orchestrator.conditions.matching import CannotTell, extract
 from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
@@ -13,6 +13,11 @@ from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches,
 from nyx_orch.orchestrator.results import Observation, Raised
 from nyx_orch.orchestrator.spec.condition import WatchedEffect
 from nyx_orch.orchestrator.spec.model import Extractor
+
+
+def json_equals(path, value, as_text=False):
+    return JsonValue(path, (value,), as_text)
+
 
 SEEN = Observation(
     output=Output(b'{"a": [true, 1, null, "5"],\n"b": "x"}'),
@@ -44,10 +49,10 @@ EFFECTS = {
         (ExitCode((0, 1)), Signal((1,))),
         (SlowerThan(2), SlowerThan(2.1)),
         (HttpHeader("SET-COOKIE", "b=2"), HttpHeader("Cookie")),
-        (JsonEquals("a[0]", True), JsonEquals("a[1]", True)),
-        (JsonEquals("a[:2]", [True, 1]), JsonEquals("a[:2]", [1, 1])),
-        (JsonEquals("a[2]", None), JsonEquals("missing", None)),
-        (JsonEquals("a[1]", "1", as_text=True), JsonEquals("a[3]", 5)),
+        (json_equals("a[0]", True), json_equals("a[1]", True)),
+        (json_equals("a[:2]", [True, 1]), json_equals("a[:2]", [1, 1])),
+        (json_equals("a[2]", None), json_equals("missing", None)),
+        (json_equals("a[1]", "1", as_text=True), json_equals("a[3]", 5)),
         (LogContains("web", "two"), LogContains("web", "onetwo")),
         (Callback(), Not(Callback())),
     ],
@@ -63,7 +68,7 @@ def test_each_condition_and_its_combinations(holding, failing):
     assert holding.evaluate([SEEN], EFFECTS).evidence[0].says
 
 
-@pytest.mark.parametrize("condition", [OutputContains("z"), OutputMatches("z"), JsonEquals("z", 1)])
+@pytest.mark.parametrize("condition", [OutputContains("z"), OutputMatches("z"), json_equals("z", 1)])
 def test_cut_output_gives_no_answer_either_way(condition):
     cut = replace(SEEN, output=replace(SEEN.output, truncated=True))
     for asked in (condition, Not(condition)):
@@ -87,7 +92,7 @@ def test_a_response_is_read_in_its_own_character_set(charset):
 
 @pytest.mark.parametrize(
     ("condition", "output"),
-    [(OutputMatches(r"^(a|aa)+\1$"), b"a" * 200 + b"!"), (JsonEquals("a", 1), b"[" * 10**6)],
+    [(OutputMatches(r"^(a|aa)+\1$"), b"a" * 200 + b"!"), (json_equals("a", 1), b"[" * 10**6)],
 )
 def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
     answer = condition.evaluate([Observation(output=Output(output), exit_code=0)], None)
@@ -97,22 +102,22 @@ def test_a_search_that_meets_a_limit_is_no_silence(condition, output):
 @pytest.mark.parametrize(
     ("condition", "output", "wanted"),
     [
-        (JsonEquals("a", 1), b'Notice\n{"a": 1}', None),
-        (JsonEquals("a", 1), b'{"a": 1, "b": ' + b"9" * 5000 + b"}", None),
-        (JsonEquals("a", "é"), '{"a": "é"}'.encode("latin-1"), None),
-        (JsonEquals("a", 1), b'{"a": 1, "b": "\xe9"}', True),
-        (JsonEquals("a", 1), b" \n", False),
-        (JsonEquals("contains(a, 'x')", True), b"{}", False),
-        (JsonEquals("length([?contains(a, 'x')])", 1), b'[{}, {"a": "x"}]', None),
-        (JsonEquals("a", {"b": "19.90"}, as_text=True), b'{"a": {"b": 19.90}}', True),
-        (JsonEquals("a", "1", as_text=True), b'{"a": true}', False),
+        (json_equals("a", 1), b'Notice\n{"a": 1}', None),
+        (json_equals("a", 1), b'{"a": 1, "b": ' + b"9" * 5000 + b"}", None),
+        (json_equals("a", "é"), '{"a": "é"}'.encode("latin-1"), None),
+        (json_equals("a", 1), b'{"a": 1, "b": "\xe9"}', True),
+        (json_equals("a", 1), b" \n", False),
+        (json_equals("contains(a, 'x')", True), b"{}", False),
+        (json_equals("length([?contains(a, 'x')])", 1), b'[{}, {"a": "x"}]', None),
+        (json_equals("a", {"b": "19.90"}, as_text=True), b'{"a": {"b": 19.90}}', True),
+        (json_equals("a", "1", as_text=True), b'{"a": true}', False),
         (OutputContains("é"), "é".encode("latin-1"), None),
         (OutputMatches(r"\xe9"), "é".encode("latin-1"), None),
         (OutputContains("e"), b"\xff\0\xfe", False),
         (OutputMatches("^a$"), b"\xef\xbb\xbfa\r\n", True),
         (OutputMatches(r"^a\r$"), b"a\r\n", True),
         (OutputMatches(r"^[$]\$[]$]$\r\nb$"), b"$$$\r\nb\r\n", True),
-        (OutputMatches("^a$"), b"a\rb\r\n", False),
+        (OutputMatches("^a$"), b"a\rb\r\n", True),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -139,7 +144,7 @@ def test_an_output_leaves_out_the_carriage_return_at_its_end():
 def test_json_is_found_even_if_its_character_set_is_declared_wrongly(actual):
     headers = (("Content-Type", "application/json; charset=iso-8859-1"),)
     seen = Observation(output=Output('{"a": "é"}'.encode(actual)), http_status=200, http_headers=headers)
-    assert JsonEquals("a", "é").evaluate([seen], None).holds
+    assert json_equals("a", "é").evaluate([seen], None).holds
 
 
 def test_an_output_is_text_in_the_declared_character_set():
@@ -156,7 +161,7 @@ def test_stderr_and_files_are_read_as_output_is():
 
 def answer(status, body=b"", headers=(), others=(), **lost):
     last = Observation(http_status=status, output=Output(body, **lost), http_headers=headers)
-    return [*(seen for other in others for seen in other), last]
+    return [*(replace(seen, is_interim=True) for other in others for seen in other), last]
 
 
 CSP = (("CSP", "none"),)
@@ -171,27 +176,27 @@ CHUNKED = (("Transfer-Encoding", "chunked"),)
         (OutputContains("key"), answer(200, unreadable="bad gzip"), None),
         (OutputContains("key"), answer(200, headers=(("Content-Type", "a; charset=nonsense"),)), None),
         (OutputContains("key"), answer(200, b"\0", (("Content-Type", "a; charset=utf-16"),)), None),
-        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, b'{"a": 1}'),)), True),
-        (JsonEquals("[0]", 1), answer(200, b"{}", others=(answer(302, b"[1]"),)), True),
-        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, b"Moved"),)), False),
-        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, truncated=True),)), None),
-        (JsonEquals("a", 1), answer(200, b"{}", others=(answer(302, unreadable="bad gzip"),)), None),
-        (JsonEquals("a", 1), answer(200, truncated=True), None),
-        (JsonEquals("length(a)", 1), answer(200, b'{"a": 5}'), None),
-        (JsonEquals("a", {"b": 1}), answer(200, b'{"a": {"b": 2}}'), False),
-        (JsonEquals("a", {"b": 1}), answer(200, b'{"a": {}}'), False),
-        (JsonEquals("a", {"b": 1}), answer(200, b'{"a": [1]}'), False),
-        (JsonEquals("a", ["b"]), answer(200, b'{"a": {"b": 1}}'), False),
-        (JsonEquals("a", ["b"]), answer(200, b'{"a": "b"}'), False),
-        (JsonEquals("a", "b"), answer(200, b'{"a": ["b"]}'), False),
-        (JsonEquals("a.b", None), answer(200, b'{"a": {"b": null}}'), True),
+        (json_equals("a", 1), answer(200, b"{}", others=(answer(302, b'{"a": 1}'),)), True),
+        (json_equals("[0]", 1), answer(200, b"{}", others=(answer(302, b"[1]"),)), True),
+        (json_equals("a", 1), answer(200, b"{}", others=(answer(302, b"Moved"),)), False),
+        (json_equals("a", 1), answer(200, b"{}", others=(answer(302, truncated=True),)), None),
+        (json_equals("a", 1), answer(200, b"{}", others=(answer(302, unreadable="bad gzip"),)), None),
+        (json_equals("a", 1), answer(200, truncated=True), None),
+        (json_equals("length(a)", 1), answer(200, b'{"a": 5}'), None),
+        (json_equals("a", {"b": 1}), answer(200, b'{"a": {"b": 2}}'), False),
+        (json_equals("a", {"b": 1}), answer(200, b'{"a": {}}'), False),
+        (json_equals("a", {"b": 1}), answer(200, b'{"a": [1]}'), False),
+        (json_equals("a", ["b"]), answer(200, b'{"a": {"b": 1}}'), False),
+        (json_equals("a", ["b"]), answer(200, b'{"a": "b"}'), False),
+        (json_equals("a", "b"), answer(200, b'{"a": ["b"]}'), False),
+        (json_equals("a.b", None), answer(200, b'{"a": {"b": null}}'), True),
         (OutputContains("\udcff"), answer(200, b"\xff"), True),
         (OutputContains("é"), answer(200, b"e"), False),
-        (JsonEquals("a", [1]), answer(200, b'{"a": [1, 2]}'), False),
-        (JsonEquals("a", "1"), answer(200, b'{"a": 1}'), False),
-        (JsonEquals("a", "1", as_text=True), answer(200, b'{"a": "1"}'), True),
-        (JsonEquals("a", 1, as_text=True), answer(200, b'{"a": 1}'), True),
-        (JsonEquals("a", "x"), answer(200, b'{"a": "x", "b": "\n"}'), True),
+        (json_equals("a", [1]), answer(200, b'{"a": [1, 2]}'), False),
+        (json_equals("a", "1"), answer(200, b'{"a": 1}'), False),
+        (json_equals("a", "1", as_text=True), answer(200, b'{"a": "1"}'), True),
+        (json_equals("a", 1, as_text=True), answer(200, b'{"a": 1}'), True),
+        (json_equals("a", "x"), answer(200, b'{"a": "x", "b": "\n"}'), True),
         (HttpHeader("CSP"), answer(200, headers=CHUNKED, truncated=True), None),
         (HttpHeader("CSP"), answer(200, headers=CHUNKED), False),
         (HttpHeader("CSP"), answer(200, truncated=True), False),

@@ -57,7 +57,7 @@ class Web:
 
     @property
     def requests(self):
-        return tuple(self._so_far("callback"))
+        return tuple(Output(line.encode()) for line in self._so_far("callback"))
 
     def forget(self):
         self.events = [event for event in self.events if event[1] != "callback"]
@@ -91,6 +91,8 @@ def does(output=b"", status=0, stderr=b"", then=(), seen=None, **attempt):
 
 class Scripted:
     """Stands in for a step's action, and takes the next script of its pass. With none left, it echoes."""
+
+    together = False
 
     def __init__(self, action):
         self.has_sandbox, self.is_clean = action.has_sandbox, action.is_clean

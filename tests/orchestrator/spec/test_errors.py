@@ -92,7 +92,10 @@ REFUSED = [
     (chain(TRUE | {"repo": "x"}), "no repo"),
     (chain(TRUE | {"uses": "spec.yaml"}), "exclude"),
     (chain({"uses": "spec.yaml"}), "cannot use a Chain"),
-    (chain(TRUE, control_shows={"exit_code": 0}), "no step has a `control`"),
+    (
+        chain({"run": "echo @PAYLOAD", "payload": "x"}, control_shows={"exit_code": 0}),
+        "no step has a `control`",
+    ),
     (
         chain(GET | {"payload": "x", "check": {"output_contains": "{{ payload }}"}}, environment=WEB),
         "never arrive",

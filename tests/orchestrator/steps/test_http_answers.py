@@ -8,12 +8,16 @@ from contextlib import suppress
 
 import pytest
 
-from nyx_orch.orchestrator.conditions.json_value import JsonEquals
+from nyx_orch.orchestrator.conditions.json_value import JsonValue
 from nyx_orch.orchestrator.conditions.logic import AllOf
 from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches
-from nyx_orch.orchestrator.results import Request
-from nyx_orch.orchestrator.steps.http.wire import Response, exchange
+from nyx_orch.orchestrator.steps.http.wire import Response, receive
+
+
+def json_equals(path, value, as_text=False):
+    return JsonValue(path, (value,), as_text)
+
 
 MOST = 4096
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -42,7 +46,7 @@ def received(answer, most=MOST, method="GET"):
         theirs.sendall(answer)
         theirs.shutdown(socket.SHUT_WR)
         with suppress(OSError):
-            exchange(ours, Request(service="s", method=method, target="/"), response, most, lambda: None, 5)
+            receive(ours, method, response, most, lambda: None, 5)
     return [*response.other_answers(most), response.observation(most)]
 
 
@@ -84,7 +88,7 @@ def searches(marker):
     return [
         OutputContains(marker),
         OutputMatches(f'^"key": "{marker}"$'),
-        JsonEquals("key", marker),
+        json_equals("key", marker),
         HttpHeader("x-key", "found"),
     ]
 
@@ -122,7 +126,7 @@ def test_no_wrong_length_or_encoding_gives_a_no():
     for charset in (b"made-up", b"punycode", b"hex"):
         answers.append(b"Content-Type: text/plain; charset=%s\r\n\r\n" % charset + packed)
     for answer in answers:
-        for search in (OutputContains("secret"), OutputMatches("secret"), JsonEquals("key", "secret")):
+        for search in (OutputContains("secret"), OutputMatches("secret"), json_equals("key", "secret")):
             assert holds(search, OK + answer) is not False, (search, answer)
 
 
