@@ -101,7 +101,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     keep: Path | None = None
     # HOME starts as a copy of this folder.
     home: Path | None = None
-    # A live child whose view, scratch and network this one shares. Only `Sandbox.run_inside` sets it.
+    # A live child whose view, scratch and network this one shares. Only `Sandbox.interior` sets it.
     inside: "Child | None" = None
 
     # Programs on the operator's PATH that it may start, with all that they need. An image has its own.

@@ -1,17 +1,15 @@
 """The one way to run a child: checks the options and the order of calls for every backend."""
 
 import socket
-import threading
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self, cast
 
 from nyx_orch.backends.contract import (
-    DEFAULT_TIMEOUT,
     Backend,
     CapturedFile,
     Child,
     Feature,
+    Layout,
     Logs,
     Outcome,
     RunOptions,
@@ -39,69 +37,31 @@ class Sandbox:
         self._child: Child | None = None
         self._options: RunOptions | None = None
         self._last_logs: Logs | None = None
-        # Held while a second command runs, so that the view and the network outlast it.
-        self._in_use = threading.Lock()
 
     def run(self, options: RunOptions) -> None:
         if self._child is not None:
             raise StateError("this sandbox already has a child: wait for it first")
         if options.inside:
-            raise ConfigError("a second command is started with `run_inside`")
+            raise ConfigError("a second command is started through `interior`")
         self._check(options)
         self._options, self._child = options, self.backend.start(options, self.layout)
 
-    def run_inside(
-        self,
-        argv: tuple[str, ...],
-        *,
-        cwd: str = ".",
-        env: Mapping[str, str] = {},
-        stdin: bytes = b"",
-        timeout: float = DEFAULT_TIMEOUT,
-        files: Mapping[str, bytes] = {},
-        capture_files: tuple[str, ...] = (),
-    ) -> Outcome:
-        """Run a second command to its end, on the live child's view and network. One runs at a time.
+    def interior(self, prefix: tuple[str, ...] = ()) -> Backend:
+        """A backend whose children run on the live child's view and network. Each must end before `wait`.
 
-        It has the child's user, grants and limits, and its variables under `env`. It is killed if
-        the child ends first.
+        They have its user, grants and limits, and its variables under their own. `prefix` goes before argv.
         """
-        with self._in_use:
-            first = self._live()
-            if first.ended(0):
-                raise StateError("this sandbox's child has ended, so nothing can run beside it")
-            assert self._options
-            options = replace(
-                self._options,
-                inside=first,
-                argv=argv,
-                cwd=cwd,
-                env={**self._options.env, **env},
-                stdin=stdin,
-                timeout=timeout,
-                files=files,
-                capture_files=capture_files,
-                hide=(),
-                home=None,
-                keep=None,
-            )
-            self._check(options)
-            second = self.backend.start(options, self.layout)
-            try:
-                while not second.ended(0.05) and not first.ended(0):
-                    pass
-            finally:
-                second.kill()
-                outcome = second.reap()
-            return outcome
+        if lack := lack_of(Feature.INSIDE, self.backend):
+            raise ConfigError(": ".join(lack))
+        if (first := self._live()).ended(0):
+            raise StateError("this sandbox's child has ended, so nothing can run beside it")
+        assert self._options
+        return cast("Backend", _Interior(self, replace(self._options, inside=first), prefix))
 
     def wait(self) -> Outcome:
         child = self._live()
-        while Feature.INSIDE in self.backend.features and not child.ended(1.0):
-            pass
         try:
-            with self._in_use:
-                outcome = child.reap()
+            outcome = child.reap()
         finally:
             self._child = None
         self._last_logs = Logs(outcome.stdout, outcome.stderr)
@@ -164,7 +124,6 @@ class Sandbox:
         for feature, asked in (
             (Feature.STDIN, options.stdin),
             (Feature.KEEP, options.keep or options.home),
-            (Feature.INSIDE, options.inside),
             (Feature.NOT_ROOT, options.not_root),
         ):
             if asked and (lack := lack_of(feature, self.backend)):
@@ -190,3 +149,35 @@ class Sandbox:
         _, relative = safe_files.locate(path, self.layout.scratch)
         if not path or "\0" in path or relative.startswith("/") or ".." in relative.split("/"):
             raise ConfigError(f"the path {path!r} leaves the view")
+
+
+class _Interior:
+    def __init__(self, outer: Sandbox, first: RunOptions, prefix: tuple[str, ...]) -> None:
+        self._outer = outer
+        self._first = first
+        self._prefix = prefix
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._outer.backend, name)
+
+    def new_layout(self) -> Layout:
+        return self._outer.layout
+
+    def start(self, own: RunOptions, layout: Layout) -> Child:
+        options = replace(
+            self._first,
+            argv=(*self._prefix, *own.argv),
+            cwd=own.cwd,
+            env={**self._first.env, **own.env},
+            stdin=own.stdin,
+            timeout=own.timeout,
+            files=own.files,
+            capture_files=own.capture_files,
+            memory=own.memory or self._first.memory,
+            # What the view holds is the first child's work, and stays.
+            hide=(),
+            links={},
+            home=None,
+            keep=None,
+        )
+        return self._outer.backend.start(options, layout)

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from nyx_orch.backends.contract import CapturedFile, Output
+from nyx_orch.backends.contract import Backend, CapturedFile, Output
 from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.backends.values import Keyed
 
@@ -91,6 +91,9 @@ class Service(Protocol):
 
     def death(self) -> str | None:
         """How it ended, if it has and was not meant to."""
+
+    def interior(self) -> Backend:
+        """Its children run beside it, in its view or its container."""
 
 
 class Repo(Keyed, frozen=True, kw_only=True):

@@ -30,6 +30,8 @@ class Environment:
         self.local: dict[str, LocalService] = {}
         # Of the commands that prepared it.
         self.earlier_endings: Mapping[str, Outcome] = {}
+        # For `exec`, which goes on after a local service has failed to start.
+        self.failure: EnvironmentFailed | None = None
         self._closing = ExitStack()
         self._reserved = {name: self._closing.enter_context(_reserve()) for name in names}
         self.ports: Mapping[str, int] = {name: held.getsockname()[1] for name, held in self._reserved.items()}
@@ -100,7 +102,7 @@ class Environment:
             sandbox.run(options)
         except SpawnError as error:
             raise EnvironmentFailed(f"{launch.name} could not be started: {error}", launch.name) from error
-        service = LocalService(launch.name, own[launch.name], sandbox, launch.is_job)
+        service = LocalService(launch, own[launch.name], sandbox)
         self.services[launch.name] = self.local[launch.name] = service
         if backend.private_network and not launch.is_job:
             for address, port in own.items():

@@ -6,7 +6,16 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from nyx_orch.backends.contract import CapturedFile, Exited, Layout, Outcome, Output, RunOptions, Signaled
+from nyx_orch.backends.contract import (
+    Backend,
+    CapturedFile,
+    Exited,
+    Layout,
+    Outcome,
+    Output,
+    RunOptions,
+    Signaled,
+)
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.env_builder.contract import Ready
 
@@ -19,13 +28,16 @@ class ServiceLaunch(Struct, frozen=True):
     ready: Ready
     depends_on: tuple[str, ...] = ()
     is_job: bool = False
+    # What goes before a command, so that it finds the service's own programs.
+    prefix: tuple[str, ...] = ()
 
 
 class LocalService:
-    def __init__(self, name: str, port: int, sandbox: Sandbox, is_job: bool = False) -> None:
-        self.name = name
+    def __init__(self, launch: ServiceLaunch, port: int, sandbox: Sandbox) -> None:
+        self.name = launch.name
         self.port = port
-        self.is_job = is_job
+        self.is_job = launch.is_job
+        self._prefix = launch.prefix
         self._sandbox = sandbox
         self._outcome: Outcome | None = None
 
@@ -53,6 +65,9 @@ class LocalService:
         if self._outcome is None and self._sandbox.ended():
             self._outcome = self._sandbox.wait()
         return describe_ending(self._outcome) if self._outcome and not self.has_succeeded else None
+
+    def interior(self) -> Backend:
+        return self._sandbox.interior(self._prefix)
 
     def shut_down(self) -> Outcome:
         """Stop it, but first let it write out what it holds in memory."""

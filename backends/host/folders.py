@@ -6,6 +6,7 @@ import os
 import stat
 import tempfile
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,15 +61,20 @@ def owner_is_alive(folder: Path) -> bool:
     return False
 
 
-def sweep_dead_folders() -> list[Path]:
-    """Remove the temporary folders that this user's dead runs left, and name them."""
-    swept = []
+def run_folders() -> Iterator[Path]:
+    """The `temporary_folder` of each of this user's runs, alive or dead."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(FileNotFoundError):
             info = folder.lstat()
-            if stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid() and not owner_is_alive(folder):
-                remove_tree(folder)
-                swept.append(folder)
+            if stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid():
+                yield folder
+
+
+def sweep_dead_folders() -> list[Path]:
+    """Remove the temporary folders that this user's dead runs left, and name them."""
+    swept = [folder for folder in run_folders() if not owner_is_alive(folder)]
+    for folder in swept:
+        remove_tree(folder)
     return swept
 
 

@@ -1,4 +1,4 @@
-"""A chain's compose environment on its own: plan it, leave it running, and find it again."""
+"""A chain's environment on its own: plan it, leave it running, and find it again."""
 
 import os
 import threading
@@ -7,13 +7,16 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, find_engine
-from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.errors import BackendUnavailable, SandboxError
+from nyx_orch.env_builder.compose.engine import containers
 from nyx_orch.env_builder.compose.engine.containers import Container
 from nyx_orch.env_builder.compose.images.provider import Images
 from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, plan_stack
 from nyx_orch.env_builder.compose.run import kept_environments
 from nyx_orch.env_builder.compose.run.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
+from nyx_orch.orchestrator.api import held_environments
+from nyx_orch.orchestrator.api.held_environments import Held
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
@@ -21,10 +24,14 @@ from nyx_orch.orchestrator.execute.plan.stacks import problems_of
 from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack, request_for
 from nyx_orch.orchestrator.execute.resources.environment import new_canary, new_unique
 from nyx_orch.orchestrator.permissions import Permissions
+from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import printable
 from nyx_orch.orchestrator.spec.model import Case, regular_files
-from nyx_orch.orchestrator.spec.problems import InvalidSpecs
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs, suggest
 from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+# Compose services alone are kept by the engine. With local services, a process holds them all.
+Lasting = kept_environments.Kept | Held
 
 
 def start(
@@ -62,28 +69,74 @@ def keep_held(session: Session, jobs: Sequence[Job]) -> None:
 
 def _keep(stack: Stack, case: Case) -> str | None:
     """It replaces the chain's earlier one. Returns its description, or None if nothing was started."""
-    source = case.document.source
-    file = source.folder / Path(source.name).name
-    record = stack.keep(case.subject.label, file if file.is_file() else None)
+    record = stack.keep(case.subject.label, spec_file(case))
     if record is None:
         return None
-    engine = find_engine()
-    for other in kept_environments.find(engine):
+    return replacing_older(record)
+
+
+def replacing_older(record: Lasting) -> str:
+    """Remove the chain's earlier environment, and describe this one."""
+    for other in find():
         if (other.spec, other.chain) == (record.spec, record.chain) and other.project != record.project:
-            kept_environments.remove(engine, other)
-    return f"{describe(engine, record)}\nTo remove it: nyx-orch env down {record.project}"
+            remove(other)
+    return f"{describe(record)}\nTo remove it: nyx-orch env down {record.project}"
 
 
-def describe(engine: Engine, environment: kept_environments.Kept) -> str:
-    rows = [("SERVICE", "STATE", "ADDRESS", "CONTAINER")] + [
-        (
-            each.service,
-            _state(each.container),
-            each.address or "-",
-            each.container.name if each.container else "-",
-        )
-        for each in kept_environments.status(engine, environment)
-    ]
+def spec_file(case: Case) -> Path | None:
+    source = case.document.source
+    file = source.folder / Path(source.name).name
+    return file.resolve() if file.is_file() else None
+
+
+def find() -> list[Lasting]:
+    """Without an engine, only a compose environment is an error."""
+    try:
+        kept = kept_environments.find(running_engine())
+    except BackendUnavailable:
+        if kept_environments.find(None):
+            raise
+        kept = []
+    return [*kept, *held_environments.find()]
+
+
+def remove(environment: Lasting) -> None:
+    if isinstance(environment, Held):
+        environment.remove()
+    else:
+        kept_environments.remove(find_engine(), environment)
+
+
+def logs(environment: Lasting, services: Sequence[str], tail: int) -> dict[str, list[str]]:
+    """The masked end of the log of each of these services, or of all."""
+    known = environment.services if isinstance(environment, Held) else environment.ports
+    if unknown := next((name for name in services if name not in known), None):
+        raise Refused(f"there is no service {unknown}; {suggest(unknown, known)}")
+    if isinstance(environment, Held):
+        now = environment.refreshed().services
+        return {name: now[name].log[-tail:] for name in services or known}
+    REDACTOR.add(environment.secrets, whole_words=True)
+    seen = containers.look(engine := find_engine(), environment.project)
+    return {
+        name: [
+            line
+            for each in seen.get(name, ())
+            for line in REDACTOR.text("\n".join(containers.last_lines(engine, each.id, tail))).splitlines()
+        ]
+        for name in services or known
+    }
+
+
+def describe(environment: Lasting) -> str:
+    rows: list[tuple[str, ...]]
+    if isinstance(environment, Held):
+        rows = [("SERVICE", "STATE", "ADDRESS")]
+        rows += [(name, each.state, each.address) for name, each in environment.refreshed().services.items()]
+    else:
+        rows = [("SERVICE", "STATE", "ADDRESS", "CONTAINER")]
+        for each in kept_environments.status(find_engine(), environment):
+            container = each.container.name if each.container else "-"
+            rows.append((each.service, _state(each.container), each.address or "-", container))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     title = f"{environment.project}: {environment.chain}" + (
@@ -111,9 +164,15 @@ def stack_plan(case: Case, permissions: Permissions, names: Names | None = None)
 def _lasting_names(plan: StackPlan, case: Case) -> Names:
     """A run's own addresses end with it, so here the services know each other by name."""
     services = {}
-    for name in (*case.current.named_services, *(local.name for local in case.current.environment.services)):
+    further = {each.name: dict.fromkeys(each.ports, 80) for each in case.current.environment.services}
+    for name in (*case.current.named_services, *further):
         port = plan.services.get(name) or 80
-        services[name] = {"url": f"http://{name}:{port}", "host": name, "port": port}
+        services[name] = {
+            "url": f"http://{name}:{port}",
+            "host": name,
+            "port": port,
+            "ports": further.get(name, {}),
+        }
     return {
         "canary": new_canary(),
         "unique": new_unique(),
@@ -128,8 +187,8 @@ def running_engine() -> Engine:
     return engine
 
 
-def matching(found: Sequence[kept_environments.Kept], which: str | None) -> list[kept_environments.Kept]:
-    def matches(each: kept_environments.Kept, which: str) -> bool:
+def matching(found: Sequence[Lasting], which: str | None) -> list[Lasting]:
+    def matches(each: Lasting, which: str) -> bool:
         within = each.spec and os.path.exists(which) and Path(each.spec).is_relative_to(Path(which).resolve())
         return bool(within) or which in (each.project, each.chain) or each.spec == os.path.realpath(which)
 

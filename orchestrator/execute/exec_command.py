@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from nyx_orch.backends.contract import Layout, Logs, Outcome, RunOptions
+from nyx_orch.backends.contract import Logs, Outcome, RunOptions
+from nyx_orch.backends.log import log
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.values import replace
+from nyx_orch.env_builder.contract import EnvironmentFailed
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.errors import Refused
@@ -15,16 +17,19 @@ from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner
 from nyx_orch.orchestrator.execute.passes.step import StepResult
 from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.resources.environment import open_pass_context, open_trial
+from nyx_orch.orchestrator.execute.resources.local_service import launch_alone
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role, Run
-from nyx_orch.orchestrator.spec.model import Step, Target
+from nyx_orch.orchestrator.spec.model import NO_ENTRIES, Step, Target
 from nyx_orch.orchestrator.spec.problems import suggest
+from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.units import show_size
 from nyx_orch.orchestrator.steps.attempt import StepInputs
+from nyx_orch.orchestrator.steps.kind import StepContext
 from nyx_orch.orchestrator.steps.process.run import ProcessRun
-from nyx_orch.orchestrator.steps.run import process_of
+from nyx_orch.orchestrator.steps.run import Argv, process_of
 
 
 class NotReached(Exception):
@@ -38,19 +43,19 @@ class ExecCommand(Struct, frozen=True):
     argv: tuple[str, ...]
     timeout: float
     adjust: Callable[[RunOptions], RunOptions] = lambda options: options
+    # Run in this service, and not where the step would.
+    service: str | None = None
 
-    def run(self, on_output: Callable[[Logs], None]) -> Outcome:
+    def run(self, on_output: Callable[[Logs], None], warn: Callable[[str], None] = log.warning) -> Outcome:
         """Start the services and take the steps before this one, as a pass would. Then run the command."""
-        target = self.variant_plan.target
-        # In an access table only one role's pass may have the step.
-        plans = [*plan_passes(target, self.role), *plan_passes(target, Role.WITNESS)]
-        plan = next(
-            each for each in plans if any(s is self.step for s in target.of_role(each.access_role).steps)
-        )
-        with open_trial(self.variant_plan) as trial, open_pass_context(self.variant_plan, trial) as context:
-            inputs = _WalkUpTo(context, plan, self.step).arrive()
-            with Sandbox(self.variant_plan.backend) as sandbox:
-                sandbox.run(self._options(context, sandbox.layout, inputs))
+        variant_plan = replace(self.variant_plan, outlasts_failed_start=True)
+        with open_trial(variant_plan) as trial, open_pass_context(variant_plan, trial) as context:
+            if failure := context.environment.failure:
+                sandbox, options = self._in_place_of_a_service(context, failure, warn)
+            else:
+                sandbox, options = self._in_place_of_the_step(context)
+            with sandbox:
+                sandbox.run(self.adjust(replace(options, timeout=self.timeout)))
                 while not sandbox.ended(TICK):
                     on_output(sandbox.logs())
                 return sandbox.wait()
@@ -69,12 +74,41 @@ class ExecCommand(Struct, frozen=True):
             most = show_size(plan.target.sandbox.max_output)
             yield f"the output was cut at `sandbox.max_output`, which is {most}"
 
-    def _options(self, context: PassContext, layout: Layout, inputs: StepInputs) -> RunOptions:
+    def _in_place_of_the_step(self, context: PassContext) -> tuple[Sandbox, RunOptions]:
+        target = context.target
+        # In an access table only one role's pass may have the step.
+        plans = [*plan_passes(target, self.role), *plan_passes(target, Role.WITNESS)]
+        plan = next(
+            each for each in plans if any(s is self.step for s in target.of_role(each.access_role).steps)
+        )
+        inputs = _WalkUpTo(context, plan, self.step).arrive()
         process, (program, *arguments) = process_of(self.step), self.argv
         if process.language and program in process.language.aliases:
             program = process.runtime.program
-        options = ProcessRun(process, context, self.step, inputs).options(layout)
-        return self.adjust(replace(options, argv=(program, *arguments), timeout=self.timeout))
+        where: StepContext = context
+        step = self.step
+        if service := self.service or process.host_service:
+            from nyx_orch.orchestrator.steps.in_service import inside
+
+            where = inside(context, service)
+            if self.service:
+                process, program = Argv(words=Deferred(("sh",))), self.argv[0]
+                step = replace(step, env=NO_ENTRIES, files=NO_ENTRIES)
+        sandbox = Sandbox(where.backend)
+        options = ProcessRun(process, where, step, inputs).options(sandbox.layout)
+        return sandbox, replace(options, argv=(program, *arguments))
+
+    def _in_place_of_a_service(
+        self, context: PassContext, failure: EnvironmentFailed, warn: Callable[[str], None]
+    ) -> tuple[Sandbox, RunOptions]:
+        local = [each.name for each in context.target.environment.services]
+        name = self.service if self.service in local else failure.service
+        assert name
+        warn(f"{failure}\nSo no step is taken, and the command runs in place of {name}, on a fresh view.")
+        if silent := context.environment.local.get(name):
+            silent.stop()
+        launch, sandbox = launch_alone(name, context), Sandbox(context.backend)
+        return sandbox, replace(launch.options(sandbox.layout), argv=(*launch.prefix, *self.argv))
 
 
 def chosen_step(target: Target, step_id: str | None) -> Step:

@@ -103,6 +103,11 @@ class Action:
     def cookie_jar(self) -> str | None:
         return None
 
+    @property
+    def host_service(self) -> str | None:
+        """The service in which it runs."""
+        return None
+
 
 class Extractor(Struct, frozen=True):
     source: Literal["json", "regex", "header", "file"]

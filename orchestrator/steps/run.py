@@ -41,6 +41,14 @@ class Argv(Process):
 
 
 def read(step: Field, scope: StepScope) -> Process:
+    if "in" in step:
+        from nyx_orch.orchestrator.steps import in_service
+
+        return in_service.read(step, scope, _read_process(step, scope))
+    return _read_process(step, scope)
+
+
+def _read_process(step: Field, scope: StepScope) -> Process:
     if isinstance(step["run"].value, list):
         return read_argv(step["run"], scope.names)
     script = read_bare_script(step["run"], LANGUAGES["sh"])

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from nyx_orch.backends.contract import Needs, RunOptions
 from nyx_orch.backends.errors import SandboxError
@@ -69,6 +70,10 @@ def run(backend, options):
     with Sandbox(backend) as sandbox:
         sandbox.run(options)
         return sandbox.wait()
+
+
+def run_inside(sandbox, argv, **options):
+    return run(sandbox.interior(), RunOptions(argv=argv, workspace=Path("/"), **options))
 
 
 def free_port():

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import cast
 
-from nyx_orch.backends.contract import CapturedFile, Output
+from nyx_orch.backends.contract import Backend, CapturedFile, Output
 from nyx_orch.backends.docker.engine import Engine
 from nyx_orch.backends.docker.pids import on_this_host
 from nyx_orch.backends.errors import SandboxError
@@ -115,6 +116,13 @@ class ComposeService:
             now = {container.id: container for container in self._site.look().get(self.name, ())}
         deaths = (self._death_of(then, now.get(then.id)) for then in self._when_ready if then.running)
         return next(filter(None, deaths), None)
+
+    def interior(self) -> Backend:
+        from nyx_orch.env_builder.compose.run.interior import ContainerInterior
+
+        if not (group := self._containers()):
+            raise EnvironmentFailed(f"{self.name} has no container")
+        return cast("Backend", ContainerInterior(self._site.engine, self, group[0].id, self._working_folder))
 
     def _death_of(self, then: Container, now: Container | None) -> str | None:
         if now is None:

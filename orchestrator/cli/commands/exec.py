@@ -32,7 +32,7 @@ from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import visible, without_commands
 from nyx_orch.orchestrator.report.terminal.streams import Stream
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.problems import SpecError
+from nyx_orch.orchestrator.spec.problems import SpecError, suggest
 from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
 
 # As `timeout`, `env` and `docker run` have them.
@@ -46,6 +46,7 @@ _RUNNERS = ("GITHUB_ACTIONS", "TF_BUILD", "TEAMCITY_VERSION")
 @click.option("--spec", type=click.Path(readable=False), metavar="FILE", help="The spec whose sandbox it is.")
 @name_option
 @click.option("--step", "step_id", metavar="ID", help="The step of a chain. Those before it run first.")
+@click.option("--in", "service", metavar="SERVICE", help="Run in this service's view or container.")
 @click.option("--control", is_flag=True, help="Take the control pass, not the first trigger.")
 @click.option("--baseline", is_flag=True, help="Take the spec's baseline, not today's code.")
 @click.option("--no-build", is_flag=True, help="Skip the spec's `build`.")
@@ -59,6 +60,7 @@ def command(
     spec: str | None,
     name: str | None,
     step_id: str | None,
+    service: str | None,
     control: bool,
     baseline: bool,
     no_build: bool,
@@ -70,11 +72,11 @@ def command(
     """Run COMMAND with the view, fixtures, variables and services of a spec, or on a view of this folder.
 
     Like a step, it has an empty stdin and no terminal, so give a shell its script: -- sh -c 'ls; env'.
-    Exits as COMMAND does; 124 if it timed out, 125 if the sandbox or a service failed, 127 if it
+    Exits as COMMAND does; 124 if it timed out, 125 if the sandbox or a compose service failed, 127 if it
     could not be started.
     """
-    if spec is None and (step_id or control or baseline):
-        raise click.UsageError("--step, --control and --baseline need --spec")
+    if spec is None and (step_id or service or control or baseline):
+        raise click.UsageError("--step, --in, --control and --baseline need --spec")
     if timeout is not None and not 0 < timeout <= permissions.max_timeout:
         raise click.BadParameter(
             "it must be more than zero, and within --max-timeout", param_hint="--timeout"
@@ -88,7 +90,10 @@ def command(
         target = (job.with_vars if baseline else job.current).target
         if control and not target.has_control:
             raise Refused("no step of this spec has a `control`")
-        step = chosen_step(target, step_id)
+        step = target.steps[0] if service and not step_id else chosen_step(target, step_id)
+        running = [*job.current.compose_services, *(s.name for s in target.environment.services if not s.job)]
+        if service and service not in running:
+            raise Refused(f"no service `{service}` runs; {suggest(service, running) or 'the spec has none'}")
         session.tell_warnings()
         echo = _Echo()
         try:
@@ -96,8 +101,10 @@ def command(
             with open_baseline(job) if baseline else nullcontext(job.current) as variant_plan:
                 if no_build:
                     variant_plan = replace(variant_plan, target=replace(target, build=None))
-                exec_command = ExecCommand(variant_plan, step, role, argv, timeout or step.timeout)
-                outcome = exec_command.run(echo.so_far)
+                exec_command = ExecCommand(
+                    variant_plan, step, role, argv, timeout or step.timeout, service=service
+                )
+                outcome = exec_command.run(echo.so_far, echo.warn)
         except SpawnError as error:
             echo.fail(str(error), _NO_PROGRAM)
         except (NotReached, HistoryError) as error:

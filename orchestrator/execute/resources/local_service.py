@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.backends.values import replace
-from nyx_orch.env_builder.contract import address_of, port_variable
+from nyx_orch.env_builder.contract import EnvironmentFailed, address_of, port_variable
 from nyx_orch.env_builder.local import ServiceLaunch
 from nyx_orch.orchestrator.clock import FairClock
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
@@ -39,10 +40,24 @@ class Given(Struct, frozen=True):
 
 def start_services(context: PassContext, probed: Mapping[str, Sequence[str]]) -> None:
     """Return once they are up. `probed` has the files that conditions read in each."""
-    start(context, launches(context, probed))
+    try:
+        start(context, _launches(context, probed))
+    except EnvironmentFailed as failure:
+        if not (failure.service and context.variant_plan.outlasts_failed_start):
+            raise
+        context.environment.failure = failure
 
 
-def launches(context: PassContext, probed: Mapping[str, Sequence[str]]) -> list[ServiceLaunch]:
+def launch_alone(name: str, context: PassContext) -> ServiceLaunch:
+    """For a look at the view of one that did not start: prepared, if that has worked."""
+    with suppress(EnvironmentFailed):
+        if found := [each for each in _launches(context, {}) if each.name == name]:
+            return found[0]
+    service = next(each for each in context.target.environment.services if each.name == name)
+    return launch_of(service, context, _of_the_pass(service, context))
+
+
+def _launches(context: PassContext, probed: Mapping[str, Sequence[str]]) -> list[ServiceLaunch]:
     """Those of this pass. Whatever is still to be prepared is prepared first."""
     services, prepared = context.target.environment.services, None
     if any(each.prepare for each in services):
@@ -84,7 +99,8 @@ def launch_of(
     address = given.names["services"][service.name]
     ports = {"PORT": address["port"]} | {port_variable(name): port for name, port in address["ports"].items()}
     packages = _packages_of(service, variant_plan)
-    command = Command(_argv(service, given.names, ports, packages))
+    prefix = _prefix(service, packages)
+    command = Command((*prefix, *_argv(service, given.names, ports)))
 
     def options(layout: Layout) -> RunOptions:
         usual = sandbox_options(
@@ -119,7 +135,7 @@ def launch_of(
         ready = replace(ready, within=ready.within * _VM_PATIENCE)
     # Through a job that has run already, it still waits for what that depends on.
     depends_on = tuple(sorted(target.environment.needed_by([service.name])))
-    return ServiceLaunch(service.name, options, ready, depends_on, service.job)
+    return ServiceLaunch(service.name, options, ready, depends_on, service.job, prefix)
 
 
 def _packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:
@@ -135,14 +151,16 @@ def versions_of(service: ServiceSpec, variant_plan: VariantPlan) -> dict[str, st
     )
 
 
-def _argv(
-    service: ServiceSpec, names: Names, ports: Mapping[str, int], packages: Path | None
-) -> tuple[str, ...]:
-    # No shell stands between a list and its program, yet `$PORT` is what people write.
-    argv = tuple(
-        _PORT.sub(lambda found: str(ports.get(found[1] or found[2], found[0])), word)
-        for word in service.command.resolve(names)
-    )
+def _argv(service: ServiceSpec, names: Names, ports: Mapping[str, int]) -> tuple[str, ...]:
+    """No shell stands between a list and its program, yet `$PORT` is what people write."""
+
+    def port(found: re.Match[str]) -> str:
+        return str(ports.get(found[1] or found[2], found[0]))
+
+    return tuple(_PORT.sub(port, word) for word in service.command.resolve(names))
+
+
+def _prefix(service: ServiceSpec, packages: Path | None) -> tuple[str, ...]:
     folders = [packages and f"{packages}/bin", os.path.dirname(service.runtime.program)]
     first = ":".join(folder for folder in folders if folder)
-    return (*_WITH_PATH_BEFORE, first, *argv) if first else argv
+    return (*_WITH_PATH_BEFORE, first) if first else ()

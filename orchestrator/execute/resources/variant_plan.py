@@ -34,6 +34,8 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
     is_shared: bool = False
     # On a cluster's worker, which has no git to ask: what the client's ignores in the workspace.
     ignored: tuple[str, ...] | None = None
+    # For `exec`: a local service that does not start is only noted, in `Environment.failure`.
+    outlasts_failed_start: bool = False
 
     @property
     def environment_lifetime(self) -> Lifetime:

@@ -127,6 +127,8 @@ def read_harness_spec(spec: Field, setting: Setting, override: Field | None = No
 def read_step(field: Field, setting: Setting, used: Field | None) -> Step:
     """Without its id. `used` is the Harness that it uses."""
     kind = field.one_of(*KINDS, "uses") or ""
+    if "in" in field and kind != "run":
+        field["in"].report("only a `run` step can run in a service", "remove `in`")
     own = replace(
         setting,
         timeout=field.get("timeout", Field.duration, setting.timeout),

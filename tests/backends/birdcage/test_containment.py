@@ -22,7 +22,7 @@ from nyx_orch.backends.contract import Exited, Feature, Lane
 from nyx_orch.backends.errors import ConfigError
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.values import replace
-from support.backends import TIERS, greeter, opened, python, run, sh
+from support.backends import TIERS, greeter, opened, python, run, run_inside, sh
 from support.processes import carrying, eventually
 
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
@@ -109,7 +109,7 @@ def cage(request):
 def run_second(backend, options):
     with Sandbox(backend) as sandbox:
         sandbox.run(replace(options, argv=("sleep", "99")))
-        return sandbox.run_inside(options.argv, timeout=options.timeout)
+        return run_inside(sandbox, options.argv, timeout=options.timeout)
 
 
 def run_as_nobody(backend, options):
@@ -377,7 +377,7 @@ def test_a_second_command_has_the_first_ones_grants_and_limits(cage, tmp_path):
     flood = sh("head -c 30000000 /dev/zero > big", tmp_path / "in", disk=10_000_000)
     with Sandbox(cage) as sandbox:
         sandbox.run(replace(flood, argv=("sleep", "99")))
-        second = sandbox.run_inside(flood.argv)
+        second = run_inside(sandbox, flood.argv)
         # Whichever supervisor sees it first ends the run.
         assert "disk" in (second.limits_reached or sandbox.wait().limits_reached)
 
@@ -394,6 +394,7 @@ def test_nothing_outlives_a_killed_orchestrator(name, tmp_path):
     script = f"""
 import sys, time
 from pathlib import Path
+from support.backends import run_inside
 from support.backends import opened, sh
 from support.processes import carrying, eventually
 with opened({name!r}) as backend:
