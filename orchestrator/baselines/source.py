@@ -37,7 +37,7 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 if TYPE_CHECKING:
     from nyx_orch.orchestrator.baselines.undo import Undo
 
-_NO_BUILD_OUTPUT = {*DEPENDENCIES, "__pycache__", ".DS_Store", ".idea", ".vscode", *ALWAYS_HIDDEN}
+_NO_BUILD_OUTPUT = {*DEPENDENCIES, "__pycache__", ".DS_Store", ".idea", ".vscode"}
 
 
 class Pin(Struct, frozen=True):
@@ -176,11 +176,15 @@ class Baselines:
                 with suppress(HistoryError):
                     repository = self._archive.repository(tree.path, self.may_read)
                     part = str(tree.path.relative_to(repository.root))
-                    found.update(repository.root / name for name in repository.ignored(part))
+                    found.update(
+                        repository.root / name for name in repository.ignored(part) if _is_in_views(name)
+                    )
         return sorted(
             path
             for path in found
             if _may_be_built(path)
+            # No build is given such a folder.
+            and not (self._target.build and os.path.exists(path / "CACHEDIR.TAG"))
             and path not in self.case.test_files
             and not any(each.is_relative_to(path) for each in changed)
         )
@@ -324,6 +328,11 @@ def _needs_a_copy(path: Path, file: File | None) -> bool:
     return file is not None and (
         file.mode == LINK or file.mode != (read_today(path) or File(b"", PLAIN)).mode
     )
+
+
+def _is_in_views(name: str) -> bool:
+    """Our own folder ignores itself, so git lists what it holds."""
+    return set(name.split("/")).isdisjoint(ALWAYS_HIDDEN)
 
 
 def _may_be_built(path: Path) -> bool:
