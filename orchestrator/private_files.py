@@ -5,6 +5,7 @@ since a filesystem may not tell the cases apart.
 """
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -14,6 +15,8 @@ from nyx_orch.orchestrator.git import HistoryError, git
 
 # Far fewer than a command line holds.
 _PATHS_PER_CALL = 100
+
+_searching = threading.Lock()
 
 
 @cache
@@ -41,9 +44,15 @@ def git_store(path: Path) -> Path | None:
     return store
 
 
-@cache
 def private_beneath(folder: Path) -> tuple[Path, ...]:
     """Every private path beneath a folder. A store stands for all in it, and links are not followed."""
+    # Passes begin together, and each would walk the tree before the first had an answer to share.
+    with _searching:
+        return _search(folder)
+
+
+@cache
+def _search(folder: Path) -> tuple[Path, ...]:
     stores, env_files = [], []
     pending = [str(folder)]
     while pending:
@@ -53,18 +62,19 @@ def private_beneath(folder: Path) -> tuple[Path, ...]:
             stores.append(Path(parent))
             continue
         for name, entry in entries.items():
-            if name.lower() == ".git":
+            is_dotted = name[0] == "."
+            if is_dotted and name.lower() == ".git":
                 stores.append(Path(entry))
             elif entry.is_dir(follow_symlinks=False):
                 pending.append(entry.path)
-            elif _is_env_file(name, entry.path):
+            elif is_dotted and _is_env_file(name, entry.path):
                 env_files.append(Path(entry))
     return tuple(sorted((*stores, *_ignored(env_files))))
 
 
 def forget() -> None:
     """Look at the disk afresh. A process that outlives one run may meet new private files."""
-    for cached in (work_tree, git_store, private_beneath, _is_ignored_env_file):
+    for cached in (work_tree, git_store, _search, _is_ignored_env_file):
         cached.cache_clear()
 
 

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.birdcage.listing import Listing
 from nyx_orch.backends.host.folders import remove_tree
-from nyx_orch.backends.view.copying import copy_entries, copy_tree, walk
+from nyx_orch.backends.view.copying import copy_entries, walk
 
 _MAX_IDLE = 8
 # Files are stamped by a clock that ticks at least this often.
@@ -44,7 +44,9 @@ class Copies:
     def at(self, view: Path, listing: Listing) -> Iterator[None]:
         """The caller removes whatever is at `view` afterwards."""
         if listing.is_small or not self._can_reuse:
-            copy_tree(listing.workspace, view)
+            # A small one has only just been listed.
+            entries = listing.entries if listing.is_small else list(walk(listing.workspace))
+            copy_entries(listing.workspace, view, entries)
             if not listing.is_small:
                 # Or the last files copied would count as written by the child.
                 time.sleep(_CLOCK_TICK)

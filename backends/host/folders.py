@@ -107,6 +107,10 @@ def remove_tree(root: Path) -> None:
     emptied = []
     while pending:
         folder = pending.pop()
+        # Most are empty.
+        with suppress(OSError):
+            os.rmdir(folder)
+            continue
         with suppress(OSError):
             if not stat.S_ISDIR(folder.lstat().st_mode):
                 folder.unlink()

@@ -31,6 +31,7 @@ def _project_first(search_path: str, activated: str) -> str:
     return os.pathsep.join([*others, f"{sys.base_prefix}/bin"])
 
 
+@functools.cache
 def is_own(prefix: Path) -> bool:
     """Whether nyx-orch runs from this environment."""
     return prefix.is_absolute() and os.path.realpath(prefix) == os.path.realpath(sys.prefix)

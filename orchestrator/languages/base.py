@@ -13,6 +13,8 @@ from msgspec import Struct
 from nyx_orch.backends.contract import Layout
 from nyx_orch.orchestrator.spec.model import to_bytes
 
+DRIVERS = Path(__file__).parent / "drivers"
+
 Span = tuple[Literal["string", "comment"], int, int]
 
 
@@ -106,4 +108,4 @@ def spans_by(token: str, code: str) -> Iterator[Span]:
 
 @cache
 def driver(name: str) -> bytes:
-    return (Path(__file__).parent / "drivers" / name).read_bytes()
+    return (DRIVERS / name).read_bytes()

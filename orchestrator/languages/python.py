@@ -7,10 +7,11 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from nyx_orch.backends.contract import Layout
-from nyx_orch.orchestrator.languages.base import Command, Language, Script, ScriptRun, Span, driver
+from nyx_orch.orchestrator.languages.base import DRIVERS, Command, Language, Script, ScriptRun, Span, driver
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)|(?P<prefix>(?<!\w)[a-zA-Z]{1,2})?"""
@@ -85,7 +86,8 @@ def python_module(layout: Layout, module: str) -> dict[str, bytes]:
 def _bytecode(name: str) -> bytes:
     """In the form of PEP 552 that is used without a look at the source."""
     source, unchecked = driver(name), b"\1\0\0\0"
-    code = compile(source, name, "exec", dont_inherit=True, optimize=2)
+    # As for an import, so that what was compiled at installation serves.
+    code = SourceFileLoader(name, str(DRIVERS / name)).get_code(name)
     return importlib.util.MAGIC_NUMBER + unchecked + importlib.util.source_hash(source) + marshal.dumps(code)
 
 
