@@ -8,32 +8,23 @@ import functools
 import marshal
 import os
 import secrets
-import subprocess
 import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from subprocess import PIPE
 
 from nyx_orch.backends.agent import source_of
 from nyx_orch.backends.agent.link import STOPPED, Link
 from nyx_orch.backends.agent.wire import Frame, FrameHandler
-from nyx_orch.backends.docker.engine import (
-    DEFAULT_DEADLINE,
-    Engine,
-    EngineError,
-    kill_client,
-    last_words,
-)
-from nyx_orch.backends.docker.ownership import label_flags
-from nyx_orch.backends.docker.runtime import PYTHON
+from nyx_orch.backends.docker.engine import DEFAULT_DEADLINE, Engine, EngineError, kill_client, last_words
+from nyx_orch.backends.docker.runtime import python_container
 from nyx_orch.backends.host.folders import temporary_folder
 
 _LEAVE_DEADLINE = 20.0
 
-_SEALED = (
-    *("--rm", "--interactive", "--pull=never", "--log-driver=none", "--no-healthcheck", "--init=false"),
-    *("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--workdir=/"),
+_FLAGS = (
+    *("--interactive", "--no-healthcheck", "--init=false", "--workdir=/"),
     # An image's own libraries do not fit the agent's Python.
     *("--env=LD_PRELOAD=", "--env=LD_AUDIT="),
 )
@@ -77,15 +68,9 @@ class AgentContainer:
         self._closing = threading.Lock()
 
         sources = _sources(modules)
-        command = [*PYTHON[1:], "-I", "-S", "-X", "utf8", "-c", _BOOT, str(len(sources))]
-        arguments = ["run", f"--name={self.name}", *_SEALED, *flags, *label_flags(labels)]
+        arguments = python_container(image, [f"--name={self.name}", *_FLAGS, *flags], labels, _BOOT)
         self._stderr = tempfile.TemporaryFile(dir=temporary_folder())  # noqa: SIM115 - until `close`
-        self._client = engine.spawn(
-            [*arguments, f"--entrypoint={PYTHON[0]}", "--", image, *command],
-            subprocess.PIPE,
-            subprocess.PIPE,
-            self._stderr,
-        )
+        self._client = engine.spawn([*arguments, str(len(sources))], PIPE, PIPE, self._stderr)
         assert self._client.stdin and self._client.stdout
         self.link = Link(
             self._client.stdout,
@@ -117,9 +102,7 @@ class AgentContainer:
             self.link.close()
             # An agent that hangs or talks nonsense is not waited for.
             if not (self.link.lost == STOPPED and self._await_client() == 0):
-                with suppress(EngineError):
-                    arguments = ["rm", "--force", "--volumes", self.name]
-                    self._engine.uncancellable().run("removing a container", arguments, _LEAVE_DEADLINE)
+                self._engine.tidy("rm", "--force", "--volumes", self.name, within=_LEAVE_DEADLINE)
                 kill_client(self._client)
             with self._stderr:
                 self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 8192))

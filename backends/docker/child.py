@@ -10,8 +10,7 @@ from nyx_orch.backends.agent.link import STOPPED
 from nyx_orch.backends.agent.wire import Frame
 from nyx_orch.backends.contract import RunOptions
 from nyx_orch.backends.docker.agent_container import AgentContainer
-from nyx_orch.backends.docker.engine import Engine, EngineError
-from nyx_orch.backends.docker.pids import on_this_host
+from nyx_orch.backends.docker.engine import Engine, EngineError, on_this_host
 from nyx_orch.backends.errors import SandboxIOError
 
 NAME = "docker"

@@ -7,7 +7,7 @@
     with engine.whales("starting the stack", within=120, compose_files=[file]) as docker:
         docker.compose.up(detach=True, quiet=True)
 
-    engine.run("listing containers", ["ps", "--quiet"]).stdout    # no python-on-whales to import
+    engine.ask("listing containers", "ps", "--quiet").split()    # no python-on-whales to import
 
 A failed call raises `EngineError`, which tells what was being done and what the client said, but
 never the arguments. Tear down through `engine.uncancellable()`.
@@ -122,13 +122,17 @@ class Engine:
         return replace(self, environment={**self.environment, **variables})
 
     def require_server(self) -> Server:
+        def ask(command: str, part: str) -> Any:
+            arguments = (command, "--format={{json " + part + "}}")
+            return json.loads(self.ask("asking the engine", *arguments, within=_PROBE_DEADLINE))
+
         try:
-            server = self._ask("version", "--format={{json .Server}}")
+            server = ask("version", ".Server")
             if server["Os"] != "linux":
                 raise BackendUnavailable(
                     f"the Docker engine runs {server['Os']} containers", "switch it to Linux ones"
                 )
-            info = self._ask("info", "--format={{json .}}")
+            info = ask("info", ".")
             return Server(
                 version=server["Version"],
                 architecture=server["Arch"],
@@ -148,18 +152,24 @@ class Engine:
     def require_compose(self) -> None:
         hint = "install Compose {}.{} or later, as `docker compose`".format(*_OLDEST_COMPOSE)
         try:
-            said = self.run("asking for Compose", ["compose", "version"], _PROBE_DEADLINE).stdout
+            said = self.ask("asking for Compose", "compose", "version", within=_PROBE_DEADLINE)
         except EngineCancelled:
             raise
         except EngineError:
             raise BackendUnavailable("the docker client has no compose plugin", hint) from None
         # A build from source may call itself "dev", or 0.0.0.
-        found = re.search(rb"(\d+)\.(\d+)[.\d]*", said)
+        found = re.search(r"(\d+)\.(\d+)[.\d]*", said)
         if found and (1, 0) <= (int(found[1]), int(found[2])) < _OLDEST_COMPOSE:
-            raise BackendUnavailable(f"Compose {found[0].decode()} is too old", hint)
+            raise BackendUnavailable(f"Compose {found[0]} is too old", hint)
 
-    def _ask(self, *arguments: str) -> Any:
-        return json.loads(self.run("asking the engine", arguments, _PROBE_DEADLINE).stdout)
+    def ask(self, doing: str, *arguments: str, within: float = DEFAULT_DEADLINE) -> str:
+        """What a call prints, without its last line end."""
+        return os.fsdecode(self.run(doing, arguments, within).stdout).removesuffix("\n")
+
+    def tidy(self, *arguments: str, within: float = DEFAULT_DEADLINE) -> None:
+        """Remove something, even after a cancel. If that fails, a later sweep finds it by its labels."""
+        with suppress(EngineError):
+            self.uncancellable().run("cleaning up", arguments, within)
 
     def run(
         self, doing: str, arguments: Sequence[str], within: float = DEFAULT_DEADLINE, stdin: bytes = b""
@@ -232,6 +242,7 @@ class Engine:
 
     @contextmanager
     def _wrapper(self, deadline: float) -> Iterator[list[str]]:
+        script = str(Path(__file__).with_name("client_wrapper.py"))
         folder = Path(tempfile.mkdtemp(prefix="call-", dir=temporary_folder()))
         (folder / "environment").write_bytes(marshal.dumps(dict(self.environment)))
         os.mkfifo(folder / "lifeline")
@@ -245,13 +256,7 @@ class Engine:
 
         threading.Thread(target=hold, name="docker-deadline", daemon=True).start()
         try:
-            yield [
-                sys.executable,
-                "-I",
-                "-S",
-                str(Path(__file__).with_name("client_wrapper.py")),
-                str(folder),
-            ]
+            yield [sys.executable, "-I", "-S", script, str(folder)]
         finally:
             done.set()
             remove_tree(folder)
@@ -284,6 +289,14 @@ def kill_client(client: subprocess.Popen[bytes]) -> None:
         with suppress(OSError):
             os.killpg(client.pid, signal.SIGKILL)
         client.wait()
+
+
+def on_this_host(pid: int, container_id: str) -> int | None:
+    """The pid that the engine gave, if it names that container here. An engine in a VM has its own pids."""
+    with suppress(OSError):
+        if pid and container_id.encode() in Path(f"/proc/{pid}/cgroup").read_bytes():
+            return pid
+    return None
 
 
 def last_words(stderr: str, lines: int = 10) -> str:

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, last_words
 from nyx_orch.backends.errors import ConfigError, MissingGrant
@@ -22,41 +21,39 @@ class Image:
     id: str
     environment: dict[str, str]
     volumes: tuple[str, ...]
+    # Such as "80/tcp", the lowest first.
+    ports: tuple[str, ...]
+    working_folder: str
 
 
-def inspect_image(engine: Engine, name: str) -> dict[str, Any] | None:
-    """All that the engine says of it."""
+def inspect_image(engine: Engine, name: str) -> Image | None:
     try:
-        answer = engine.run(f"looking for the image {name}", ["image", "inspect", "--", name])
+        found = json.loads(engine.ask(f"looking for the image {name}", "image", "inspect", "--", name))[0]
     except EngineError as error:
         if re.search("(?i)no such image|image not known", error.stderr):
             return None
         raise
-    found: dict[str, Any] = json.loads(answer.stdout)[0]
-    return found
-
-
-def find_image(engine: Engine, name: str) -> Image | None:
-    if not _NAME.fullmatch(name):
-        raise ConfigError(f"{name!r} is not the name of an image, such as python:3.13-slim")
-    try:
-        found = inspect_image(engine, name)
-    except EngineError as error:
-        if "invalid reference" in error.stderr.lower():
-            raise ConfigError(f"{name!r} is not the name of an image: {last_words(error.stderr)}") from None
-        raise
-    if found is None:
-        return None
     config = found.get("Config") or {}
-    variables = (entry.partition("=") for entry in config.get("Env") or ())
     return Image(
-        name, found["Id"], {key: value for key, _, value in variables}, tuple(config.get("Volumes") or ())
+        name,
+        found["Id"],
+        dict(entry.partition("=")[::2] for entry in config.get("Env") or ()),
+        tuple(config.get("Volumes") or ()),
+        tuple(sorted(config.get("ExposedPorts") or (), key=lambda port: (len(port), port))),
+        config.get("WorkingDir") or "/",
     )
 
 
 def require_image(engine: Engine, name: str, allow_install: bool) -> Image:
-    if image := find_image(engine, name):
-        return image
+    if not _NAME.fullmatch(name):
+        raise ConfigError(f"{name!r} is not the name of an image, such as python:3.13-slim")
+    try:
+        if image := inspect_image(engine, name):
+            return image
+    except EngineError as error:
+        if "invalid reference" in error.stderr.lower():
+            raise ConfigError(f"{name!r} is not the name of an image: {last_words(error.stderr)}") from None
+        raise
     if not allow_install:
         raise ConfigError(
             f"the image {name} is not on this Docker engine: build it, or pass --allow-install to pull it",

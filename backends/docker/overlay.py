@@ -92,22 +92,15 @@ class Overlays:
             handlers={Kind.LAYER_MADE: self._got_answer},
         )
         holder.await_start("starting the holder of layers")
-        template = (
-            f'{{{{range .Mounts}}}}{{{{if eq .Destination "{LAYERS}"}}}}{{{{.Source}}}}{{{{end}}}}{{{{end}}}}'
-        )
-        found = self._engine.run(
-            "finding the volume of layers", ["inspect", f"--format={template}", holder.name]
-        )
-        self._layers_on_engine = found.stdout.decode().strip()
+        source = '--format={{range .Mounts}}{{if eq .Destination "' + LAYERS + '"}}{{.Source}}{{end}}{{end}}'
+        self._layers_on_engine = self._engine.ask("finding the layers", "inspect", source, holder.name)
         return holder
 
     def _volume_flag(self, target: str, file_system: str, options: str) -> str:
         """A volume with no name, which goes with its container."""
+        settings = (f"type={file_system}", f"device={file_system}", f"o={options}")
         return mount_flag(
             *("type=volume", f"target={target}", "volume-nocopy", "volume-driver=local"),
-            *(
-                f"volume-opt={option}"
-                for option in (f"type={file_system}", f"device={file_system}", f"o={options}")
-            ),
+            *(f"volume-opt={setting}" for setting in settings),
             *(f"volume-label={name}={value}" for name, value in self._labels.items()),
         )

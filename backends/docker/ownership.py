@@ -12,7 +12,6 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, EngineTimeout
@@ -24,21 +23,8 @@ OWNER = "nyx-orch.owner"
 
 _ATTEMPTS = 5
 
-
-@dataclass(frozen=True)
-class _Kind:
-    name: str
-    list_flags: tuple[str, ...]
-    remove_flags: tuple[str, ...]
-
-
-# In the order in which they can go.
-_KINDS = (
-    _Kind("container", ("--all",), ("--force", "--volumes")),
-    _Kind("network", (), ()),
-    _Kind("volume", (), ()),
-    _Kind("image", (), ("--force",)),
-)
+# With the flags that remove each, and in the order in which they can go.
+_KINDS = {"container": ["--force", "--volumes"], "network": [], "volume": [], "image": ["--force"]}
 
 
 def labels(owner: Path | None = None) -> dict[str, str]:
@@ -93,7 +79,7 @@ def _remove(engine: Engine, chosen: Mapping[str, str], doomed: Callable[[Path], 
 
 
 def _remove_kind(
-    engine: Engine, kind: _Kind, chosen: Mapping[str, str], doomed: Callable[[Path], bool]
+    engine: Engine, kind: str, chosen: Mapping[str, str], doomed: Callable[[Path], bool]
 ) -> list[str]:
     """The engine may be half way through making or removing the same thing, so look again and retry."""
     removed: dict[str, str] = {}
@@ -102,28 +88,25 @@ def _remove_kind(
             found = _find(engine, kind, chosen, doomed)
             removed |= found
             if found:
-                engine.run(f"removing {kind.name}s", [kind.name, "rm", *kind.remove_flags, "--", *found])
+                engine.run(f"removing {kind}s", [kind, "rm", *_KINDS[kind], "--", *found])
             break
         except EngineError as error:
             if attempt == _ATTEMPTS or isinstance(error, EngineCancelled | EngineTimeout):
                 raise
             time.sleep(0.1 * attempt**2)
-    return [f"{kind.name} {name}" for name in removed.values()]
+    return [f"{kind} {name}" for name in removed.values()]
 
 
 def _find(
-    engine: Engine, kind: _Kind, chosen: Mapping[str, str], doomed: Callable[[Path], bool]
+    engine: Engine, kind: str, chosen: Mapping[str, str], doomed: Callable[[Path], bool]
 ) -> dict[str, str]:
     """Names for people, by the ids that the engine takes."""
-    doing = f"listing {kind.name}s"
+    doing = f"listing {kind}s"
     filters = [f"--filter=label={name}={value}" for name, value in chosen.items()]
-    listed = (
-        engine.run(doing, [kind.name, "ls", "--quiet", *kind.list_flags, *filters]).stdout.decode().split()
-    )
-    if not listed:
+    if not (listed := engine.ask(doing, kind, "ls", "--quiet", *["--all"] * (kind == "container"), *filters)):
         return {}
     found = {}
-    for thing in json.loads(engine.run(doing, [kind.name, "inspect", "--", *dict.fromkeys(listed)]).stdout):
+    for thing in json.loads(engine.ask(doing, kind, "inspect", "--", *dict.fromkeys(listed.split()))):
         its_labels = thing.get("Labels") or (thing.get("Config") or {}).get("Labels") or {}
         if OWNER in its_labels and doomed(Path(its_labels[OWNER])):
             key = thing.get("Id") or thing["Name"]

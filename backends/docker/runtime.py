@@ -12,20 +12,26 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, Server, last_words
-from nyx_orch.backends.docker.images import find_image, require_image
+from nyx_orch.backends.docker.images import inspect_image, require_image
 from nyx_orch.backends.docker.ownership import label_flags, labels
 from nyx_orch.backends.errors import BackendUnavailable
 from nyx_orch.backends.host.folders import cache_folder, remove_tree
+from nyx_orch.backends.view.unpack import unpack
 
 # Where containers find it.
 MOUNT_POINT = "/.nyx-orch/agent"
 PYTHON = (f"{MOUNT_POINT}/ld.so", "--library-path", f"{MOUNT_POINT}/lib", f"{MOUNT_POINT}/bin/python")
 
 SOURCE_VARIABLE = "NYX_ORCH_AGENT_IMAGE"
+_SEALED = (
+    *("--rm", "--pull=never", "--log-driver=none"),
+    *("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
+)
 _PUBLIC_SOURCE = "python:3.13-slim"
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _PACK = Path(__file__).with_name("agent") / "pack.py"
@@ -46,12 +52,18 @@ def runtime_image(engine: Engine, server: Server, allow_install: bool) -> str:
     """The runtime and nothing else. Unlike a mount, this also works on a remote engine."""
     folder = runtime_folder(engine, server, allow_install)
     name = f"nyx-orch-agent:{folder.name}"
-    if not find_image(engine, name):
+    if not inspect_image(engine, name):
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as archive:
             archive.add(folder, MOUNT_POINT, filter=_public)
         engine.run("making the tunnel's image", ["import", "-", name], stdin=packed.getvalue())
     return name
+
+
+def python_container(image: str, flags: Sequence[str], labels: Mapping[str, str], script: str) -> list[str]:
+    """The arguments that run a script of ours in a sealed container, which has this Python."""
+    call = ["run", *_SEALED, *flags, *label_flags(labels), f"--entrypoint={PYTHON[0]}", "--", image]
+    return [*call, *PYTHON[1:], "-I", "-S", "-X", "utf8", "-c", script]
 
 
 def _host_python_fits(server: Server) -> bool:
@@ -82,14 +94,8 @@ def _pack_image(engine: Engine, source: str, allow_install: bool) -> bytes:
 def _unpack(packed: bytes, folder: Path) -> None:
     draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder.parent))
     try:
-        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-            for entry in archive:
-                path = (draft / entry.name).resolve()
-                if path.is_relative_to(draft.resolve()) and (content := archive.extractfile(entry)):
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(content.read())
-        for path in (draft, *draft.rglob("*")):
-            path.chmod(0o755)
+        unpack(io.BytesIO(packed), draft)
+        draft.chmod(0o755)
         # Another run may have got there first.
         with suppress(OSError):
             draft.rename(folder)

@@ -23,7 +23,7 @@ ends with this process. A container that restarts gets a new namespace, and need
 import ipaddress
 import socket
 from collections.abc import Collection, Mapping
-from typing import Self
+from contextlib import AbstractContextManager
 
 from nyx_orch.backends.agent.connections import LOOPBACK
 from nyx_orch.backends.agent.wire import order
@@ -34,30 +34,20 @@ from nyx_orch.backends.docker.runtime import runtime_image
 _FLAGS = ("--user=65534:65534", "--memory=512m", "--pids-limit=16")
 
 
-class Tunnel:
+class Tunnel(AgentContainer, AbstractContextManager["Tunnel"]):
     """Safe to share between threads."""
-
-    def __init__(self, container: AgentContainer) -> None:
-        self._container = container
 
     @property
     def is_open(self) -> bool:
         """False once it is closed, or contact with its container is lost."""
-        return not self._container.link.lost
+        return not self.link.lost
 
     def dial(self, port: int, address: str = LOOPBACK) -> socket.socket:
         """Raises `OSError` if nothing accepts there. The result is one end of a socket pair, not TCP."""
         if not 0 < port < 65536:
             raise ValueError(f"{port} is not a port")
         # A name that the engine does not know would be asked of the outside world's DNS.
-        return self._container.link.dial(str(ipaddress.ip_address(address)), port)
-
-    def close(self) -> None:
-        """Return once the tunnel's container is gone. Idempotent."""
-        self._container.close()
-
-    def __enter__(self) -> Self:
-        return self
+        return self.link.dial(str(ipaddress.ip_address(address)), port)
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -68,7 +58,7 @@ class Tunnels:
 
     def __init__(self, engine: Engine, allow_install: bool = False) -> None:
         self._engine = engine
-        self._image = runtime_image(engine, engine.require_server(), allow_install)
+        self.image = runtime_image(engine, engine.require_server(), allow_install)
 
     def on_network(self, network: str, labels: Mapping[str, str]) -> Tunnel:
         return self._open(network, labels, ())
@@ -77,15 +67,15 @@ class Tunnels:
         return self._open(f"container:{container}", labels, reach_ports)
 
     def _open(self, network: str, labels: Mapping[str, str], reach_ports: Collection[int]) -> Tunnel:
-        container = AgentContainer(
+        tunnel = Tunnel(
             self._engine,
             "sidecar",
-            image=self._image,
+            image=self.image,
             flags=[f"--network={network}", *_FLAGS],
             labels=labels,
             modules=("agent.wire", "agent.connections", "docker.agent.sidecar"),
             opening=[order(*set(reach_ports))],
             reach_ports=reach_ports,
         )
-        container.await_start("opening a tunnel")
-        return Tunnel(container)
+        tunnel.await_start("opening a tunnel")
+        return tunnel

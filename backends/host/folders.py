@@ -24,15 +24,20 @@ def temporary_folder() -> Path:
     global _temporary
     with _making:
         if _temporary is None:
-            folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-            # Never closed: the kernel drops the lock when this process dies, however it dies.
-            # It is locked before it gets its name, so that a sweep never finds it free.
-            lock = os.open(folder / "new.lock", os.O_CREAT | os.O_RDWR, 0o600)
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            (folder / "new.lock").rename(folder / OWNER_LOCK)
-            atexit.register(remove_tree, folder)
-            _temporary = folder
+            # The lock is never closed: the kernel drops it when this process dies, however it dies.
+            _temporary, _ = new_owned_folder(_PREFIX)
+            atexit.register(remove_tree, _temporary)
         return _temporary
+
+
+def new_owned_folder(prefix: str) -> tuple[Path, int]:
+    """A private folder, whose owner counts as alive until the descriptor is closed."""
+    folder = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
+    # It is locked before it gets its name, so that a sweep never finds it free.
+    lock = os.open(folder / "new.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    (folder / "new.lock").rename(folder / OWNER_LOCK)
+    return folder, lock
 
 
 def closed_stand_in(is_folder: bool) -> Path:

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from nyx_orch.backends.view.unpack import unpack
 from nyx_orch.backends.vm.build import tools
 from nyx_orch.backends.vm.build.tools import BuildError
-from nyx_orch.backends.vm.build.unpack import unpack
 
 _PACKAGE_NAME = re.compile(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+~:-]+)?")
 

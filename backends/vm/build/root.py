@@ -8,10 +8,10 @@ from pathlib import Path
 
 from nyx_orch.backends.agent import source_of
 from nyx_orch.backends.host.folders import remove_tree
+from nyx_orch.backends.view.unpack import make_folder, resolve, unpack
 from nyx_orch.backends.vm.build import tools
 from nyx_orch.backends.vm.build.apt import Apt
 from nyx_orch.backends.vm.build.tools import BuildError
-from nyx_orch.backends.vm.build.unpack import make_folder, resolve, unpack
 from nyx_orch.backends.vm.guest import AGENT_HOME, AGENT_MODULES, INIT, architecture, childs_identity
 
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -84,10 +84,10 @@ def look(engine: Engine, project: str, ids: Sequence[str] = ()) -> dict[str, lis
     doing = "looking at the containers"
     if not ids:
         listing = ["ps", "--all", "--quiet", f"--filter=label=com.docker.compose.project={project}"]
-        if not (ids := engine.run(doing, listing).stdout.decode().split()):
+        if not (ids := engine.ask(doing, *listing).split()):
             return {}
     try:
-        found = json.loads(engine.run(doing, ["container", "inspect", *ids]).stdout)
+        found = json.loads(engine.ask(doing, "container", "inspect", *ids))
     except EngineError as error:
         if "no such container" not in error.stderr.lower():
             raise

@@ -1,13 +1,12 @@
 """Small jobs that need a container of our own. Its image holds a cut-down Python, and nothing else."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from nyx_orch.backends.contract import CapturedFile, Output
 from nyx_orch.backends.docker.engine import Engine
-from nyx_orch.backends.docker.ownership import label_flags, labels
-from nyx_orch.backends.docker.runtime import PYTHON
+from nyx_orch.backends.docker.ownership import labels
+from nyx_orch.backends.docker.runtime import python_container
 from nyx_orch.backends.view import safe_files
 
 _HAND_BACK = """
@@ -48,16 +47,20 @@ print(json.dumps({row[0]: row[0] in addressed for row in rows("dev")[2:]}))
 def hand_back(engine: Engine, helper: str, mounts: Path) -> None:
     """Give the folders that containers made to the owner of `mounts`, who can then remove them."""
     powers = [f"--cap-add={name}" for name in ("CHOWN", "DAC_OVERRIDE", "FOWNER")]
-    flags = ["--rm", "--network=none", f"--volume={mounts}:/mounts", *powers, *label_flags(labels())]
-    engine.run("removing what containers wrote", _arguments(["run", *flags], helper, _HAND_BACK), 600)
+    flags = ["--network=none", f"--volume={mounts}:/mounts", *powers]
+    engine.run("removing what containers wrote", python_container(helper, flags, labels(), _HAND_BACK), 600)
 
 
 def read_in_memory(engine: Engine, helper: str, container: str, path: str, limit: int) -> CapturedFile | None:
     """A file on a running container's tmpfs, which `docker cp` does not see."""
-    powers = ["--cap-add=SYS_PTRACE", "--cap-add=DAC_OVERRIDE"]
-    flags = ["--rm", "--network=none", f"--pid=container:{container}", *powers, *label_flags(labels())]
+    flags = [
+        "--network=none",
+        f"--pid=container:{container}",
+        "--cap-add=SYS_PTRACE",
+        "--cap-add=DAC_OVERRIDE",
+    ]
     script = Path(safe_files.__file__).read_text("utf-8") + _READ
-    arguments = _arguments(["run", *flags], helper, script, path, str(limit))
+    arguments = [*python_container(helper, flags, labels(), script), path, str(limit)]
     head, _, data = engine.run(f"reading {path}", arguments).stdout.partition(b"\n")
     if not head:
         return None
@@ -70,13 +73,6 @@ def read_in_memory(engine: Engine, helper: str, container: str, path: str, limit
 
 def host_interfaces(engine: Engine, helper: str) -> dict[str, bool]:
     """The network interfaces of the engine's host, and whether each has an address or a route."""
-    flags = ["--rm", "--network=host", "--userns=host", "--user=65534:65534", *label_flags(labels())]
-    arguments = _arguments(["run", *flags], helper, _LIST_INTERFACES)
-    found: dict[str, bool] = json.loads(engine.run("listing the host's interfaces", arguments).stdout)
-    return found
-
-
-def _arguments(call: Sequence[str], helper: str, script: str, *values: str) -> list[str]:
-    sealed = ("--pull=never", "--log-driver=none", "--read-only", "--cap-drop=ALL")
-    python = [*PYTHON[1:], "-I", "-S", "-X", "utf8", "-c", script, *values]
-    return [*call, *sealed, "--security-opt=no-new-privileges", f"--entrypoint={PYTHON[0]}", helper, *python]
+    flags = ["--network=host", "--userns=host", "--user=65534:65534"]
+    arguments = python_container(helper, flags, labels(), _LIST_INTERFACES)
+    return dict(json.loads(engine.ask("listing the host's interfaces", *arguments)))

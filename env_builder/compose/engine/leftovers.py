@@ -5,7 +5,6 @@ folder holds a lock for as long as the run lives. A stack is *kept* by taking th
 folder with none never counts as dead.
 """
 
-import fcntl
 import os
 import stat
 import tempfile
@@ -17,33 +16,22 @@ from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError
 from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.errors import SandboxError
-from nyx_orch.backends.host.folders import OWNER_LOCK, owner_is_alive, remove_tree, temporary_folder
+from nyx_orch.backends.host.folders import new_owned_folder, owner_is_alive, remove_tree, temporary_folder
 from nyx_orch.env_builder.compose.engine import helper_containers
 
 _PREFIX = "nyx-orch-env-"
 # Not `ownership.OWNER`: a kept stack goes on using the images of a run that has ended.
 _BUILDER = "nyx-orch.builder"
 _RUN = "nyx-orch.run"
+# Not by force, so an image stays for as long as a kept stack uses it.
+_REMOVE_IMAGES = ("image", "rm", "--")
 
 
-class Home:
-    """The folder of a new stack."""
-
-    def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-        # It is locked before it gets its name, so that a sweep never finds it free.
-        self._lock = open(self.folder / "new.lock", "w")  # noqa: SIM115 - until `release`
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        (self.folder / "new.lock").rename(self.folder / OWNER_LOCK)
-        mounts_of(self.folder).mkdir()
-
-    def keep(self) -> None:
-        (self.folder / OWNER_LOCK).unlink()
-        self.release()
-
-    def release(self) -> None:
-        """From here on, whatever is left is a dead run's."""
-        self._lock.close()
+def new_folder() -> tuple[Path, int]:
+    """For a new stack, with its lock. Once that is closed, whatever is left is a dead run's."""
+    folder, lock = new_owned_folder(_PREFIX)
+    mounts_of(folder).mkdir()
+    return folder, lock
 
 
 def mounts_of(folder: Path) -> Path:
@@ -66,9 +54,8 @@ def remove_folder(engine: Engine | None, folder: Path) -> None:
     mounts = mounts_of(folder)
     remove_tree(mounts)
     if engine and os.path.lexists(mounts):
-        helper_containers.hand_back(
-            engine, runtime_image(engine, engine.require_server(), allow_install=False), mounts
-        )
+        helper = runtime_image(engine, engine.require_server(), allow_install=False)
+        helper_containers.hand_back(engine, helper, mounts)
         remove_tree(mounts)
     if not os.path.lexists(mounts):
         remove_tree(folder)
@@ -76,20 +63,17 @@ def remove_folder(engine: Engine | None, folder: Path) -> None:
 
 def remove_built(engine: Engine, run: str, tags: Sequence[str]) -> None:
     """Remove this run's images, and the nameless ones of its earlier stages and unfinished builds."""
-    _remove_images(engine, tags)
+    engine.tidy(*_REMOVE_IMAGES, *tags)
     if nameless := _nameless_images(engine, f"{_RUN}={run}"):
-        _remove_images(engine, nameless)
+        engine.tidy(*_REMOVE_IMAGES, *nameless)
 
 
 def _nameless_images(engine: Engine, label: str) -> list[str]:
-    arguments = ["image", "ls", "--quiet", "--filter=dangling=true", f"--filter=label={label}"]
-    return engine.run("listing images", arguments).stdout.decode().split()
+    return _images(engine, label, "--quiet", "--filter=dangling=true")
 
 
-def _remove_images(engine: Engine, names: Sequence[str]) -> None:
-    """Not by force, so an image stays for as long as a kept stack uses it."""
-    with suppress(EngineError):
-        engine.run("removing images", ["image", "rm", "--", *names])
+def _images(engine: Engine, label: str, *flags: str) -> list[str]:
+    return engine.ask("listing images", "image", "ls", *flags, f"--filter=label={label}").split()
 
 
 def folders(engine: Engine | None = None) -> Iterator[Path]:
@@ -98,8 +82,7 @@ def folders(engine: Engine | None = None) -> Iterator[Path]:
     if engine:
         owner = f'--format={{{{.Label "{ownership.OWNER}"}}}}'
         this_host = f"--filter=label={ownership.HOST}={ownership.labels()[ownership.HOST]}"
-        listed = engine.run("listing networks", ["network", "ls", owner, this_host]).stdout
-        found |= {Path(os.fsdecode(line)) for line in listed.splitlines()}
+        found |= set(map(Path, engine.ask("listing networks", "network", "ls", owner, this_host).split("\n")))
     for folder in sorted(found):
         with suppress(OSError):
             info = folder.lstat()
@@ -125,24 +108,21 @@ def sweep_if_any(engine: Engine) -> None:
 
 def sweep_images(engine: Engine) -> list[str]:
     def listed() -> list[str]:
-        arguments = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", f"--filter=label={_BUILDER}"]
-        tags = engine.run("listing images", arguments).stdout.decode().split()
+        tags = _images(engine, _BUILDER, "--format={{.Repository}}:{{.Tag}}")
         # An image that a user built from one of ours inherits the label, but not the name.
         return [tag for tag in tags if tag.startswith("nyx-orch-build/")] + _nameless_images(engine, _BUILDER)
 
-    dead = []
+    dead, us = [], _this_user()
     for tag in listed():
         # Its own run may be removing it.
         with suppress(EngineError):
-            arguments = ["image", "inspect", f'--format={{{{index .Config.Labels "{_BUILDER}"}}}}', tag]
-            builder = os.fsdecode(engine.run("inspecting an image", arguments).stdout.rstrip(b"\n"))
-            if builder.startswith(_this_user()) and not owner_is_alive(
-                Path(builder.removeprefix(_this_user()))
-            ):
+            label = f'--format={{{{index .Config.Labels "{_BUILDER}"}}}}'
+            other, _, folder = engine.ask("inspecting an image", "image", "inspect", label, tag).partition(us)
+            if folder and not other and not owner_is_alive(Path(folder)):
                 dead.append(tag)
     if not dead:
         return []
-    _remove_images(engine, dead)
+    engine.tidy(*_REMOVE_IMAGES, *dead)
     return [f"image {tag}" for tag in sorted(set(dead) - set(listed()))]
 
 

@@ -7,11 +7,9 @@ import hashlib
 import json
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
 
 from nyx_orch.backends.docker import ownership
 from nyx_orch.backends.docker.engine import Engine, EngineError, Server
-from nyx_orch.backends.docker.runtime import runtime_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable
 from nyx_orch.backends.host.folders import cache_folder
@@ -34,7 +32,7 @@ def create(engine: Engine, name: str, network: Json, labels: Mapping[str, str]) 
             hint = "The engine has no network left to give: `nyx-orch clean` or `docker network prune`"
             raise EngineError(f"{error}. {hint}") from None
         raise
-    [made] = json.loads(engine.run("checking a network", ["network", "inspect", "--", name]).stdout)
+    [made] = json.loads(engine.ask("checking a network", "network", "inspect", "--", name))
     kept = made.get("Options") or {}
     if lost := sorted(key for key, value in options.items() if kept.get(key) != str(value)):
         raise _unsealed(f"it drops the option {lost[0]}")
@@ -54,13 +52,11 @@ def require_seal(engine: Engine, server: Server, allow_install: bool) -> None:
     try:
         bridge = f"br-{create(engine, name, network, labels)[:12]}"
         # A bridge gets its IPv6 address only once a container is on it.
-        with Tunnels(engine, allow_install).on_network(name, labels):
-            interfaces = helper_containers.host_interfaces(
-                engine, runtime_image(engine, server, allow_install)
-            )
+        tunnels = Tunnels(engine, allow_install)
+        with tunnels.on_network(name, labels):
+            interfaces = helper_containers.host_interfaces(engine, tunnels.image)
     finally:
-        with suppress(EngineError):
-            engine.uncancellable().run("removing a network", ["network", "rm", name])
+        engine.tidy("network", "rm", name)
     if bridge not in interfaces:
         raise _unsealed("its bridge cannot be seen, and so not be checked")
     if interfaces[bridge]:

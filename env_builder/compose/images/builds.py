@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from nyx_orch.backends.docker.engine import Engine, EngineCancelled, EngineError, EngineTimeout
@@ -97,8 +97,8 @@ class Build:
         """Only the engine's own builder sees its images. It has the name of the client's context."""
         if engine.environment.get("BUILDX_BUILDER") and not self.needs:
             return engine
-        context = engine.run("asking for the Docker context", ["context", "inspect", "--format={{.Name}}"])
-        return engine.with_environment({"BUILDX_BUILDER": context.stdout.decode().strip()})
+        context = engine.ask("asking for the Docker context", "context", "inspect", "--format={{.Name}}")
+        return engine.with_environment({"BUILDX_BUILDER": context})
 
     def _call(self, engine: Engine, file: Path, on_line: Callable[[str], None]) -> None:
         said: deque[str] = deque(maxlen=20)
@@ -118,8 +118,7 @@ class Build:
         except EngineError as error:
             if step_container:
                 # The classic builder keeps the container of a step that failed.
-                with suppress(EngineError):
-                    engine.uncancellable().run("removing a container", ["rm", "-fv", step_container])
+                engine.tidy("rm", "-fv", step_container)
             cause = error if isinstance(error, EngineTimeout | EngineCancelled) else "the build failed"
             lines = "".join(f"\n  {line}" for line in said)
             raise EnvironmentFailed(

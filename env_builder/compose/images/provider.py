@@ -6,32 +6,22 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from nyx_orch.backends.docker.engine import Engine, EngineError, find_engine
-from nyx_orch.backends.docker.images import inspect_image
-from nyx_orch.backends.docker.runtime import runtime_image
+from nyx_orch.backends.docker.images import Image, inspect_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
 from nyx_orch.env_builder.compose.engine import leftovers, sealed_networks
 from nyx_orch.env_builder.compose.images.builds import BUILD_DEADLINE, Build
 from nyx_orch.env_builder.compose.model import Json, clipped
-from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, first_tcp_port
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
 from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentFailed, EnvironmentRefused
 
 HEARTBEAT = 10.0
 _AT_ONCE = 4
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class ServiceImage:
-    name: str
-    # The lowest TCP port that it exposes.
-    port: int | None
-    working_folder: str
 
 
 class Images:
@@ -54,10 +44,7 @@ class Images:
         if request.allow_install:
             return
         builders = _builders(plan)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            missing = dict(
-                zip(plan.members, pool.map(lambda n: self._lacks(plan, n), plan.members), strict=True)
-            )
+        local = _for_each_service(plan, lambda name: self._local(plan, name))
         problems = []
         for name, member in plan.members.items():
             service = plan.document["services"][name]
@@ -67,7 +54,7 @@ class Images:
                 continue
             elif request.pull == "always":
                 need = f"needs {service['image']}, and `pull` is always"
-            elif missing[name]:
+            elif not local[name]:
                 need = f"needs the image {service['image']}, which is not on this Docker engine"
             else:
                 continue
@@ -95,13 +82,7 @@ class Images:
     def tunnels(self, plan: StackPlan) -> Tunnels:
         return self._once("tunnels", lambda: Tunnels(self.engine(plan), plan.request.allow_install))
 
-    def helper(self, plan: StackPlan) -> str:
-        """The image that holds our own Python, and nothing else."""
-        engine = self.engine(plan).uncancellable()
-        server = self._once("server", engine.require_server)
-        return self._once("helper", lambda: runtime_image(engine, server, plan.request.allow_install))
-
-    def provide(self, plan: StackPlan) -> Mapping[str, ServiceImage]:
+    def provide(self, plan: StackPlan) -> Mapping[str, Image]:
         """The image of each service, pulled or built if need be."""
         try:
             self.check(plan)
@@ -110,17 +91,11 @@ class Images:
             raise EnvironmentFailed(f"repo {first.repo}, {first.message}: {first.hint}") from None
         builders = _builders(plan)
 
-        def one(name: str) -> ServiceImage:
-            service = plan.document["services"][name]
-            try:
-                if builder := builders.get(service["image"]):
-                    return self._built(plan, builder, ())
-                return self._pulled(plan, name)
-            except (EngineError, ConfigError) as error:
-                raise EnvironmentFailed(f"{plan.members[name]}: {error}") from None
+        def one(name: str) -> Image:
+            builder = builders.get(plan.document["services"][name]["image"])
+            return self._built(plan, builder, ()) if builder else self._pulled(plan, name)
 
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            return dict(zip(plan.members, pool.map(one, plan.members), strict=True))
+        return _for_each_service(plan, one)
 
     def close(self) -> None:
         """Remove the images that were built, but for those of an environment that is kept."""
@@ -144,25 +119,21 @@ class Images:
         except SandboxError as error:
             raise EnvironmentFailed(f"{first}: cannot be started: {error}") from None
 
-    def _lacks(self, plan: StackPlan, name: str) -> bool:
-        image = plan.document["services"][name]["image"]
-        try:
-            return image not in _builders(plan) and self._local(plan, image) is None
-        except EngineError as error:
-            raise EnvironmentFailed(f"{plan.members[name]}: {error}") from None
+    def _local(self, plan: StackPlan, name: str) -> Image | None:
+        """The service's image, if the engine has it and the plan does not build it."""
+        if (image := plan.document["services"][name]["image"]) in _builders(plan):
+            return None
+        return self._once(("local", image), lambda: inspect_image(self.engine(plan), image))
 
-    def _local(self, plan: StackPlan, image: str) -> ServiceImage | None:
-        return self._once(("local", image), lambda: _inspect(self.engine(plan), image))
-
-    def _pulled(self, plan: StackPlan, name: str) -> ServiceImage:
+    def _pulled(self, plan: StackPlan, name: str) -> Image:
         service, policy = plan.document["services"][name], plan.request.pull
         image, platform = service["image"], service.get("platform")
-        if (found := self._local(plan, image)) and policy != "always":
+        if (found := self._local(plan, name)) and policy != "always":
             return found
         if policy == "never":
             raise ConfigError(f"the image {image} is not on this Docker engine, and `pull` is never")
 
-        def pull() -> ServiceImage:
+        def pull() -> Image:
             engine = self.engine(plan)
             doing = f"pulling the image {image}"
             with self._heartbeat(doing), engine.whales(doing, BUILD_DEADLINE) as docker:
@@ -171,14 +142,14 @@ class Images:
 
         return self._once(("pulled", image, platform), pull)
 
-    def _built(self, plan: StackPlan, name: str, trail: tuple[str, ...]) -> ServiceImage:
+    def _built(self, plan: StackPlan, name: str, trail: tuple[str, ...]) -> Image:
         if name in trail:
             raise ConfigError(f"these images are built from each other: {', '.join(trail)}")
         build = Build(plan, name)
         needed = {other: self._built(plan, other, (*trail, name)).name for other in build.needs}
         key = build.fingerprint(needed)
 
-        def make() -> ServiceImage:
+        def make() -> Image:
             engine = self.engine(plan)
             tag = f"{plan.document['services'][name]['image']}:{self._run}-{key[:12]}"
             with self._lock:
@@ -221,6 +192,17 @@ class Images:
             done.set()
 
 
+def _for_each_service(plan: StackPlan, work: Callable[[str], T]) -> dict[str, T]:
+    def one(name: str) -> T:
+        try:
+            return work(name)
+        except (EngineError, ConfigError) as error:
+            raise EnvironmentFailed(f"{plan.members[name]}: {error}") from None
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return dict(zip(plan.members, pool.map(one, plan.members), strict=True))
+
+
 def _builders(plan: StackPlan) -> dict[str, str]:
     """The service that builds each image that is built."""
     return {
@@ -233,15 +215,7 @@ def _limits_memory(service: Json) -> bool:
     return bool(service.get("mem_limit") or limits.get("memory"))
 
 
-def _inspect(engine: Engine, name: str) -> ServiceImage | None:
-    if (found := inspect_image(engine, name)) is None:
-        return None
-    config = found.get("Config") or {}
-    ports = sorted(config.get("ExposedPorts") or (), key=lambda port: (len(port), port))
-    return ServiceImage(name, first_tcp_port(ports), config.get("WorkingDir") or "/")
-
-
-def _require(engine: Engine, name: str) -> ServiceImage:
-    if image := _inspect(engine, name):
+def _require(engine: Engine, name: str) -> Image:
+    if image := inspect_image(engine, name):
         return image
     raise EngineError(f"the image {name} is not on this Docker engine")

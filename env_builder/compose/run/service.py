@@ -5,15 +5,14 @@ import posixpath
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import cast
 
 from nyx_orch.backends.contract import Backend, CapturedFile, Output
-from nyx_orch.backends.docker.engine import Engine
-from nyx_orch.backends.docker.pids import on_this_host
+from nyx_orch.backends.docker.engine import Engine, on_this_host
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.env_builder.compose.engine import containers, helper_containers
 from nyx_orch.env_builder.compose.engine.containers import Container
@@ -34,7 +33,6 @@ class LiveStack:
     plan: StackPlan
     project: str
     wiring: Wiring
-    helper_image: Callable[[], str]
     # As last seen.
     containers: Mapping[str, list[Container]] = field(default_factory=dict)
     # Set once Compose has made them all.
@@ -89,17 +87,15 @@ class ComposeService:
             return tuple(stream for container in self._containers() for stream in self._log_of(container.id))
 
     def peek(self, path: str) -> CapturedFile | None:
-        site, inner = (
-            self._site,
-            PurePosixPath(posixpath.normpath(posixpath.join(self._working_folder, path))),
-        )
+        site = self._site
+        inner = PurePosixPath(posixpath.normpath(posixpath.join(self._working_folder, path)))
         with self._in_contact():
             for container in self._containers():
                 if (key := (container.id, inner.parent)) not in self._real_folders:
                     self._real_folders[key] = containers.real_folder(site.engine, container, inner.parent)
                 real = self._real_folders[key] / inner.name
                 if container.has_in_memory(real) and self._runs(container):
-                    helper, limit = site.helper_image(), containers.MAX_FILE_BYTES
+                    helper, limit = site.wiring.tunnels.image, containers.MAX_FILE_BYTES
                     found = helper_containers.read_in_memory(
                         site.engine, helper, container.id, str(real), limit
                     )

@@ -1,23 +1,25 @@
 """One life of a planned stack: up, ready, and down again."""
 
 import copy
+import os
 import secrets
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from nyx_orch.backends.docker import ownership
-from nyx_orch.backends.docker.engine import Engine, EngineError
+from nyx_orch.backends.docker.engine import Engine
+from nyx_orch.backends.docker.images import Image
 from nyx_orch.backends.errors import SandboxError
+from nyx_orch.backends.host.folders import OWNER_LOCK
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.compose.engine import leftovers, sealed_networks
-from nyx_orch.env_builder.compose.images.provider import Images, ServiceImage
+from nyx_orch.env_builder.compose.images.provider import Images
 from nyx_orch.env_builder.compose.model import Json, as_yaml
 from nyx_orch.env_builder.compose.plan import mounts
-from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
+from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, first_tcp_port
 from nyx_orch.env_builder.compose.run import kept_environments
 from nyx_orch.env_builder.compose.run.service import ComposeService, LiveStack
 from nyx_orch.env_builder.compose.run.startup import Startup
@@ -38,7 +40,8 @@ class Stack:
         # Ends Compose and the readiness probes.
         self._stop = threading.Event()
         self._lock = threading.Lock()
-        self._home: leftovers.Home | None = None
+        # Its folder, and the lock on that.
+        self._home: tuple[Path, int] | None = None
         self._site: LiveStack | None = None
         self._compose_up: Future[None] | None = None
         self._services: dict[str, ComposeService] = {}
@@ -72,33 +75,34 @@ class Stack:
     def down(self) -> None:
         """Idempotent. What cannot be removed is reported, and left for `nyx-orch clean`."""
         with self._lock:
-            home, self._home = self._home, None
-            if home is None:
+            if self._home is None:
                 return
+            (folder, lock), self._home = self._home, None
             engine = self._images.engine(self._plan).uncancellable()
             try:
                 self._remove_containers(engine)
-                leftovers.remove_stack(engine, home.folder)
+                leftovers.remove_stack(engine, folder)
             except SandboxError as error:
                 self._images.progress(f"part of the environment is left, for `nyx-orch clean`: {error}")
             finally:
-                home.release()
+                os.close(lock)
 
     def keep(self, chain: str, spec: Path | None) -> kept_environments.Kept | None:
         """In place of `down`: leave it running, for `nyx-orch env` to find. None if nothing was started."""
         with self._lock:
-            home, site = self._home, self._site
-            if home is None or site is None or self._compose_up is None:
+            if self._home is None or self._site is None or self._compose_up is None:
                 return None
+            (folder, lock), site = self._home, self._site
             self._compose_up.exception()
             site.wiring.close()
             site.engine = site.engine.uncancellable()
             ports = {name: service.port for name, service in self._services.items()}
             try:
-                record = kept_environments.record(site, home.folder, chain, spec, ports)
+                record = kept_environments.record(site, folder, chain, spec, ports)
             except SandboxError as error:
                 raise EnvironmentFailed(f"cannot keep the environment: {error}") from None
-            home.keep()
+            (folder / OWNER_LOCK).unlink()
+            os.close(lock)
             self._home = None
             return record
 
@@ -109,8 +113,7 @@ class Stack:
         engine = replace(self._images.engine(plan), cancel=self._cancel)
         images = self._images.provide(plan)
         tunnels = self._images.tunnels(plan)
-        self._home = leftovers.Home()
-        folder = self._home.folder
+        folder, _ = self._home = leftovers.new_folder()
         labels = ownership.labels(folder)
         document = self._launch_document(images, labels)
         mounts.redirect_files(plan, document, folder)
@@ -119,15 +122,13 @@ class Stack:
             sealed_networks.create(engine, document["networks"][name]["name"], network, labels)
 
         wiring = Wiring(tunnels, document, labels, reach_ports)
-        site = self._site = LiveStack(engine, plan, self._project, wiring, lambda: self._images.helper(plan))
+        site = self._site = LiveStack(engine, plan, self._project, wiring)
         for name, member in plan.members.items():
             service = document["services"][name]
             working_folder = service.get("working_dir") or images[name].working_folder
             mounts.hide(service, leftovers.mounts_of(folder), working_folder, hide.get(name, ()))
-            self._services[name] = ComposeService(
-                site, name, member.port or images[name].port, working_folder
-            )
-
+            port = member.port or first_tcp_port(images[name].ports)
+            self._services[name] = ComposeService(site, name, port, working_folder)
         file = folder / "compose.yaml"
         file.write_text(as_yaml(document), encoding="utf-8")
         startup = Startup(site, self._services, self._stop)
@@ -140,7 +141,7 @@ class Stack:
         # Containers get their way to `reach_ports` as they are seen, so then it pays to look often.
         startup.watch(self._compose_up, interval=0.25 if reach_ports else 1.0)
 
-    def _launch_document(self, images: Mapping[str, ServiceImage], labels: Mapping[str, str]) -> Json:
+    def _launch_document(self, images: Mapping[str, Image], labels: Mapping[str, str]) -> Json:
         document: Json = {"name": self._project} | copy.deepcopy(self._plan.document)
         for name, service in document["services"].items():
             service.pop("build", None)
@@ -165,8 +166,7 @@ class Stack:
         with ThreadPoolExecutor(1) as pool:
             pool.submit(site.wiring.close)
             if ids := [container.id for group in site.containers.values() for container in group]:
-                with suppress(EngineError):
-                    engine.run("removing containers", ["rm", "--force", "--volumes", *ids])
+                engine.tidy("rm", "--force", "--volumes", *ids)
 
 
 def _compose_up(engine: Engine, file: Path, within: float) -> None:

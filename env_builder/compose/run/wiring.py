@@ -21,7 +21,7 @@ class Wiring:
     def __init__(
         self, tunnels: Tunnels, document: Json, labels: Mapping[str, str], reach_ports: Sequence[int]
     ) -> None:
-        self._tunnels = tunnels
+        self.tunnels = tunnels
         self._services = document["services"]
         self._labels = labels
         self._reach_ports = tuple(reach_ports)
@@ -36,7 +36,7 @@ class Wiring:
     def open_fronts(self) -> None:
         """Open the ways in, in the background. The networks must be there."""
         self._fronts = {
-            network: self._pool.submit(self._tunnels.on_network, network, self._labels)
+            network: self._pool.submit(self.tunnels.on_network, network, self._labels)
             for network in set(self.networks.values())
         }
 
@@ -46,7 +46,7 @@ class Wiring:
         needed = (mode or self._reach_ports) and not (mode or "").startswith("service:")
         if needed and container.running and container.life not in self._beside:
             ports = () if mode == "host" else self._reach_ports
-            opening = self._pool.submit(self._tunnels.beside, container.id, self._labels, ports)
+            opening = self._pool.submit(self.tunnels.beside, container.id, self._labels, ports)
             self._beside[container.life] = opening
 
     def is_settled(self, container: Container) -> bool:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from nyx_orch.backends.errors import WorkspaceError
+from nyx_orch.backends.view.unpack import resolve, unpack
 from nyx_orch.backends.vm import ext4
 from nyx_orch.backends.vm.build import kernel
 from nyx_orch.backends.vm.build.tools import BuildError
-from nyx_orch.backends.vm.build.unpack import resolve, unpack
 
 ELF = b"\x7fELF" + bytes(100)
 
@@ -75,12 +76,12 @@ def test_a_package_keeps_the_links_of_a_merged_usr(root):
 
 
 def test_a_circle_of_links_is_an_error(root):
-    with pytest.raises(BuildError, match="circle"):
+    with pytest.raises(WorkspaceError, match="circle"):
         unpack(archive(("a", tarfile.SYMTYPE, "b/"), ("b", tarfile.SYMTYPE, "a/x"), ("a/file", b"")), root)
 
 
 def test_what_is_no_archive_is_an_error(root):
-    with pytest.raises(BuildError, match="tar archive"):
+    with pytest.raises(WorkspaceError, match="tar archive"):
         unpack(io.BytesIO(b"text"), root)
 
 

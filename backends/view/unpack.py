@@ -1,4 +1,4 @@
-"""Unpack a root file system. Its links mean what they will mean in the guest, so none leads out."""
+"""Unpack the root of a guest or a container. Its links mean what they will mean there, so none leads out."""
 
 import os
 import shutil
@@ -6,8 +6,8 @@ import tarfile
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.host.folders import remove_tree
-from nyx_orch.backends.vm.build.tools import BuildError
 
 _LEFT_OUT = ("dev/", "proc/", "sys/", "usr/share/doc/", "usr/share/man/", "usr/share/locale/")
 _MAX_LINKS = 40
@@ -25,7 +25,7 @@ def resolve(root: Path, path: str) -> Path:
         elif (here / part).is_symlink():
             followed += 1
             if followed > _MAX_LINKS:
-                raise BuildError(f"the links at {path} go round in a circle")
+                raise WorkspaceError(f"the links at {path} go round in a circle")
             target = os.readlink(here / part)
             here = root if target.startswith("/") else here
             pending[:0] = target.split("/")
@@ -43,7 +43,7 @@ def unpack(stream: IO[bytes], root: Path) -> None:
                 if name and not name.startswith(_LEFT_OUT):
                     _place(archive, member, root, PurePosixPath(name))
     except (tarfile.TarError, EOFError) as error:
-        raise BuildError(f"the root is not a whole tar archive: {error}") from error
+        raise WorkspaceError(f"the root is not a whole tar archive: {error}") from error
 
 
 def make_folder(root: Path, path: str) -> Path:
