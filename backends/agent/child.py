@@ -7,8 +7,10 @@ import socket
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+from weakref import WeakSet
 
 from nyx_orch.backends.agent import link
 from nyx_orch.backends.agent.connections import LOOPBACK
@@ -30,7 +32,7 @@ from nyx_orch.backends.contract import (
     Status,
     TimedOut,
 )
-from nyx_orch.backends.errors import SandboxIOError
+from nyx_orch.backends.errors import SandboxIOError, StateError
 from nyx_orch.backends.os_errors import MOST_AFTER_CUT
 
 _MAX_SIGNAL = 64
@@ -206,3 +208,28 @@ class AgentChild(ABC):
 
     def _capped(self, data: bytearray) -> Output:
         return Output.from_sieve(bytes(data), self._options.max_output_bytes)
+
+
+C = TypeVar("C", bound=AgentChild)
+
+
+class Children(Generic[C]):
+    """Those of one backend, from before they start, so that closing it misses none."""
+
+    def __init__(self) -> None:
+        self._known: WeakSet[C] = WeakSet()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def add(self, make: Callable[[], C]) -> C:
+        with self._lock:
+            if self._closed:
+                raise StateError("the backend was closed")
+            self._known.add(child := make())
+        return child
+
+    def close(self) -> list[C]:
+        """Take no more, and return those that may need to be discarded."""
+        with self._lock:
+            self._closed = True
+            return list(self._known)

@@ -64,7 +64,7 @@ class AgentContainer:
         self.name = f"nyx-orch-{role}-{secrets.token_hex(6)}"
         # What the client and the agent wrote to stderr. Known after `close`.
         self.last_words = ""
-        self._engine = engine
+        self.engine = engine
         self._closing = threading.Lock()
 
         sources = _sources(modules)
@@ -86,7 +86,7 @@ class AgentContainer:
         deadline = time.monotonic() + within
         try:
             while not self.link.await_start(0.05):
-                self._engine.raise_if_over(doing, within, deadline)
+                self.engine.raise_if_over(doing, within, deadline)
         finally:
             if not self.link.started:
                 self.close()
@@ -102,7 +102,7 @@ class AgentContainer:
             self.link.close()
             # An agent that hangs or talks nonsense is not waited for.
             if not (self.link.lost == STOPPED and self._await_client() == 0):
-                self._engine.tidy("rm", "--force", "--volumes", self.name, within=_LEAVE_DEADLINE)
+                self.engine.tidy("rm", "--force", "--volumes", self.name, within=_LEAVE_DEADLINE)
                 kill_client(self._client)
             with self._stderr:
                 self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 8192))

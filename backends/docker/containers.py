@@ -4,13 +4,14 @@ import itertools
 import os
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 
-from nyx_orch.backends.agent.child import job_for
+from nyx_orch.backends.agent import STEP_MODULES
+from nyx_orch.backends.agent.child import AgentChild, Children, job_for, reach_ports
+from nyx_orch.backends.agent.link import STOPPED
 from nyx_orch.backends.agent.wire import Frame, order
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
@@ -24,7 +25,7 @@ from nyx_orch.backends.contract import (
 )
 from nyx_orch.backends.docker import ownership, workspace
 from nyx_orch.backends.docker.agent.main import HOME, SCRATCH, TMPDIR, VIEW
-from nyx_orch.backends.docker.child import NAME, DockerChild
+from nyx_orch.backends.docker.agent_container import AgentContainer
 from nyx_orch.backends.docker.engine import (
     CONTAINER_PATH,
     DEFAULT_DEADLINE,
@@ -33,6 +34,7 @@ from nyx_orch.backends.docker.engine import (
     EngineError,
     EngineTimeout,
     find_engine,
+    on_this_host,
 )
 from nyx_orch.backends.docker.images import require_image
 from nyx_orch.backends.docker.mounts import bind_flag, grant
@@ -42,6 +44,7 @@ from nyx_orch.backends.errors import (
     BackendUnavailable,
     ConfigError,
     SandboxError,
+    SandboxIOError,
     SpawnError,
     StateError,
     WorkspaceError,
@@ -58,17 +61,44 @@ _AGENT_PIDS = 2
 _FEWEST_PIDS = 8
 
 
-@dataclass(frozen=True)
-class _View:
-    """A copy of the workspace and the room that it takes, or else an overlay."""
+class DockerChild(AgentChild):
+    """`on_gone` is called once its container has been removed."""
 
-    frames: Iterator[Frame]
-    size: int
-    layer: Layer | None = None
+    def __init__(
+        self,
+        options: RunOptions,
+        contain: Callable[..., AgentContainer],
+        refusals: Sequence[str],
+        on_gone: Callable[[], None],
+    ) -> None:
+        super().__init__(DockerBackend.name, options)
+        self._refusals += refusals
+        self._on_gone = on_gone
+        self.container = contain(handlers=self._handlers, reach_ports=reach_ports(options))
+        self._link = self.container.link
+
+    @cached_property
+    def pid(self) -> int | None:
+        with suppress(EngineError, ValueError):
+            arguments = ["inspect", "--format={{.State.Pid}} {{.Id}}", self.container.name]
+            pid, container_id = self.container.engine.ask("looking at a container", *arguments).split()
+            return on_this_host(int(pid), container_id)
+        return None
+
+    def discard(self) -> None:
+        self._discarded = True
+        self.container.close()
+        self._on_gone()
+
+    def _lost(self) -> SandboxIOError:
+        self.container.close()
+        guess = "was stopped from outside, or ran out of memory"
+        cause = self.container.last_words or f"it {guess if self._link.lost == STOPPED else self._link.lost}"
+        return SandboxIOError(f"lost contact with the step's container: {cause}")
 
 
 class DockerBackend:
-    name = NAME
+    name = "docker"
     strength = Strength.CONTAINER
     private_network = True
     emulated = False
@@ -97,45 +127,27 @@ class DockerBackend:
         self._overlays = Overlays(engine, self._image.id, self._flags, self._labels)
         if server.rootless or server.podman or sys.platform != "linux":
             self._overlays.give_up()
-        self._changed = threading.Condition()
-        self._starting = 0
-        self._children: dict[DockerChild, Layer | None] = {}
+        self._children = Children[DockerChild]()
 
     def new_layout(self) -> Layout:
         return Layout(view=VIEW, scratch=SCRATCH)
 
     def start(self, options: RunOptions, layout: Layout) -> DockerChild:
-        with self._counted_as_starting():
-            try:
-                return self._start_on_best_view(options)
-            except EngineCancelled:
+        try:
+            return self._start_on_best_view(options)
+        except EngineError as error:
+            if self._engine.cancel.is_set():
                 raise StateError("the backend was closed") from None
-            except EngineError as error:
-                raise SpawnError(str(error)) from None
+            raise SpawnError(str(error)) from None
 
     def close(self) -> None:
-        with self._changed:
-            self._engine.cancel.set()
-            self._changed.wait_for(lambda: not self._starting)
-            children = list(self._children)
+        self._engine.cancel.set()
+        children = self._children.close()
         for child in children:
             child.kill()
         for child in children:
             child.discard()
         self._overlays.close()
-
-    @contextmanager
-    def _counted_as_starting(self) -> Iterator[None]:
-        with self._changed:
-            if self._engine.cancel.is_set():
-                raise StateError("the backend was closed")
-            self._starting += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._starting -= 1
-                self._changed.notify_all()
 
     def _start_on_best_view(self, options: RunOptions) -> DockerChild:
         found = workspace.survey(options)
@@ -144,37 +156,47 @@ class DockerBackend:
         layer = self._overlays.make(found, VIEW) if wants_overlay else None
         if layer:
             try:
-                return self._start(options, _View(iter(()), 0, layer))
+                return self._start(options, iter(()), 0, layer)
             except (EngineCancelled, EngineTimeout):
                 raise
             except EngineError:
                 pass
-        child = self._start(options, _copied(found))
+        if (size := found.size()) > _LARGEST_COPY:
+            raise WorkspaceError(
+                f"the workspace {found.root} holds {size // MIB} MiB, too much to copy into a container: "
+                "name a smaller folder, and grant the rest with `allow_read`"
+            )
+        child = self._start(options, workspace.copy_frames(found), size, None)
         if layer:
             # A copy works, so it was the overlay that the engine could not mount.
             self._overlays.give_up()
         return child
 
-    def _start(self, options: RunOptions, view: _View) -> DockerChild:
+    def _start(
+        self, options: RunOptions, copy: Iterator[Frame], size: int, layer: Layer | None
+    ) -> DockerChild:
+        """The view is a copy of the workspace, which takes `size` bytes, or else an overlay."""
         grants = grant(options, podman=self._podman)
         laid = sum(workspace.in_pages(len(content)) for content in (*options.files.values(), options.stdin))
         # Laid files pass through the agent's memory on their way into the view.
-        memory = (
-            _or(options.memory, DEFAULT_MEMORY) + view.size + 2 * (laid + len(options.stdin)) + _AGENT_MEMORY
-        )
+        memory = _or(options.memory, DEFAULT_MEMORY) + size + 2 * (laid + len(options.stdin)) + _AGENT_MEMORY
         pids = max(_or(options.pids, DEFAULT_PIDS) + _AGENT_PIDS, _FEWEST_PIDS)
         disk = max(_or(options.disk, DEFAULT_DISK), 1)
         # An image's VOLUME would be writable space with no limit, on the engine's disk.
         others = {Path("/", place) for place in ("/tmp", *self._image.volumes)} - grants.mounts.keys()
-        sizes = {Path(VIEW).parent: disk + view.size + laid} | dict.fromkeys(others, disk)
+        sizes = {Path(VIEW).parent: disk + size + laid} | dict.fromkeys(others, disk)
         flags = [
             *self._flags,
             *(f"--memory={memory}", f"--memory-swap={memory}", f"--pids-limit={pids}"),
-            *(self._tmpfs_flag(place, size) for place, size in sizes.items()),
+            *(
+                f"--tmpfs={place}:exec,nosuid,nodev,size={room},{self._tmpfs_owner}"
+                for place, room in sizes.items()
+            ),
             *grants.mounts.values(),
-            *([view.layer.mount_flag] if view.layer else []),
+            *([layer.mount_flag] if layer else []),
         ]
-        job = job_for(options, self.new_layout(), self._environment())
+        ours = {"HOME": HOME, "TMPDIR": TMPDIR, "LANG": "C.UTF-8"}
+        job = job_for(options, self.new_layout(), {"PATH": CONTAINER_PATH} | self._image.environment | ours)
         setup = {
             "cwd": options.cwd,
             "files": list(options.files),
@@ -182,38 +204,25 @@ class DockerBackend:
             "limits": {"memory": memory, "pids": pids},
             "writable": [str(place) for place in sizes],
         }
-        child = DockerChild(
+        contain = partial(
+            AgentContainer,
             self._engine,
-            options,
+            "step",
             image=self._image.id,
             flags=flags,
             labels=self._labels,
-            opening=itertools.chain(view.frames, workspace.laid_frames(options.files), [order(job, setup)]),
-            refusals=grants.refusals,
-            on_gone=self._forget,
+            modules=(*STEP_MODULES, "docker.agent.unpack", "docker.agent.main"),
+            opening=itertools.chain(copy, workspace.laid_frames(options.files), [order(job, setup)]),
         )
-        with self._changed:
-            self._children[child] = view.layer
+        on_gone = partial(self._overlays.remove, layer)
+        child = self._children.add(lambda: DockerChild(options, contain, grants.refusals, on_gone))
         try:
-            within = DEFAULT_DEADLINE + view.size / _SLOWEST_COPY_PER_SECOND
+            within = DEFAULT_DEADLINE + size / _SLOWEST_COPY_PER_SECOND
             child.container.await_start("starting a container", within)
         except BaseException:
             child.discard()
             raise
         return child
-
-    def _environment(self) -> dict[str, str]:
-        ours = {"HOME": HOME, "TMPDIR": TMPDIR, "LANG": "C.UTF-8"}
-        return {"PATH": CONTAINER_PATH} | self._image.environment | ours
-
-    def _tmpfs_flag(self, place: Path, size: int) -> str:
-        return f"--tmpfs={place}:exec,nosuid,nodev,size={size},{self._tmpfs_owner}"
-
-    def _forget(self, child: DockerChild) -> None:
-        with self._changed:
-            layer = self._children.pop(child, None)
-        if layer:
-            self._overlays.remove(layer)
 
 
 def open_containers(image: str, allow_install: bool) -> DockerBackend:
@@ -242,15 +251,6 @@ def _prove(backend: DockerBackend) -> None:
         raise SpawnError(
             "; ".join(outcome.refusals) or "a container cannot read a folder that it was granted"
         )
-
-
-def _copied(found: workspace.Survey) -> _View:
-    if (size := found.size()) > _LARGEST_COPY:
-        raise WorkspaceError(
-            f"the workspace {found.root} holds {size // MIB} MiB, too much to copy into a container: "
-            "name a smaller folder, and grant the rest with `allow_read`"
-        )
-    return _View(workspace.copy_frames(found), size)
 
 
 def _or(asked: int | None, default: int) -> int:

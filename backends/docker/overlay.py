@@ -54,9 +54,9 @@ class Overlays:
         options = f"lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work,redirect_dir=on,index=off"
         return Layer(name, lower, self._volume_flag(target, "overlay", f"nosuid,nodev,{options}"))
 
-    def remove(self, layer: Layer) -> None:
-        layer.lower.unlink(missing_ok=True)
-        if self._holder:
+    def remove(self, layer: Layer | None) -> None:
+        if layer and self._holder:
+            layer.lower.unlink(missing_ok=True)
             self._holder.link.send(*order("remove", layer.name))
 
     def give_up(self) -> None:

@@ -2,11 +2,12 @@
 
 import math
 import os
-import threading
 from collections.abc import Sequence
+from contextlib import suppress
 
+from nyx_orch.backends.agent.child import Children
 from nyx_orch.backends.contract import Child, Feature, Layout, RunOptions, Strength
-from nyx_orch.backends.errors import ConfigError, SpawnError
+from nyx_orch.backends.errors import ConfigError
 from nyx_orch.backends.host.peers import open_to_strangers
 from nyx_orch.backends.vm.child import VmChild
 from nyx_orch.backends.vm.guest import Guest
@@ -29,41 +30,26 @@ class VmBackend:
         self._launcher = launcher
         self._guest = guest
         self._boot_timeout = _operators_boot_timeout() or boot_timeout
-        self._children: set[VmChild] = set()
-        self._closed = False
-        self._lock = threading.Lock()
+        self._children = Children[VmChild]()
 
     def new_layout(self) -> Layout:
         return LAYOUT
 
     def start(self, options: RunOptions, layout: Layout) -> Child:
-        with self._lock:
-            if self._closed:
-                raise SpawnError(f"the {self.name} backend is closed")
-            child = VmChild(self.name, self._guest, options, self._forget)
-            self._children.add(child)
+        child = self._children.add(lambda: VmChild(self.name, self._guest, options))
         child.boot(self._launcher, self._boot_timeout)
         return child
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            children = list(self._children)
-        for child in children:
+        for child in self._children.close():
             child.discard()
-
-    def _forget(self, child: VmChild) -> None:
-        with self._lock:
-            self._children.discard(child)
 
 
 def _operators_boot_timeout() -> float | None:
     text = os.environ.get("NYX_ORCH_BOOT_TIMEOUT")
     if not text:
         return None
-    try:
+    with suppress(ValueError):
         if 0 < (seconds := float(text)) < math.inf:
             return seconds
-    except ValueError:
-        pass
     raise ConfigError(f"NYX_ORCH_BOOT_TIMEOUT is {text!r}: give a number of seconds, such as 60")

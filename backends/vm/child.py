@@ -5,7 +5,6 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,12 +23,9 @@ _MAX_SOCKET_PATH = 103
 
 
 class VmChild(AgentChild):
-    def __init__(
-        self, name: str, guest: Guest, options: RunOptions, forget: Callable[["VmChild"], object]
-    ) -> None:
+    def __init__(self, name: str, guest: Guest, options: RunOptions) -> None:
         super().__init__(name, options)
         self._guest = guest
-        self._forget = forget
         self._lock = threading.Lock()
         self._vmm: Vmm | None = None
         self._folder = Path(tempfile.mkdtemp(prefix="vm-", dir=temporary_folder()))
@@ -52,7 +48,6 @@ class VmChild(AgentChild):
         if self._vmm:
             self._vmm.stop()
         remove_tree(self._folder)
-        self._forget(self)
 
     @property
     def pid(self) -> int | None:

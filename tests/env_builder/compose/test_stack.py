@@ -63,9 +63,9 @@ def run(plan):
         stack.down()
         stack.down()
         if home:
-            assert not home.folder.exists()
+            assert not home[0].exists()
             for listing in (["ps", "--all"], ["network", "ls"], ["volume", "ls"]):
-                assert docker(*listing, "--quiet", f"--filter=label=nyx-orch.owner={home.folder}") == ""
+                assert docker(*listing, "--quiet", f"--filter=label=nyx-orch.owner={home[0]}") == ""
     tags = list(run.images._tags)
     run.images.close()
     assert [tag for tag in tags if docker("images", "--quiet", tag)] == []
