@@ -1,7 +1,8 @@
 """What every backend is asked, and what it answers. One test suite holds all backends to this."""
 
 import socket
-from collections.abc import Mapping
+import threading
+from collections.abc import Mapping, Set
 from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
@@ -62,6 +63,26 @@ class Layout(Struct, frozen=True):
     scratch: str
 
 
+class Preload(Struct, frozen=True, kw_only=True):
+    """The part of a run that can be done once for many. It is an offer: any run may be cold, and says why.
+
+    The command is started with a socket as its input, and with only what is named here of the run's files.
+    When it is ready it stops itself. At each SIGCONT it forks twice, and stops again. The fork is sent
+    descriptors: its three streams, a Landlock ruleset to enforce, and a file of its own `variables`.
+    """
+
+    files: Mapping[str, bytes]
+    hide: tuple[str, ...] = ()
+    # Inner paths and variables that each run has of its own. If the command looks for one, the run is cold.
+    paths: frozenset[str] = frozenset()
+    variables: tuple[str, ...] = ()
+    # Those of the runs that are to come, so that one start serves them too.
+    later_paths: Set[str] = frozenset()
+    timeout: float = DEFAULT_TIMEOUT
+    # Only runs with the same event share. Once it is set, nothing more is loaded.
+    cancel: threading.Event
+
+
 class RunOptions(Struct, frozen=True, kw_only=True):
     """One child.
 
@@ -103,6 +124,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     home: Path | None = None
     # A live child whose view, scratch and network this one shares. Only `Sandbox.interior` sets it.
     inside: "Child | None" = None
+    preload: Preload | None = None
 
     # Programs on the operator's PATH that it may start, with all that they need. An image has its own.
     tools: tuple[str, ...] = ()
@@ -208,6 +230,9 @@ class Outcome(Struct, frozen=True, kw_only=True):
     denials: tuple[str, ...] = ()
     limits_reached: tuple[Limit, ...] = ()
     captured: Mapping[str, CapturedFile | None] = {}
+    # Of a run with a `preload`: whether it was forked and, from a backend that can, why it was not.
+    forked: bool = False
+    cold_because: str = ""
 
     @property
     def was_hindered(self) -> bool:

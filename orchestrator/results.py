@@ -358,6 +358,8 @@ class Run(Struct, frozen=True, kw_only=True):
     credentials: tuple[str, ...] = ()
     # What ran, such as {"python": "3.12.1", "jinja2": "3.1.2"}.
     versions: dict[str, str] = {}
+    # Why a harness with a `preload` was not forked from it.
+    cold_because: str = ""
     duration: float = 0.0
 
 

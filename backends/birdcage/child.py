@@ -47,6 +47,8 @@ class SupervisedChild:
         stdout, stderr, view, scratch, *listeners = descriptors
         self.view_parts = plan.stage, plan.lower, plan.small
         self._supervisor = supervisor
+        self._forked = plan.is_forked
+        self.cold_because = ""
         self._log_files = stdout, stderr
         self._roots = Roots(view, scratch, layout)
         self._relays = [_relay(listener) for listener in listeners]
@@ -171,6 +173,8 @@ class SupervisedChild:
             denials=tuple(denials),
             limits_reached=tuple(map(Limit, reached)),
             captured={path: self.peek(path) for path in self._options.capture_files},
+            forked=self._forked,
+            cold_because=self.cold_because,
         )
 
     def _read_log(self, file: int) -> Output:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nyx_orch.backends.birdcage import policy
 from nyx_orch.backends.birdcage.child import SupervisedChild
@@ -18,7 +19,7 @@ from nyx_orch.backends.birdcage.kernel.syscalls import ARCHITECTURES, MACHINE
 from nyx_orch.backends.birdcage.layers import Layers
 from nyx_orch.backends.birdcage.listing import Listing, Listings
 from nyx_orch.backends.birdcage.probe import prove_confinement
-from nyx_orch.backends.birdcage.supervisors import SupervisorHandle, Supervisors
+from nyx_orch.backends.birdcage.supervisors import Started, SupervisorHandle, Supervisors
 from nyx_orch.backends.birdcage.wire import Plan, Setup, close_all
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
@@ -29,6 +30,7 @@ from nyx_orch.backends.contract import (
     Child,
     Lane,
     Layout,
+    Preload,
     RunOptions,
     Strength,
 )
@@ -43,6 +45,9 @@ from nyx_orch.backends.errors import (
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.host_command import HostCommand, features, new_layout, resolve
 from nyx_orch.backends.values import replace
+
+if TYPE_CHECKING:
+    from nyx_orch.backends.birdcage.forking import Forker
 
 _Take = Callable[[], SupervisorHandle]
 
@@ -84,6 +89,7 @@ class LinuxBackend:
         self._cannot_overlay: set[Path] = set()
         self._upper_fits_in_memory = _tmpfs_has_user_attributes()
         self._children: set[SupervisedChild] = set()
+        self._forker: Forker | None = None
         self._starting = 0
         self._closed = False
         self._changed = threading.Condition()
@@ -119,6 +125,8 @@ class LinuxBackend:
             children = list(self._children)
         for child in children:
             child.release(supervisor_is_fit=False)
+        if self._forker:
+            self._forker.close()
         self.supervisors.close()
         remove_tree(self._home)
 
@@ -137,22 +145,36 @@ class LinuxBackend:
                 if self._namespaces:
                     cleanup.callback(close_all, joined := first.open_namespaces())
             else:
-                self._stage(plan, self._listings.of(options.workspace), cleanup)
+                self._stage(plan, listing := self._listings.of(options.workspace), cleanup)
             take = partial(self.supervisors.take, options.not_root and os.geteuid() == 0, joined)
-            supervisor, more_refusals, descriptors = self._hand_over(plan, take)
+            forked = self._fork(plan, options.preload, listing, take) if options.preload and not first else ""
+            started = self._hand_over(plan, take) if isinstance(forked, str) else forked
             child = SupervisedChild(
-                supervisor,
-                descriptors,
+                started.supervisor,
+                started.descriptors,
                 options,
                 plan,
                 layout,
-                (*launch.refusals, *refusals, *more_refusals),
+                (*launch.refusals, *refusals, *started.refusals),
                 self._namespaces,
-                partial(self._release, supervisor, cleanup.pop_all()),
+                partial(self._release, started, cleanup.pop_all()),
             )
+            child.cold_because = forked if isinstance(forked, str) else ""
         with self._changed:
             self._children.add(child)
         return child
+
+    def _fork(self, plan: Plan, preload: Preload, listing: Listing, take: _Take) -> Started | str:
+        """The run, or why it has to be cold."""
+        if not self._namespaces:
+            return "birdcage's landlock tier cannot put a fresh view beneath a live process"
+        if plan.stage:
+            return "forking takes Linux 6.6, and a workspace with no mount in it"
+        from nyx_orch.backends.birdcage.forking import Forker
+
+        with self._changed:
+            self._forker = self._forker or Forker(self._home / "warm")
+        return self._forker.fork(plan, preload, listing, take)
 
     def _stage(self, plan: Plan, listing: Listing, cleanup: ExitStack) -> None:
         plan.stage, plan.lower, plan.small = "", [], listing.is_small
@@ -171,7 +193,7 @@ class LinuxBackend:
         if not plan.lower:
             cleanup.enter_context(self._copies.at(stage / "view", listing))
 
-    def _hand_over(self, plan: Plan, take: _Take) -> tuple[SupervisorHandle, list[str], list[int]]:
+    def _hand_over(self, plan: Plan, take: _Take) -> Started:
         supervisor = self._send(plan, take)
         try:
             kind, body, descriptors = supervisor.channel.receive()
@@ -179,7 +201,13 @@ class LinuxBackend:
             supervisor.channel.close()
             raise
         if kind == "started":
-            return supervisor, body, descriptors
+            return Started(
+                supervisor,
+                body,
+                descriptors,
+                partial(self.supervisors.give_back, supervisor),
+                supervisor.channel.close,
+            )
         if not body:
             supervisor.channel.close()
             raise Shortage("cannot make a sandbox: its supervisor was killed, as when memory is short")
@@ -205,7 +233,7 @@ class LinuxBackend:
 
     def _release(
         self,
-        supervisor: SupervisorHandle,
+        started: Started,
         cleanup: ExitStack,
         child: SupervisedChild,
         supervisor_is_fit: bool,
@@ -213,10 +241,10 @@ class LinuxBackend:
         with cleanup:
             if supervisor_is_fit:
                 with suppress(OSError):
-                    supervisor.channel.send("release")
-                self.supervisors.give_back(supervisor)
+                    started.supervisor.channel.send("release")
+                started.give_back()
             else:
-                supervisor.channel.close()
+                started.drop()
         with self._changed:
             self._children.discard(child)
 
@@ -238,6 +266,8 @@ def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Pla
         takes_turns=options.lane is Lane.FAST,
         view=layout.view,
         scratch=layout.scratch,
+        box=os.path.dirname(layout.view),
+        is_forked=False,
         hide=tuple(options.hide),
         files=dict(options.files),
         links=dict(options.links),

@@ -4,6 +4,7 @@ import threading
 import time
 from functools import cached_property
 from pathlib import Path
+from stat import S_ISDIR
 
 from msgspec import Struct
 
@@ -17,6 +18,12 @@ class Listing(Struct, frozen=True, dict=True):
     workspace: Path
     entries: list[Entry]
     left_out: list[str]
+
+    @cached_property
+    def stamp(self) -> int:
+        """It changes with any file. A folder's own time would also move with what is left out."""
+        times = (0 if S_ISDIR(info.st_mode) else info.st_ctime_ns for _, info in self.entries)
+        return hash((*(path for path, _ in self.entries), *times))
 
     @cached_property
     def is_small(self) -> bool:

@@ -3,7 +3,7 @@
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -21,6 +21,16 @@ class SupervisorHandle(Struct, frozen=True):
     server: subprocess.Popen[bytes]
     # False if it was made for one run, or has held large fixtures.
     is_reusable: bool
+
+
+class Started(Struct, frozen=True):
+    """A run that its supervisor has started, and what to do with the supervisor afterwards."""
+
+    supervisor: SupervisorHandle
+    refusals: list[str]
+    descriptors: list[int]
+    give_back: Callable[[], None]
+    drop: Callable[[], None]
 
 
 class Supervisors:

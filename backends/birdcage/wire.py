@@ -13,6 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+SHARED_MEMORY = "/dev/shm"
+
 _HEADER = struct.Struct("I")
 _MAX_DESCRIPTORS = 253
 _ANCILLARY_SPACE = socket.CMSG_SPACE(4 * _MAX_DESCRIPTORS)
@@ -48,6 +50,9 @@ class Plan(Record):
 
     view: str
     scratch: str
+    # Where those two are made. It is their parent, except for a warm process and its forks.
+    box: str
+    is_forked: bool
     # The host folder that holds the view and scratch. Empty if they are to live in memory.
     stage: str
     # The layers of an overlay, topmost first. Empty if the stage holds a copy already.
@@ -72,6 +77,15 @@ class Plan(Record):
     pids: int
     open_files: int
     disk: int
+
+    def is_warm(self) -> bool:
+        return self.box != os.path.dirname(self.view)
+
+    def may_cover_shared_memory(self) -> bool:
+        needed = (self.view, *self.readable, *self.writable, *(self.lower if self.is_warm() else ()))
+        return os.path.isdir(SHARED_MEMORY) and not any(
+            f"{path}/".startswith(f"{SHARED_MEMORY}/") for path in needed
+        )
 
 
 class Failure(Exception):

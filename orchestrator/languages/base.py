@@ -21,6 +21,7 @@ Span = tuple[Literal["string", "comment"], int, int]
 class Script(Struct, frozen=True, kw_only=True):
     """The code of a harness or a `run` step. `@PAYLOAD` is already a reference to the payload."""
 
+    preload: str = ""
     setup: str = ""
     invoke: str
     teardown: str = ""

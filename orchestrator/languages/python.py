@@ -12,6 +12,7 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import Layout
 from nyx_orch.orchestrator.languages.base import DRIVERS, Command, Language, Script, ScriptRun, Span, driver
+from nyx_orch.orchestrator.spec.model import to_bytes
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)|(?P<prefix>(?<!\w)[a-zA-Z]{1,2})?"""
@@ -22,6 +23,7 @@ _TOKEN = re.compile(
 _FIELD = re.compile(r"""\{\{|\{((?:[^{}'"]|(['"])(?:(?!\2|@PAYLOAD)[^{])*\2)*)""")
 _MODULES = {
     "_nyx_driver": "python_driver.py",
+    "_nyx_fork": "python_fork.py",
     "_nyx_pytest": "pytest_driver.py",
     "sitecustomize": "python_site.py",
 }
@@ -50,16 +52,16 @@ class Python(Language):
 
     def command(self, script: Script, run: ScriptRun) -> Command:
         layout = run.layout
-        files = run.in_scratch(setup=script.setup, invoke=script.invoke, teardown=script.teardown)
-        files[f"{layout.scratch}/_nyx_child.py"] = driver("python_child.py")
-        files[f"{layout.scratch}/_nyx_main.py"] = b"from _nyx_child import look_up as __getattr__"
+        files = run.in_scratch(
+            preload=script.preload, setup=script.setup, invoke=script.invoke, teardown=script.teardown
+        )
         if run.exceptions:
             files[f"{layout.scratch}/exceptions"] = " ".join(run.exceptions).encode()
-        argv = (run.program, "-c", _START_DRIVER, layout.scratch, run.payload_type)
-        return Command(
-            (*argv, f"{layout.view}/{run.file}") if run.file else argv,
-            files | python_module(layout, "_nyx_driver"),
-        )
+        # Not as arguments, which a fork shares with the runs of other harnesses.
+        file = f"{layout.view}/{run.file}" if run.file else ""
+        files[f"{layout.scratch}/about"] = os.fsencode(f"{run.payload_type} {file}")
+        argv = (run.program, "-c", _START_DRIVER, layout.scratch, os.path.dirname(file))
+        return Command(argv, files | _driver_files(layout))
 
     def variables(self, layout: Layout, tree: Path, given: Mapping[str, str]) -> dict[str, str]:
         """Make the view importable, and have no output wait in a buffer that a kill would lose."""
@@ -73,6 +75,20 @@ class Python(Language):
 
     def files(self, layout: Layout) -> dict[str, bytes]:
         return python_module(layout, "sitecustomize")
+
+
+def preload_files(code: str, variables: tuple[str, ...], layout: Layout) -> dict[str, bytes]:
+    """Those of a warm process. Each of its forks has these variables of its own."""
+    own = {"preload.code": to_bytes(code), "warm": " ".join(variables).encode()}
+    files = {f"{layout.scratch}/{name}": data for name, data in own.items()}
+    return files | _driver_files(layout) | python_module(layout, "_nyx_fork")
+
+
+def _driver_files(layout: Layout) -> dict[str, bytes]:
+    return python_module(layout, "_nyx_driver") | {
+        f"{layout.scratch}/_nyx_child.py": driver("python_child.py"),
+        f"{layout.scratch}/_nyx_main.py": b"from _nyx_child import look_up as __getattr__",
+    }
 
 
 def python_module(layout: Layout, module: str) -> dict[str, bytes]:

@@ -24,19 +24,22 @@ _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma)$", re.
 
 
 def read_script(harness: Field, lang: Language) -> Script:
-    setup, teardown = (
-        harness.get(key, lambda f: _without_slot(f, lang), None) for key in ("setup", "teardown")
+    if "preload" in harness and lang.name != "python":
+        raise harness["preload"].error(f"`preload` is for Python, and this is {lang.name}", "use `setup`")
+    preload, setup, teardown = (
+        harness.get(key, lambda f: _without_slot(f, lang), None) for key in ("preload", "setup", "teardown")
     )
     code = harness[harness.one_of("invoke", "file") or ""]
     file = code.host_file() if "file" in harness else None
     invoke = _slots(code, lang, _file_text(code, lang) if file else read_code(code, lang))
     script = Script(
+        preload=preload.code if preload else "",
         setup=setup.code if setup else "",
         invoke=invoke.code,
         teardown=teardown.code if teardown else "",
         file=file,
         has_slot=invoke.filled > 0,
-        reads_path=invoke.reads_path or bool(setup and setup.reads_path),
+        reads_path=invoke.reads_path or any(part and part.reads_path for part in (preload, setup)),
         classpath=harness.get("classpath", lambda paths: _read_classpath(paths, lang), ()),
     )
     # A baseline may have other jars.

@@ -131,6 +131,7 @@ class Run(Struct, frozen=True, kw_only=True):
     callbacks: tuple[str, ...] = ()
     effects: tuple[Effect, ...] = ()
     versions: dict[str, str] = {}
+    cold_because: str = ""
     duration: float = 0.0
 
 

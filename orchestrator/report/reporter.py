@@ -75,6 +75,8 @@ class Reporter:
             case Finished(index, entry):
                 self._stored[index] = self._journal.add(entry)
                 self._terminal.finished(index)
+                for cause in sorted({run.cold_because for run in entry.runs} - {""}):
+                    self._warn(f"a harness is started anew for each run, since {cause}")
             case Note(text):
                 self._terminal.note(text)
             case Warned(text):

@@ -88,6 +88,8 @@ class Action:
     runtime: Runtime = DEFAULT_PYTHON
     requirements: tuple[str, ...] = ()
     tests: NamedTests | None = None
+    # Python code that runs first, and once for all runs that can be forked from it.
+    preload: str = ""
     # Those that it needs without the spec's saying so.
     tools: tuple[str, ...] = ()
     # How often it is done, and whether all at once. A control pass always does it in turn.

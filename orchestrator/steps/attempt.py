@@ -43,6 +43,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     was_stopped: bool = False
     # What suggests that the sandbox refused it something.
     denial: str = ""
+    # Why it was not forked from its `preload`.
+    cold_because: str = ""
     versions: Mapping[str, str] = {}
     # Each time that a repeated request was sent. The fields above are of them all.
     repeats: tuple["Attempt", ...] = ()

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
@@ -50,6 +50,9 @@ class StepContext(Protocol):
 
     def once(self, key: tuple[object, ...], make: Callable[[], T]) -> T:
         """Equal keys share one value, or one failure, for the whole run."""
+
+    def fixtures_beside(self, preload: str) -> Set[str]:
+        """The paths of the fixtures of all planned harnesses with this preload."""
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path: ...
 

@@ -15,24 +15,26 @@ from nyx_orch.backends.view.furnishing import HOME, TMP, CannotFurnish, furnish
 def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: list[int]) -> list[str]:
     """Appends the open view and scratch to `roots`. Returns a sentence for each grant that failed."""
     refusals = []
+    # A fork finds its writable folders mounted already.
+    may_mount = in_namespaces and not plan.is_forked
     for option, paths in (("allow_read", plan.readable), ("allow_write", plan.writable)):
         for path in paths:
             try:
                 withheld = [each for each in plan.withheld if each.startswith(f"{path.rstrip('/')}/")]
-                _grant(path, withheld, ruleset, option == "allow_write", in_namespaces)
+                _grant(path, withheld, ruleset, option == "allow_write", may_mount)
             except OSError as error:
                 refusals.append(f"{option} {path} was not granted: {error.strerror}")
     if not plan.joins_pid:
         if in_namespaces:
             namespaces.mount_box(plan)
             namespaces.mount_shared_memory(plan)
-        for folder in (plan.scratch, f"{plan.scratch}/{HOME}", f"{plan.scratch}/{TMP}"):
-            os.mkdir(folder)
+        for folder in ("scratch", f"scratch/{HOME}", f"scratch/{TMP}"):
+            os.mkdir(f"{plan.box}/{folder}")
     if in_namespaces:
         with suppress(FileNotFoundError):
             ruleset.grant(namespaces.shared_memory(plan), landlock.WRITE)
-    for folder in (plan.view, plan.scratch):
-        roots.append(safe_files.open_root(folder))
+    for folder in ("view", "scratch"):
+        roots.append(safe_files.open_root(f"{plan.box}/{folder}"))
         ruleset.grant_open(roots[-1], landlock.WRITE)
     view, scratch = roots
     try:
@@ -52,7 +54,7 @@ def build(plan: Plan, ruleset: landlock.Ruleset, in_namespaces: bool, roots: lis
 
 
 def _grant(
-    path: str, withheld: list[str], ruleset: landlock.Ruleset, writable: bool, in_namespaces: bool
+    path: str, withheld: list[str], ruleset: landlock.Ruleset, writable: bool, may_mount: bool
 ) -> None:
     """The path had no links when it was checked. Another run may have put one in since."""
     handle = os.open(path, os.O_PATH)
@@ -64,7 +66,7 @@ def _grant(
         if withheld:
             _grant_around(handle, [os.path.relpath(each, path) for each in withheld], ruleset)
             return
-        if writable and in_namespaces:
+        if writable and may_mount:
             namespaces.bind_writable(pinned, path)
         ruleset.grant_open(handle, landlock.fitting(handle, landlock.WRITE if writable else landlock.READ))
     finally:

@@ -11,7 +11,7 @@ import time
 
 from nyx_orch.backends.birdcage.kernel.libc import list_folder, read_small
 from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
-from nyx_orch.backends.birdcage.wire import Plan
+from nyx_orch.backends.birdcage.wire import SHARED_MEMORY, Plan
 from nyx_orch.backends.view import safe_files
 
 INTERVAL = 0.02
@@ -28,7 +28,7 @@ class LimitWatch:
     def __init__(self, plan: Plan, tree: ProcessTree) -> None:
         self._plan = plan
         self._tree = tree
-        self._box = os.path.dirname(plan.view)
+        self._box = plan.box
         self._began_ns = time.time_ns() - _CLOCK_LAG_NS
         self._space = self._space_at_start = os.statvfs(self._box)
         self._copied = _written(self._box, self._began_ns)[0] if plan.stage and plan.small else 0
@@ -101,8 +101,12 @@ class LimitWatch:
             self._space, self._headroom = space, self._plan.disk - size
         else:
             size = (self._space.f_bfree - space.f_bfree) * space.f_frsize
-            size += _unnamed(members, elsewhere_than=self._box)
+            size += _unnamed(members, elsewhere_than=os.path.dirname(self._plan.view))
             files = self._space.f_ffree - space.f_ffree
+        if self._plan.is_warm():
+            shared = os.statvfs(SHARED_MEMORY)
+            size += (shared.f_blocks - shared.f_bfree) * shared.f_frsize
+            files += shared.f_files - shared.f_ffree
         if size > self._plan.disk or files > MAX_NEW_FILES:
             self.reached.add("disk")
         self._next_audit = time.monotonic() + max(0.25, 20 * (time.process_time() - began))

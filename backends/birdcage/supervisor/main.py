@@ -3,13 +3,13 @@
 import os
 import select
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, seccomp, syscalls
 from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.supervisor import namespaces
 from nyx_orch.backends.birdcage.supervisor.network import Network
-from nyx_orch.backends.birdcage.supervisor.run import Dismissed, SupervisedRun, take_order
+from nyx_orch.backends.birdcage.supervisor.run import Dismissed, SupervisedRun, Tools, take_order
 from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
 from nyx_orch.backends.birdcage.syscall_broker import renames
 from nyx_orch.backends.birdcage.wire import Channel, Failure, Plan, Setup
@@ -38,11 +38,9 @@ class Supervisor:
         has_joined: bool,
     ) -> None:
         self._setup = setup
-        self._program = program
-        self._turns = turns
         self._channel = channel
         self._lifeline = lifeline
-        self._renames: int | None = None
+        renames_listener = None
         # It serves one command, in the namespaces of another's run.
         self._has_joined = has_joined
         if setup.namespaces:
@@ -54,13 +52,21 @@ class Supervisor:
             # This tier's filter asks nothing and leaves a supervisor all it needs, so one load serves every
             # run.
             bpf.load(program, listen=False)
-            self._renames = renames.listen()
+            renames_listener = renames.listen()
         else:
             libc.become_subreaper()
             # It acts for the child, so it must be able to do no more than the child's user.
             libc.drop_privileges()
-        self._tree = ProcessTree(setup.namespaces)
-        self._child_ended = wake_on_child_exit()
+        self._tools = Tools(
+            setup=setup,
+            tree=ProcessTree(setup.namespaces),
+            program=program,
+            turns=turns,
+            channel=channel,
+            lifeline=lifeline,
+            child_ended=wake_on_child_exit(),
+            renames=renames_listener,
+        )
         self._system = _open_system_paths(setup)
         self._poll = select.poll()
         for source in (channel.fileno(), lifeline):
@@ -69,42 +75,67 @@ class Supervisor:
     def serve(self) -> None:
         with suppress(Dismissed, ConnectionError):
             while True:
-                run = self._prepare()
-                try:
-                    self._carry_out(run)
-                finally:
-                    run.close()
+                if self._setup.namespaces and not self._has_joined:
+                    namespaces.renew(self._base)
+                    self._network.make_pristine()
+                with closing(SupervisedRun(self._tools, self._new_ruleset())) as run:
+                    kind, plan = self._next_plan()
+                    if kind == "preload":
+                        self._serve_forks(plan)
+                        return
+                    self._carry_out(run, plan)
 
-    def _prepare(self) -> SupervisedRun:
-        if self._setup.namespaces and not self._has_joined:
-            namespaces.renew(self._base)
-            self._network.make_pristine()
+    def _serve_forks(self, plan: Plan) -> None:
+        """We end with the warm process, and take it with us."""
+        from nyx_orch.backends.birdcage.supervisor.warm import WarmProcess
+        from nyx_orch.backends.birdcage.supervisor.warm_runs import ForkedRun, PreloadRun
+
+        ruleset = self._new_ruleset()
+        try:
+            warm = WarmProcess(plan, self._network, ruleset)
+            with closing(PreloadRun(self._tools, ruleset, warm)) as loading:
+                why, followed = loading.load(plan)
+        except (Failure, OSError) as failure:
+            why, followed = f"could not be started: {failure.args[-1]}", []
+        self._channel.send("loaded", (why, followed))
+        self._poll.register(self._tools.child_ended, select.POLLIN)
+        while not why and not followed and warm.is_as_it_was():
+            with closing(ForkedRun(self._tools, self._new_ruleset(), warm)) as run:
+                self._carry_out(run, self._next_plan()[1])
+
+    def _new_ruleset(self) -> landlock.Ruleset:
         ruleset = landlock.Ruleset(self._setup.abi, deny_tcp=not self._setup.namespaces)
         for handle, rights in self._system:
             ruleset.grant_open(handle, rights)
-        return SupervisedRun(self._setup, self._tree, ruleset, self._program, self._turns)
+        return ruleset
 
-    def _carry_out(self, run: SupervisedRun) -> None:
+    def _next_plan(self) -> tuple[str, Plan]:
         self._await_message()
         kind, fields, _ = self._channel.receive()
-        if kind != "run":
+        if kind not in ("run", "preload"):
             raise Dismissed
-        plan = Plan(**fields)
+        return kind, Plan(**fields)
+
+    def _carry_out(self, run: SupervisedRun, plan: Plan) -> None:
         try:
-            run.start(plan, self._channel)
+            run.start(plan)
         except Failure as failure:
             self._channel.send("failed", failure.args)
             return
-        if self._renames is not None:
-            run.serve_renames(self._renames, plan)
-        run.supervise(plan, self._channel, self._lifeline, self._child_ended)
+        run.supervise(plan)
         self._await_message()
         while take_order(self._channel) != "release":
             self._await_message()
 
     def _await_message(self) -> None:
-        if any(source == self._lifeline for source, _ in self._poll.poll()):
-            raise Dismissed
+        while (ready := dict(self._poll.poll())).keys() != {self._channel.fileno()}:
+            if self._lifeline in ready:
+                raise Dismissed
+            os.read(self._tools.child_ended, 4096)
+            # Nothing measures a warm process between runs, so it may not so much as wake.
+            with suppress(ChildProcessError):
+                if os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)[0]:
+                    raise Dismissed
 
 
 def _open_system_paths(setup: Setup) -> list[tuple[int, int]]:

@@ -10,13 +10,12 @@ import struct
 
 from nyx_orch.backends.birdcage.kernel import libc
 from nyx_orch.backends.birdcage.supervisor.limits import DISK_SLACK, MAX_NEW_FILES
-from nyx_orch.backends.birdcage.wire import Failure, Plan, close_all
+from nyx_orch.backends.birdcage.wire import SHARED_MEMORY, Failure, Plan, close_all
 
-SHARED_MEMORY = "/dev/shm"
 _NOBODY = 65534
 
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _BIND, _REC, _PRIVATE = 1, 2, 4, 8, 1 << 12, 1 << 14, 1 << 18
-_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+_AT_FDCWD, _AT_RECURSIVE, _DETACH = -100, 0x8000, 2
 
 
 def enter(hide_root: bool) -> None:
@@ -71,35 +70,63 @@ def renew(base: int) -> None:
 
 
 def mount_box(plan: Plan) -> None:
-    box = os.path.dirname(plan.view)
+    box = plan.box
     if plan.stage:
         bind_writable(plan.stage, box)
     else:
-        size = f"size={plan.disk + DISK_SLACK},nr_inodes={2 * MAX_NEW_FILES}"
-        _mount("tmpfs", box, "tmpfs", _NOSUID | _NODEV, f"mode=700,{size}")
+        _mount("tmpfs", box, "tmpfs", _NOSUID | _NODEV, f"mode=700,{_size(plan)}")
     if plan.lower:
         try:
-            _mount_overlay(plan.lower, box, plan.view)
+            _mount_overlay(plan.lower, box)
         except OSError as error:
             raise Failure("overlay", str(error)) from error
 
 
 def mount_shared_memory(plan: Plan) -> None:
     """Give the run its own /dev/shm, unless that would cover something that it needs."""
-    needed = (plan.view, *plan.readable, *plan.writable)
-    if not os.path.isdir(SHARED_MEMORY) or any(f"{path}/".startswith(f"{SHARED_MEMORY}/") for path in needed):
-        return
-    os.mkdir(shared_memory(plan))
-    _mount(shared_memory(plan), SHARED_MEMORY, "", _BIND)
+    if plan.may_cover_shared_memory() and not plan.is_warm():
+        os.mkdir(shared_memory(plan))
+        _mount(shared_memory(plan), SHARED_MEMORY, "", _BIND)
 
 
 def shared_memory(plan: Plan) -> str:
     """The folder behind the run's own /dev/shm. It does not exist if the run has none."""
-    return f"{os.path.dirname(plan.view)}/shm"
+    return SHARED_MEMORY if plan.is_warm() else f"{plan.box}/shm"
 
 
-def _mount_overlay(lower: list[str], box: str, view: str) -> None:
-    upper, work = f"{box}/upper", f"{box}/work"
+def mount_window(plan: Plan) -> None:
+    """For a warm process: the places of the view and scratch, and a /dev/shm that outlasts them."""
+    _mount("tmpfs", os.path.dirname(plan.view), "tmpfs", _NOSUID | _NODEV, "mode=700,size=4k,nr_inodes=3")
+    for place in (plan.view, plan.scratch):
+        os.mkdir(place)
+        # A mount point cannot be swapped for a link.
+        bind_writable(place, place)
+    _mount("tmpfs", SHARED_MEMORY, "tmpfs", _NOSUID | _NODEV, f"mode=755,{_size(plan)}")
+
+
+def open_message_queues(place: str) -> int | None:
+    """A folder that lists the POSIX queues of this IPC namespace. None if the kernel has none."""
+    try:
+        _mount("mqueue", place, "mqueue", 0)
+    except OSError as error:
+        if error.errno != errno.ENODEV:
+            raise
+        return None
+    folder = os.open(place, os.O_RDONLY)
+    unmount(place)
+    return folder
+
+
+def unmount(path: str) -> None:
+    libc.call("umount2", os.fsencode(path), _DETACH)
+
+
+def _size(plan: Plan) -> str:
+    return f"size={plan.disk + DISK_SLACK},nr_inodes={2 * MAX_NEW_FILES}"
+
+
+def _mount_overlay(lower: list[str], box: str) -> None:
+    upper, work, view = f"{box}/upper", f"{box}/work", f"{box}/view"
     for folder in (upper, work, view):
         os.mkdir(folder)
     handles: list[int] = []

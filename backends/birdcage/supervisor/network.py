@@ -27,13 +27,19 @@ class Network:
 
     def make_pristine(self) -> None:
         """Call it when the last run's processes have all ended."""
-        if not self._files or self._traces() != self._when_new:
+        if not self.is_pristine():
             close_all(self._files)
             libc.call("unshare", libc.CLONE_NEWNET)
             with socket.socket() as handle:
                 fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
             self._files = _open_traces()
-            self._when_new = self._traces() if self._files else []
+            self.take_as_pristine()
+
+    def take_as_pristine(self) -> None:
+        self._when_new = self._traces() if self._files else []
+
+    def is_pristine(self) -> bool:
+        return bool(self._files) and self._traces() == self._when_new
 
     def _traces(self) -> list[bytes]:
         sockets, *others = (os.pread(file, 16384, 0) for file in self._files)

@@ -17,7 +17,7 @@ from nyx_orch.backends.birdcage.supervisor.start_throttle import LONGEST_TURN, S
 from nyx_orch.backends.birdcage.syscall_broker import renames
 from nyx_orch.backends.birdcage.syscall_broker.events import RunEvents
 from nyx_orch.backends.birdcage.syscall_broker.notify import next_call
-from nyx_orch.backends.birdcage.wire import Channel, Plan, Setup, close_all
+from nyx_orch.backends.birdcage.wire import Channel, Plan, Record, Setup, close_all
 from nyx_orch.backends.os_errors import Sieve
 from nyx_orch.backends.view import safe_files
 
@@ -49,8 +49,11 @@ class Log:
             chunk = os.read(self.pipe, _CHUNK)
         except BlockingIOError:
             return False
-        safe_files.write_all(self.file, self.sieve.feed(chunk))
+        self.add(chunk)
         return True
+
+    def add(self, chunk: bytes) -> None:
+        safe_files.write_all(self.file, self.sieve.feed(chunk))
 
     def on_readable(self, _: int) -> None:
         self.pump()
@@ -61,56 +64,79 @@ class Log:
                 break
 
 
+class Tools(Record):
+    """What a supervisor keeps from one run to the next."""
+
+    setup: Setup
+    tree: ProcessTree
+    program: bytes
+    turns: StartThrottle
+    channel: Channel
+    # These become readable when the fork server has gone, when a child has ended, and at a rename.
+    lifeline: int
+    child_ended: int
+    renames: int | None
+
+
 class SupervisedRun:
-    def __init__(
-        self, setup: Setup, tree: ProcessTree, ruleset: landlock.Ruleset, program: bytes, turns: StartThrottle
-    ) -> None:
-        self._setup = setup
-        self._tree = tree
+    _WAIT_FLAGS = os.WNOHANG
+
+    def __init__(self, tools: Tools, ruleset: landlock.Ruleset) -> None:
+        self._tools = tools
         self._ruleset = ruleset
-        self._program = program
-        self._turns = turns
         self._logs = Log(), Log()
         self._held = [ruleset.descriptor]
         for log in self._logs:
             self._held += log.file, log.pipe, log.inlet
         self._pid = 0
         self._events = RunEvents()
+        self._events.watch(tools.channel.fileno(), select.POLLIN, lambda _: self._obey())
+        self._events.watch(tools.lifeline, select.POLLIN, _dismiss)
+        self._events.watch(tools.child_ended, select.POLLIN, lambda _: self._collect())
         self._closers: list[Callable[[], None]] = []
         self._status: int | None = None
         self._peak_kib = 0
         self._cut_short = ""
 
-    def start(self, plan: Plan, channel: Channel) -> None:
+    def start(self, plan: Plan) -> None:
+        in_namespaces = self._tools.setup.namespaces
         shared: list[int] = []
+        for log in self._logs:
+            log.sieve = Sieve(plan.max_output)
+            self._events.watch(log.pipe, select.POLLIN, log.on_readable)
         try:
-            refusals = filesystem.build(plan, self._ruleset, self._setup.namespaces, shared)
-            if self._setup.namespaces and not plan.joins_pid:
+            refusals = filesystem.build(plan, self._ruleset, in_namespaces, shared)
+            if in_namespaces and not plan.joins_pid:
                 refusals += _listen(plan.reach_ports, shared)
             if plan.takes_turns:
-                self._turns.take()
-            self._watch = LimitWatch(plan, self._tree)
+                self._tools.turns.take()
+            self._watch = LimitWatch(plan, self._tools.tree)
             streams = {number: log.inlet for number, log in enumerate(self._logs, start=1)}
             if plan.stdin:
                 streams[0] = self._input_file(plan.stdin)
-            self._pid, listeners = launch(plan, self._setup, self._ruleset, self._program, streams)
-            for listener in listeners:
-                self._broker(listener, plan)
+            if (listener := self._tools.renames) is not None:
+                self._events.watch(listener, select.POLLIN, lambda _: self._serve_rename(listener, plan))
+            self._launch(plan, streams)
             self._began = time.monotonic()
-            channel.send("started", refusals, [*(log.file for log in self._logs), *shared])
+            self._tools.channel.send("started", refusals, [*(log.file for log in self._logs), *shared])
         finally:
             # Unmounting takes long, and falls to whoever closes the view last: let that be us.
             self._held += shared[:2]
             close_all(shared[2:])
-        for log in self._logs:
-            log.sieve = Sieve(plan.max_output)
-            self._events.watch(log.pipe, select.POLLIN, log.on_readable)
 
-    def supervise(self, plan: Plan, channel: Channel, lifeline: int, child_ended: int) -> None:
-        self._events.watch(channel.fileno(), select.POLLIN, lambda _: self._obey(channel))
-        self._events.watch(lifeline, select.POLLIN, _dismiss)
-        self._events.watch(child_ended, select.POLLIN, self._collect)
-        deadline, next_sample = self._began + plan.timeout, self._began + INTERVAL
+    def supervise(self, plan: Plan) -> None:
+        self._wait(plan.timeout)
+        self._tools.turns.end()
+        self._tools.channel.send("ended", self._conclude(time.monotonic() - self._began))
+
+    def _launch(self, plan: Plan, streams: dict[int, int]) -> None:
+        self._pid, listeners = launch(plan, self._tools.setup, self._ruleset, self._tools.program, streams)
+        for listener in listeners:
+            self._broker(listener, plan)
+
+    def _wait(self, timeout: float) -> None:
+        began = time.monotonic()
+        deadline, next_sample = began + timeout, began + INTERVAL
         while self._status is None and not self._cut_short and not self._watch.reached:
             self._events.handle(min(deadline, next_sample) - time.monotonic())
             now = time.monotonic()
@@ -121,22 +147,17 @@ class SupervisedRun:
                 if self._events.at_each_sample:
                     self._events.at_each_sample()
                 next_sample = time.monotonic() + INTERVAL
-                if not self._watch.is_busy or now - self._began >= LONGEST_TURN:
-                    self._turns.end()
-        self._turns.end()
-        channel.send("ended", self._conclude(time.monotonic() - self._began))
+                if not self._watch.is_busy or now - began >= LONGEST_TURN:
+                    self._tools.turns.end()
 
-    def serve_renames(self, listener: int, plan: Plan) -> None:
-        def serve(_: int) -> None:
-            if call := next_call(listener):
-                if fixed := renames.prepare(call, plan, self._tree):
-                    self._events.note_denial(f"rename of the folder {fixed}")
-                call.proceed()
-
-        self._events.watch(listener, select.POLLIN, serve)
+    def _serve_rename(self, listener: int, plan: Plan) -> None:
+        if call := next_call(listener):
+            if fixed := renames.prepare(call, plan, self._tools.tree):
+                self._events.note_denial(f"rename of the folder {fixed}")
+            call.proceed()
 
     def close(self) -> None:
-        self._turns.end()
+        self._tools.turns.end()
         self._end_tree()
         close_all(self._held)
         for close in self._closers:
@@ -154,7 +175,9 @@ class SupervisedRun:
     def _broker(self, listener: int, plan: Plan) -> None:
         from nyx_orch.backends.birdcage.syscall_broker.broker import Broker
 
-        self._closers.append(Broker(listener, plan, self._setup.abi, self._tree, self._events).close)
+        self._closers.append(
+            Broker(listener, plan, self._tools.setup.abi, self._tools.tree, self._events).close
+        )
 
     def _conclude(self, duration: float) -> tuple[str, int, float, list[str], list[str]]:
         if self._status is not None and self._reap():
@@ -170,34 +193,37 @@ class SupervisedRun:
             self._watch.reached.add("disk")
         return self._cut_short, code, duration, sorted(self._watch.reached), list(self._events.denials)
 
-    def _obey(self, channel: Channel) -> None:
-        order = take_order(channel, was_denied=bool(self._events.denials))
+    def _obey(self) -> None:
+        order = take_order(self._tools.channel, was_denied=bool(self._events.denials))
         if order == "kill" and self._reap() and self._status is None:
             self._cut_short = "killed"
         elif order == "terminate" and self._status is None:
             with suppress(OSError):
                 os.killpg(self._pid, signal.SIGTERM)
 
-    def _collect(self, child_ended: int) -> None:
-        os.read(child_ended, _CHUNK)
+    def _collect(self) -> None:
+        os.read(self._tools.child_ended, _CHUNK)
         self._reap()
 
     def _reap(self) -> bool:
         """Collect those that have ended. True if others still run."""
         while True:
             try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, self._WAIT_FLAGS)
             except ChildProcessError:
                 return False
             if pid == 0:
                 return True
             self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
-            if pid == self._pid and self._status is None:
-                self._status = status
+            self._note_status(pid, status)
+
+    def _note_status(self, pid: int, status: int) -> None:
+        if pid == self._pid and self._status is None:
+            self._status = status
 
     def _end_tree(self) -> None:
         while self._reap():
-            self._tree.kill()
+            self._tools.tree.kill()
             time.sleep(0.0005)
 
 

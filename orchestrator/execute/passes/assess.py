@@ -39,6 +39,7 @@ def assess(runner: PassRunner) -> Run:
         faults=(*step_faults, *doubts, *impatience, *lost_inputs(runner), *deaths),
         effects=runner.watch.records(effects),
         versions=dict(_versions(runner)),
+        cold_because=max((taken.attempt.cold_because for taken in runner.taken), default=""),
     )
     run = obstacles.with_sandbox_errors(runner, _where_it_stopped(runner, run))
     if not run.fired or runner.plan.role is Role.WITNESS:

@@ -110,6 +110,9 @@ class Planner(Struct):
         self._check_features(case, target, choice.backend)
         if target.tools and choice.backend.strength <= Strength.OS:
             self._check_tools(case, target)
+        for step in (step for step in target.steps if step.action.preload):
+            paths = self.run_context.preload_fixtures.setdefault(step.action.preload, set())
+            paths.update(target.files.sample, step.files.sample)
         variant_plan = VariantPlan(
             variant=variant,
             target=target,

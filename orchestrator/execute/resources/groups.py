@@ -30,5 +30,6 @@ def shared_environment_key(case: Case) -> Hashable | None:
 
 def group_keys(case: Case) -> tuple[Hashable, ...]:
     """Cases with an equal key run together, and its `group_scope` ends with the last. The widest is first."""
-    keys = (shared_environment_key(case),)
+    preloads = tuple(step.action.preload for step in case.current.steps if step.action.preload)
+    keys = (shared_environment_key(case), (case.current.workspace, preloads) if preloads else None)
     return tuple(key for key in keys if key is not None)

@@ -79,6 +79,9 @@ class PassContext(Struct, frozen=True):
             Resource(Lifetime.RUN, key, lambda _: nullcontext(make()))
         )
 
+    def fixtures_beside(self, preload: str) -> set[str]:
+        return self.variant_plan.run_context.preload_fixtures.get(preload, set())
+
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         return self.variant_plan.packages(runtime, requirements)
 

@@ -22,6 +22,8 @@ class RunContext(Struct):
     on_note: Callable[[str], None]
     # For --keep-env: the last compose stack on today's code outlives its pass.
     keeps_stacks: bool = False
+    # By the code of a preload: the paths that its harnesses lay fixtures at.
+    preload_fixtures: dict[str, set[str]] = {}
     scope: ResourceScope = msgspec.field(default_factory=lambda: ResourceScope(Lifetime.RUN))
 
     def group_scope(self, key: Hashable) -> ResourceScope:

@@ -222,6 +222,7 @@ def main(*flags: str) -> None:
     # Starting pytest makes many objects and little garbage, and a proof starts it eight times.
     gc.disable()
     sys.path[0] = os.getcwd()
+    driver.open_notes()
     driver.note("version", sys.version.split()[0])
     driver.note("interpreter", sys.executable)
     try:

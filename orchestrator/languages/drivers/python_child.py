@@ -65,7 +65,10 @@ def _load(names: "dict[str, object]") -> None:
     names["_nyx_pay"] = driver.payload(os.environ["NYX_HARNESS_PAYLOAD"])
     if file:
         names["__file__"] = file
-    parts = [driver.compiled("setup"), *_definitions(driver.read("invoke.code") or b"", file or "<invoke>")]
+    parts = [
+        *map(driver.compiled, ("preload", "setup")),
+        *_definitions(driver.read("invoke.code") or b"", file or "<invoke>"),
+    ]
     runner = driver.PartRunner(names, parts)
     for part in parts:
         runner.run(part)
@@ -74,7 +77,7 @@ def _load(names: "dict[str, object]") -> None:
 
 def look_up(name: str) -> object:
     """Run the harness only when the child needs it: a function of the project's own does not."""
-    source = b"".join(driver.read(part + ".code") or b"" for part in ("setup", "invoke"))
+    source = b"".join(driver.read(part + ".code") or b"" for part in ("preload", "setup", "invoke"))
     # Libraries probe `__main__` too, for names that the harness does not have.
     if name.startswith("__") or not re.search(rf"\b{re.escape(name)}\b", source.decode(errors="replace")):
         raise AttributeError(name)
@@ -84,7 +87,6 @@ def look_up(name: str) -> object:
             _load(names)
         return names[name]
     except BaseException as error:
-        # After a fork from the fork server, `note` would take this process for one that must keep quiet.
-        driver.OWN_PID = os.getpid()
+        driver.open_notes()
         driver.note("unrun", f"a `multiprocessing` child could not load `{name}` of the harness: {error!r}")
         raise AttributeError(name) from error

@@ -12,9 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SCRATCH = os.path.dirname(__file__)
-OWN_PID = os.getpid()
-# Opened now: later the code may have used up its descriptors.
-NOTES = os.open(SCRATCH + "/notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+OWN_PID = NOTES = -1
 SOURCES: "dict[str, str]" = {}
 PRELOADED = set(sys.modules)
 # From Python 3.8 on.
@@ -24,6 +22,12 @@ CO_COROUTINE = 0x80
 # What Python's start made lives to the end. Walking it at the exit would be a sixth of a short run.
 if hasattr(gc, "freeze"):
     gc.freeze()
+
+
+def open_notes() -> None:
+    """Early, since later the code may have used up its descriptors."""
+    global OWN_PID, NOTES
+    OWN_PID, NOTES = os.getpid(), os.open(SCRATCH + "/notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 
 def note(key: str, text: object) -> None:
@@ -49,7 +53,8 @@ def compiled(part: str, filename: "str | None" = None) -> types.CodeType:
         tree: Any = compile(source, filename, "exec", _ast.PyCF_ONLY_AST | MAY_AWAIT, dont_inherit=True)
         code = compile(_ast.Interactive(tree.body), filename, "single", MAY_AWAIT, dont_inherit=True)
     else:
-        code = compile(source, filename, "exec", MAY_AWAIT, dont_inherit=True)
+        # An event loop could not be forked.
+        code = compile(source, filename, "exec", 0 if part == "preload" else MAY_AWAIT, dont_inherit=True)
     assert isinstance(code, types.CodeType)
     return code
 
@@ -239,14 +244,28 @@ def keep_evidence() -> None:
             note("unkept", number)
 
 
-def main(payload_kind: str, file: "str | None" = None) -> int:
-    harness = type(sys)("__main__")
-    sys.modules["__main__"] = harness
-    sys.argv = [file or "harness"]
-    sys.path[0] = os.path.dirname(file) if file else os.getcwd()
+def main(folder: str = "") -> int:
+    """`folder` is that of a harness which is a file."""
+    harness = sys.modules["__main__"] = type(sys)("__main__")
     names = vars(harness)
+    sys.argv, sys.path[0] = ["harness"], folder or os.getcwd()
+    variables = read("warm")
+    if variables is None:
+        open_notes()
+        return run(names, "preload")
+    import _nyx_fork  # type: ignore[import-not-found]
+
+    _nyx_fork.serve(lambda: exec(compiled("preload"), names), variables.decode().split())
+    open_notes()
+    code = run(names, "")
+    _nyx_fork.end(code, names)
+    return code
+
+
+def run(names: "dict[str, Any]", preload_part: str) -> int:
+    payload_kind, _, file = os.fsdecode(read("about") or b"").partition(" ")
     if file:
-        names["__file__"] = file
+        sys.argv[0] = names["__file__"] = file
     names["_nyx_pay"] = payload(payload_kind)
     note("version", sys.version.split()[0])
     note("interpreter", sys.executable)
@@ -257,6 +276,8 @@ def main(payload_kind: str, file: "str | None" = None) -> int:
 
     try:
         setup, invoke, teardown = compiled("setup"), compiled("invoke", file), compiled("teardown")
+        if preload_part:
+            exec(compiled(preload_part), names)
         runner = PartRunner(names, [setup, invoke, teardown])
         runner.run(setup)
     except BaseException as error:

@@ -130,6 +130,7 @@ def read_harness(harness: Field, scope: StepScope) -> ScriptProcess:
         lang=language.name,
         runtime=runtime,
         requirements=requirements,
+        preload=script.preload,
         script=script,
         code_at=code_at,
     )

@@ -20,7 +20,7 @@ from nyx_orch.orchestrator.packages.pinned_packages import wrong_version
 from nyx_orch.orchestrator.packages.requirements import installed_versions
 from nyx_orch.orchestrator.results import Fault, Observation, Reason
 from nyx_orch.orchestrator.spec.condition import needs_of
-from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Step, to_text
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Step, Symlink, to_text
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import StepContext, StepKind
 from nyx_orch.orchestrator.steps.process.crashes import with_crashes
@@ -78,6 +78,11 @@ class ProcessRun(Struct, frozen=True, dict=True):
         with Sandbox(self.context.backend) as sandbox:
             layout = sandbox.layout
             options = self.options(layout)
+            cold_because = ""
+            if self.process.preload:
+                from nyx_orch.orchestrator.steps.process.preload import with_preload
+
+                options, cold_because = with_preload(self, options, layout)
             sandbox.run(options)
             watch = ProcessWatch(sandbox, language is not None, self.context.cancel)
             watched = watch.wait(self.step.timeout, stop_after)
@@ -108,6 +113,9 @@ class ProcessRun(Struct, frozen=True, dict=True):
             )
             is_shell = bool(language and language.is_shell)
             attempt = replace(attempt, seen=with_crashes(attempt.seen, sent, layout.view, is_shell))
+        if self.process.preload and not outcome.forked:
+            why = cold_because or outcome.cold_because or f"the {outcome.backend} backend cannot fork a run"
+            attempt = replace(attempt, cold_because=why)
         return self._with_versions(self.process.conclude(self, attempt, outcome, notes, layout), options)
 
     def invocation(self, layout: Layout) -> ScriptRun:
@@ -136,15 +144,12 @@ class ProcessRun(Struct, frozen=True, dict=True):
         process, context, step, inputs = self.process, self.context, self.step, self.inputs
         target = context.target
         command = process.command(self, layout)
-        files = {_payload_path(layout): inputs.payload.data if inputs.payload else b""}
-        if inputs.previous_output is not None:
-            files[_previous_path(layout)] = inputs.previous_output
         options = context.sandbox_options(
             layout,
             command,
             workspace=step.workspace,
             env=self._env | self.variables(layout),
-            fixtures={**target.files.resolve(inputs.names), **step.files.resolve(inputs.names), **files},
+            fixtures=self.fixtures(layout),
             packages=context.packages(process.runtime, process.requirements)
             if process.requirements
             else None,
@@ -160,6 +165,19 @@ class ProcessRun(Struct, frozen=True, dict=True):
             hide=(*options.hide, *inputs.probed),
             capture_files=tuple(dict.fromkeys((*captured, *command.reports_in))),
             reach_ports=context.ports,
+        )
+
+    def fixtures(self, layout: Layout) -> dict[str, bytes | Symlink]:
+        inputs = self.inputs
+        files = self._files_of_spec | {_payload_path(layout): inputs.payload.data if inputs.payload else b""}
+        if inputs.previous_output is not None:
+            files[_previous_path(layout)] = inputs.previous_output
+        return files
+
+    @cached_property
+    def _files_of_spec(self) -> dict[str, bytes | Symlink]:
+        return self.context.target.files.resolve(self.inputs.names) | self.step.files.resolve(
+            self.inputs.names
         )
 
     @cached_property

@@ -14,7 +14,7 @@ from nyx_orch.orchestrator.steps.kind import StepScope
 from nyx_orch.orchestrator.steps.pytest.run import Pytest
 
 _FOR_CODE = ("payload", "witness", "rejected_when", "control_shows")
-_CODE = ("lang", "setup", "invoke", "teardown", "file")
+_CODE = ("lang", "preload", "setup", "invoke", "teardown", "file")
 _ORACLES = ("raised", "slower_than")
 
 
