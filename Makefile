@@ -14,22 +14,22 @@ demo: .venv/with-nothing
 	rm -rf build/demo && $(BIN)/python specs/existing-tests/make_history.py build/demo
 	. $(BIN)/activate && cd build/demo && nyx-orch prove --min-isolation none HEAD
 
-test: .venv/with-test,cluster
+test: .venv/with-test,cluster,browser
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: .venv/with-test,cluster,lint
+lint: .venv/with-test,cluster,browser,lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=build/types $(BIN)/lint-imports
 
-bench: .venv/with-test,cluster
+bench: .venv/with-test,cluster,browser
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Rewrite constraints.txt with the newest versions of everything.
 pins: | build/types/nyx_orch
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet '.[test,cluster,lint]'
+	build/pins/bin/pip install --quiet '.[test,cluster,browser,lint]'
 	build/pins/bin/pip freeze --exclude nyx-orch > constraints.txt
 
 $(BIN)/pip:

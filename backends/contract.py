@@ -52,6 +52,7 @@ class Feature(StrEnum):
     STDIN = "feed a command's standard input"
     KEEP = "keep a view and its HOME for later commands"
     INSIDE = "run a second command in a live sandbox"
+    BROWSER = "run the host's browser"
     NOT_ROOT = "run a command as a user other than root"
 
 

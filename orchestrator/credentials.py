@@ -58,9 +58,10 @@ def add_credentials(redactor: Redactor, runs: Iterable[Run]) -> None:
 
 def credentials_in(seen: Observation) -> Iterator[str]:
     yield from _in_headers([*seen.http_headers, *(seen.request.headers if seen.request else ())])
+    yield from _in_headers(("cookie", each) for each in seen.cookies)
     if seen.request and seen.request.is_raw:
         yield from credentials_printed_in(seen.request.body)
-    for output in (seen.output, seen.stderr, *seen.files.values()):
+    for output in (seen.output, seen.stderr, seen.console, *seen.files.values()):
         yield from credentials_printed_in(output.data)
 
 

@@ -201,6 +201,12 @@ class Request(Struct, frozen=True, kw_only=True):
     is_raw: bool = False
 
 
+class Screenshot(Struct, frozen=True):
+    jpeg: bytes
+    # All the text of the page, by which a report can tell whether the picture may show a secret.
+    text: bytes
+
+
 class Observation(Struct, frozen=True, kw_only=True):
     """What one process was seen to do, or one answer to a request."""
 
@@ -232,6 +238,10 @@ class Observation(Struct, frozen=True, kw_only=True):
     elapsed_at_most: float = 0.0
     # Regular files of its view that the spec asked about.
     files: dict[str, Output] = {}
+    # Of a browser: what the page's scripts logged, and each cookie that it had at the end.
+    console: Output = Output()
+    cookies: tuple[str, ...] = ()
+    screenshot: Screenshot | None = None
     # Each of the project's own tests that it was to run.
     tests: tuple[TestResult, ...] = ()
     # How it ended, in a few words: "exit 0", "HTTP 403", "raised ValueError: no".

@@ -29,6 +29,7 @@ class Trait(Enum):
     PROCESS = auto()
     EXCEPTIONS = auto()
     HTTP = auto()
+    CONSOLE = auto()
 
 
 class Shows(Struct, frozen=True):

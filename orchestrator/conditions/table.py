@@ -16,6 +16,7 @@ CONDITIONS: dict[str, type[Key]] = {
     "output_contains": text.OutputContains,
     "output_matches": text.OutputMatches,
     "stderr_contains": text.StderrContains,
+    "console_contains": text.ConsoleContains,
     "json": json_value.JsonValue,
     "sink_probe": sink_probe.SinkProbe,
     "raised": ending.RaisedOneOf,

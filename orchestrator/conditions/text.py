@@ -56,6 +56,27 @@ class StderrContains(StepCondition, frozen=True):
         return RunNeeds(markers=(Marker(self.text, "stderr"),))
 
 
+class ConsoleContains(StepCondition, frozen=True):
+    text: str
+    requires = Trait.CONSOLE
+
+    @classmethod
+    def read(cls, field: Field, site: ConditionSite) -> Self:
+        return cls(field.marker())
+
+    def describe(self) -> str:
+        return f'a script of the page logged "{self.text}"'
+
+    def of_step(self, seen: Observation) -> Answer:
+        return self.found(matching.find_in_streams(self.text, seen.console), "console")
+
+    def is_about(self, other: Observation) -> bool:
+        return False
+
+    def looked_at(self, seen: Observation) -> tuple[Evidence, ...]:
+        return nearest(self.text, seen.console, "console")
+
+
 class OutputMatches(StepCondition, frozen=True):
     pattern: str
 

@@ -70,6 +70,11 @@ class OtherAnswer(Struct, frozen=True, kw_only=True):
     output: Content = Content("")
 
 
+class Screenshot(Struct, frozen=True, kw_only=True):
+    # None if the page showed a secret, which cannot be masked in a picture.
+    jpeg: bytes | None = None
+
+
 class Step(Struct, frozen=True, kw_only=True):
     id: str
     clean: bool
@@ -87,6 +92,8 @@ class Step(Struct, frozen=True, kw_only=True):
     output: Content = Content("")
     other_answers: tuple[OtherAnswer, ...] = ()
     stderr: Content = Content("")
+    console: Content = Content("")
+    screenshot: Screenshot | None = None
     files: dict[str, Content] = {}
     outputs: dict[str, str] = {}
     elapsed: float = 0.0

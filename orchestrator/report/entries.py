@@ -120,6 +120,8 @@ class _Copier:
             case Output(data=data, truncated=truncated, unreadable=why):
                 data = self.redactor.data(data, truncated=truncated or bool(why))
                 return Content.of(data, truncated, self.value(why))
+            case results.Screenshot(jpeg=jpeg, text=text):
+                return document.Screenshot(jpeg=jpeg if self.redactor.data(text) == text else None)
             case Mapping():
                 return {self.value(key): self.value(each) for key, each in value.items()}
         name = type(value).__name__
@@ -177,6 +179,8 @@ def _source_of(evidence: results.Evidence, run: results.Run) -> Output:
         return next((content for content in effects if evidence.excerpt in content.data), Output())
     kind, _, name = (evidence.source or "").partition(":")
     last = run.steps[-1].observation
+    if kind == "console":
+        return last.console
     if kind == "file":
         return last.files.get(name, Output())
     outputs = (

@@ -170,7 +170,9 @@ def step_exhibits(run: Run, step: Step) -> Iterator[Exhibit]:
         yield Exhibit(f"also {answer.ending}{to}", shown, _marks(run, None) if step is run.steps[-1] else ())
     sources = {
         "output": ("body" if step.request else "stdout", step.output),
-        "stderr": ("stderr", step.stderr),
+        "console": ("console", step.console),
+        # What the browser said itself, such as that it refused to run a script.
+        "stderr": ("browser" if step.request else "stderr", step.stderr),
     }
     sources |= {f"file:{path}": (f"file {path}", content) for path, content in step.files.items()}
     for source, (title, content) in sources.items():

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Lane
+from nyx_orch.backends.contract import DEFAULT_MAX_OUTPUT, DEFAULT_TIMEOUT, Feature, Lane
 from nyx_orch.backends.errors import MissingGrant
 from nyx_orch.backends.values import Keyed, replace
 from nyx_orch.env_builder.contract import Ready, Repo, address_of
@@ -84,6 +84,7 @@ class Action:
 
     # It runs a process in a view of its workspace, which is handed the output of the step before.
     has_sandbox: ClassVar[bool] = False
+    features: ClassVar[tuple[Feature, ...]] = ()
 
     runtime: Runtime = DEFAULT_PYTHON
     requirements: tuple[str, ...] = ()
@@ -109,6 +110,10 @@ class Action:
     def host_service(self) -> str | None:
         """The service in which it runs."""
         return None
+
+    def missing(self) -> list[tuple[str, str]]:
+        """What this machine lacks for it, and how to get each."""
+        return []
 
 
 class Extractor(Struct, frozen=True):

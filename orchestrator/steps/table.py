@@ -29,6 +29,7 @@ KINDS: dict[str, Callable[[Field, StepScope], StepKind]] = {
     "run": _reader("run"),
     "harness": read_harness,
     "http": _reader("http.call"),
+    "browser": _reader("browser.read"),
 }
 
 # Each is given the `harness`.

@@ -15,7 +15,12 @@ EXAMPLES = ["path-traversal", "sql-injection", "slow-regex", "blind-request", "t
 def test_no_example_is_left_out():
     # two-repos needs images and crash-files a compiler, so they are tested with compose and with builds.
     folders = {path.name for path in (ROOT / "specs").iterdir() if path.is_dir()}
-    assert folders == {*EXAMPLES, "two-repos", "crash-files", "existing-tests"}
+    assert folders == {*EXAMPLES, "access-table", "two-repos", "crash-files", "existing-tests"}
+
+
+def test_the_access_table_shows_its_hole(tmp_path):
+    code, results = apply(shutil.copytree(ROOT / "specs/access-table", tmp_path / "desk"), cwd=tmp_path)
+    assert (code, [cell["outcome"] for cell in results[-1]["cells"]]) == (0, ["denied", "open", "allowed"])
 
 
 def test_the_readme_shows_what_prove_prints(tmp_path):

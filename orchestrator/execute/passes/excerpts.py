@@ -27,6 +27,7 @@ _GAP = b"...\n[%d bytes are not kept]\n..."
 
 def excerpted(run: Run, passes: int) -> Run:
     """The run within its share, as one of so many passes of a result."""
+    run = _with_screenshots_that_fit(run, _RESULT_BYTES // passes)
     sizes: list[int] = []
 
     def measured(output: Output) -> Output:
@@ -81,6 +82,18 @@ def with_few_responses(run: Run, oracle: Condition) -> Run:
     return replace(run, steps=tuple(steps), credentials=tuple(sorted(credentials)))
 
 
+def _with_screenshots_that_fit(run: Run, room: int) -> Run:
+    """The last step's comes first, since the oracle looks there. A repeat that went well needs none."""
+    steps = list(run.steps)
+    for at, step in reversed([each for each in enumerate(steps) if each[1].observation.screenshot]):
+        *earlier, seen = step.observations
+        assert seen.screenshot
+        room -= len(seen.screenshot.jpeg) + len(seen.screenshot.text)
+        if room < 0 or (run.repeat and run.clean):
+            steps[at] = replace(step, observations=(*earlier, replace(seen, screenshot=None)))
+    return replace(run, steps=tuple(steps))
+
+
 def excerpt(data: bytes, markers: Sequence[bytes], most: int) -> bytes:
     """The head, the tail and what surrounds each marker, in about `most` bytes."""
     places = [(at, at + len(marker)) for marker in markers if (at := data.find(marker)) >= 0]
@@ -128,6 +141,7 @@ def _changed(run: Run, change: Callable[[Output], Output]) -> Run:
             seen,
             output=change(seen.output),
             stderr=change(seen.stderr),
+            console=change(seen.console),
             framing=change(seen.framing),
             files={path: change(file) for path, file in seen.files.items()},
             http_headers=named(seen.http_headers),

@@ -130,6 +130,8 @@ class Planner(Struct):
         for path, feature in _features_of(target):
             if lack := lack_of(feature, backend):
                 self.problems.append(case.problem(path, *lack))
+        for lack in dict.fromkeys(each for step in target.steps for each in step.action.missing()):
+            self.problems.append(case.problem(_steps_key(target), *lack))
 
     def _check_tools(self, case: Case, target: Target) -> None:
         from nyx_orch.backends.host import runtimes, tools
@@ -196,6 +198,8 @@ class Planner(Struct):
 
 def _features_of(target: Target) -> Iterator[tuple[KeyPath, Feature]]:
     """Each key that not every backend can serve."""
+    for feature in {feature for step in target.steps for feature in step.action.features}:
+        yield _steps_key(target), feature
     if target.build:
         yield ("build",), Feature.KEEP
     for service in target.environment.services:
@@ -205,6 +209,10 @@ def _features_of(target: Target) -> Iterator[tuple[KeyPath, Feature]]:
             yield ("environment", "services", service.name, "user"), Feature.NOT_ROOT
         if any(step.action.host_service == service.name for step in target.steps):
             yield ("environment", "services", service.name), Feature.INSIDE
+
+
+def _steps_key(target: Target) -> KeyPath:
+    return ("access" if target.access_roles else "steps",)
 
 
 def requirements_of(case: Case, target: Target) -> Iterator[tuple[KeyPath, Runtime, tuple[str, ...]]]:

@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from nyx_orch.orchestrator.report import wording
+from nyx_orch.orchestrator.report.curl import curl_command
 from nyx_orch.orchestrator.report.document import Content, Header, Report, Run, Step
 from nyx_orch.orchestrator.report.excerpts import segments, window
 from nyx_orch.orchestrator.report.grid import grids
@@ -80,6 +81,11 @@ def _sent_by(step: Step) -> Iterator[Exhibit]:
         yield Exhibit(f"request to {request.service}", Content(sent))
 
 
+def _picture(jpeg: bytes) -> Markup:
+    """As markup, since plain text is clipped."""
+    return Markup(f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}")
+
+
 def _with_headers(first: str, headers: Iterable[Header]) -> str:
     return "\n".join([first, *(f"{header.name}: {header.value}" for header in headers)])
 
@@ -101,7 +107,9 @@ _TEMPLATES.tests.update(
 )
 _TEMPLATES.globals.update(
     Exhibit=Exhibit,
+    curl_command=curl_command,
     most=_MOST,
+    picture=_picture,
     outcomes=lambda passes: "; ".join(f"{each.title}: {each.outcome}" for each in passes),
     segments=segments,
     sent_by=_sent_by,

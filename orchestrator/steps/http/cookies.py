@@ -23,6 +23,8 @@ class _Cookie:
     is_host_only: bool
     path: str
     expires: float
+    # The Set-Cookie that it came in.
+    header: str
 
     def is_for(self, host: str | None, path: str) -> bool:
         if self.is_host_only:
@@ -49,6 +51,9 @@ class CookieJar:
             del self._cookies[next(iter(self._cookies))]
         return cookie.name
 
+    def of_host(self, host: str) -> list[_Cookie]:
+        return [cookie for cookie in self._cookies.values() if cookie.is_for(host, cookie.path)]
+
     def cookies_for(self, host: str | None, target: str) -> list[str]:
         """As `name=value`, longest path first. With no `host`, those of every host."""
         fitting = [cookie for cookie in self._cookies.values() if cookie.is_for(host, _path_of(target))]
@@ -73,6 +78,7 @@ def _parsed(set_cookie: str, host: str, path: str) -> _Cookie | None:
         name=cookie.name,
         value=cookie.value,
         domain=domain or host,
+        header=set_cookie,
         is_host_only=not domain or domain == OWN_HOST,
         path=own_path if own_path.startswith("/") else path.rpartition("/")[0] or "/",
         expires=cookie.expiry,

@@ -36,6 +36,14 @@ byId("expand").addEventListener("click", ({ target }) => {
   for (const result of results) result.open = open && !result.hidden;
   target.textContent = open ? "Collapse all" : "Expand all";
 });
+for (const command of navigator.clipboard ? document.querySelectorAll(".curl pre") : []) {
+  const button = Object.assign(document.createElement("button"), { textContent: "Copy" });
+  button.addEventListener("click", async () => {
+    await navigator.clipboard.writeText(command.textContent);
+    button.textContent = "Copied";
+  });
+  command.after(button);
+}
 addEventListener("hashchange", openLinked);
 document.querySelector("nav").hidden = false;
 openLinked();

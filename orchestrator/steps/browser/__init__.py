@@ -1,0 +1,1 @@
+"""A `browser` step: a headless Chromium in a sandbox of its own."""
