@@ -7,7 +7,6 @@ and otherwise raises `CannotTell`.
 import codecs
 import itertools
 import json
-import math
 import re
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
@@ -224,7 +223,10 @@ def json_values(seen: Observation, path: str, for_ascii: bool) -> Iterator[list[
     failures, is_json = [], False
     for text in _readings(seen, for_ascii):
         try:
-            yield [_at_path(each, path) for each in _documents(text)]
+            documents = itertools.islice(_documents(text), _MOST_JSON_READINGS + 2)
+            yield (values := [_at_path(each, path) for each in documents])
+            if len(values) > _MOST_JSON_READINGS + 1:
+                raise CannotTell(Reason.EVIDENCE_UNREADABLE, "the JSON repeats too many of its keys")
             is_json = True
         except json.JSONDecodeError as error:
             failures.append(f"the output is not JSON (line {error.lineno}, column {error.colno})")
@@ -250,8 +252,6 @@ def _documents(text: str) -> Iterator[Any]:
         return {key: each[choice.get(key, -1) % len(each)] for key, each in values.items()}
 
     yield json.loads(text, strict=False, object_pairs_hook=partial(mapping, {}))
-    if math.prod(counts.values()) > _MOST_JSON_READINGS:
-        raise CannotTell(Reason.EVIDENCE_UNREADABLE, "the JSON repeats too many of its keys")
     for choice in itertools.product(*map(range, counts.values())) if counts else ():
         hook = partial(mapping, dict(zip(counts, choice, strict=True)))
         yield json.loads(text, strict=False, object_pairs_hook=hook)

@@ -7,12 +7,13 @@ from nyx_orch.orchestrator.conditions.table import CONDITIONS
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.problems import SpecError
-from nyx_orch.orchestrator.spec.templates.rendering import is_template, names_in
+from nyx_orch.orchestrator.spec.templates.rendering import is_template
 
 # What only scripts fill in, and our own names in another tool's syntax.
 _NOT_FILLED_IN = lazy_pattern(
     r"(?:\$(?:env:)?\\?[{(]?|%)(NYX_[A-Z_]+)|@(PAYLOAD|CANARY)\b|\$\{?(canary|CANARY|PAYLOAD)\b|(?<!\{)\{(canary)\}"
 )
+_MEANT = {"canary": "{{ canary }}", "payload": "{{ payload }}", "service": "{{ services.NAME.url }}"}
 
 
 def read_condition(field: Field, site: ConditionSite) -> Condition:
@@ -54,22 +55,13 @@ def _refuse_script_names(field: Field) -> None:
     elif isinstance(field.value, list):
         field.each(_refuse_script_names)
     elif isinstance(text := field.value, str):
-        if (
-            is_template(text)
-            and (rendered := field.text())
-            and names_in(text) <= {"vars", "matrix"}
-            and names_in(text)
-        ):
-            text = rendered
+        # It may come through a variable. One that comes with the payload is meant.
+        if is_template(text) and ("vars" in text or "matrix" in text) and "payload" not in text:
+            text = field.text()
         if found := _NOT_FILLED_IN.search(text):
-            word = found[found.lastindex or 0].removeprefix("NYX_").lower()
-            meant = "services.NAME.url" if word.startswith("service_") else word
-            how = (
-                f'"{{{{ {meant} }}}}"'
-                if meant in ("canary", "payload", "services.NAME.url")
-                else "a template"
-            )
-            hint = f"write {how}; for that very text, start it with {{{{ '{found[0][0]}' }}}}"
+            word = found[found.lastindex or 0].removeprefix("NYX_").partition("_")[0].lower()
+            meant = _MEANT.get(word, "a template")
+            hint = f"write {meant}; for that very text, start it with {{{{ '{found[0][0]}' }}}}"
             raise field.error(
-                f"`{found[0]}` is not filled in here, so this would look for those letters", hint
+                f"`{found[0]}` is not filled in here, so it would be looked for as it stands", hint
             )

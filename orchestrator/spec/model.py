@@ -149,10 +149,6 @@ class Step(Keyed, frozen=True, kw_only=True):
     aside = ("finding",)
 
     @property
-    def has_control(self) -> bool:
-        return bool(self.controls) or self.action.together
-
-    @property
     def differs_by_pass(self) -> bool:
         return bool(self.payloads or self.witnesses) or self.action.together
 
@@ -304,7 +300,7 @@ class Target(Keyed, frozen=True, kw_only=True):
 
     @property
     def has_control(self) -> bool:
-        return any(step.has_control for step in self.steps)
+        return any(step.controls or step.action.together for step in self.steps)
 
     @property
     def has_one_pass(self) -> bool:

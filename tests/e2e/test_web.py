@@ -1,11 +1,13 @@
 """Findings with no payload, repeats, races, raw requests and streams, against a real server."""
 
 import json
+import subprocess
 
 import pytest
 
-from support.command import ROOT
-from support.specs import chain, errors, outcome, run_table
+from support.command import ROOT, write
+from support.history import git_environment
+from support.specs import chain, errors, outcome, run_one, run_table
 
 FIRED = "confirmed oracle_fired"
 FIXED = "fixed oracle_silent"
@@ -13,10 +15,12 @@ NO_CONTROL = "inconclusive no_control"
 FILES = {name: (ROOT / "tests/support" / name).read_text() for name in ("coupon_shop.py", "wire_server.py")}
 
 
-def shop(*steps, bugs="none", then=None, server="coupon_shop.py", **keys):
+def shop(*steps, bugs="none", then=None, server="coupon_shop.py", reuse=False, **keys):
     web = {"command": ["python3", "-S", server], "env": {"BUGS": "{{ vars.bugs }}"}}
     usual = {"replay": 0, "settle": "0s", "baseline": then and {"vars": {"bugs": then}}}
-    return chain(*steps, vars={"bugs": bugs}, environment={"services": {"web": web}}, **usual | keys)
+    return chain(
+        *steps, vars={"bugs": bugs}, environment={"services": {"web": web}, "reuse": reuse}, **usual | keys
+    )
 
 
 def ask(path=None, step=None, **http):
@@ -73,6 +77,14 @@ CASES = {
     "race-shown-by-a-later-step": (FIRED, shop(RACE, ask("/balance"), bugs="race", **OVERDRAWN)),
     "race-whose-losers-crash": ("errored control_failed at s0", shop(RACE, bugs="loser-crashes", **TWICE)),
     "race-that-all-lose": ("errored control_failed at s1", shop(ask("/redeem"), RACE, **TWICE)),
+    "race-for-what-the-control-took": (
+        "inconclusive step_failed at s0",
+        shop(RACE, bugs="race", reuse=True, **TWICE),
+    ),
+    "race-that-cannot-start": (
+        "inconclusive limit_reached",
+        shop(ask("/", body={"repeat": "x", "times": 16_000_000}, times=2, together=True), bugs="serial"),
+    ),
     "refusals-excuse-no-later-failure": (
         "inconclusive step_failed at s1",
         shop(RACE, ask("/{{ payload }}", {"payload": "guess", "control": "balance"})),
@@ -132,6 +144,18 @@ def test_a_report_counts_the_responses_and_keeps_one_of_each_kind(results):
     assert (step["ending"], step["http_status"]) == ("1 x HTTP 200, 5 x HTTP 409", 200)
     assert [each["http_status"] for each in step["other_answers"]] == [409]
     assert [step["other_answers"] for step in results["many"]["runs"][0]["steps"]] == [[], []]
+
+
+def test_a_finding_with_no_payload_has_its_fix_found(tmp_path):
+    def commit(bugs):
+        write(tmp_path, {"coupon_shop.py": FILES["coupon_shop.py"].replace('os.environ["BUGS"]', repr(bugs))})
+        for command in (["init", "-q"], ["add", "."], ["commit", "-qm", bugs]):
+            subprocess.run(["git", *command], cwd=tmp_path, env=git_environment(), check=True)
+
+    for bugs in ("frame", "frame flag", "flag"):
+        commit(bugs)
+    result = run_one(tmp_path, shop(HOME, baseline={"git": "HEAD~2"}, **FRAME))
+    assert (outcome(result), result["fixed_by"][0]["subject"]) == (FIXED, "flag")
 
 
 def test_a_raw_requests_credentials_are_masked(results):

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
 BUGS = os.environ["BUGS"].split()
 LOCK, REDEEMED, GUESSES = threading.Lock(), [], []
@@ -56,4 +56,5 @@ class Handler(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     ThreadingHTTPServer.request_queue_size = 128
-    ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+    server = HTTPServer if "serial" in BUGS else ThreadingHTTPServer
+    server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()

@@ -120,12 +120,21 @@ def _where_it_stopped(runner: PassRunner, run: Run) -> Run:
     position = runner.taken.index(stop)
     problem = _where(runner, stop) + (record.problem or record.observation.ending)
     # Before the first control both passes are the same, and a refusal there is no answer to the payload.
-    varied = [step.has_control if runner.target.has_control else bool(step.witnesses) for step in steps]
+    has_controls = any(step.controls for step in steps)
+    varied = [bool(step.controls if has_controls else step.witnesses) for step in steps]
     too_early = any(varied) and not any(varied[: position + 1])
+    # So it is up to a race's end. One that nobody wins shows only that there was nothing left to win.
+    too_early |= runner.target.has_control and not (
+        has_controls or any(s.action.together for s in steps[:position])
+    )
     if record.rejected and run.role is Role.CONTROL:
         problem += ", which `rejected_when` takes for a refusal"
     elif record.rejected and too_early:
-        problem += ", before the first step with a control"
+        problem += (
+            ", before the first step with a control"
+            if any(varied)
+            else ", though the control was not refused"
+        )
     names_the_step = runner.context.variant_plan.lane is Lane.CHAIN and not (
         run.fired and position == len(steps) - 1
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from nyx_orch.backends.contract import MIB, Output
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.conditions.responses import Responses
 from nyx_orch.orchestrator.credentials import credentials_in, credentials_printed_in
 from nyx_orch.orchestrator.redaction import is_credential
 from nyx_orch.orchestrator.results import Observation, Request, Run, StepRecord, by_request
@@ -67,14 +68,20 @@ def excerpted(run: Run, passes: int) -> Run:
 def with_few_responses(run: Run, oracle: Condition) -> Run:
     """Of a repeated request, keep one response of each kind, and one that fires the oracle."""
     steps, credentials = [], set(run.credentials)
+    asked = (
+        [leaf.part if isinstance(leaf, Responses) else leaf for leaf in oracle.leaves()] if run.fired else []
+    )
+
+    def kind_of(answers: list[Observation]) -> tuple[int, ...]:
+        """Those that matter most sort last."""
+        seen, fires = answers[-1], any(each.evaluate(answers, None).holds for each in asked)
+        return fires, seen.is_unfinished, seen.is_refusal, seen.http_status or 0
+
     for step in run.steps:
         if len(requests := by_request(step.observations)) > 1:
-            kinds: dict[tuple[bool, int | None, bool], list[Observation]] = {}
-            for answers in reversed(requests):
-                fires = run.fired and any(leaf.evaluate(answers, None).holds for leaf in oracle.leaves())
-                kinds.setdefault((fires, answers[-1].http_status, answers[-1].is_refusal), answers)
-            first, *others = kinds
-            chosen = [*sorted(others, key=lambda kind: kind[0])[-_MOST_RESPONSES:], first]
+            kinds = {kind_of(answers): answers for answers in requests}
+            last = kind_of(requests[-1])
+            chosen = [*sorted(kinds.keys() - {last})[-_MOST_RESPONSES:], last]
             credentials.update(*map(credentials_in, step.observations))
             steps.append(replace(step, observations=tuple(seen for kind in chosen for seen in kinds[kind])))
         else:

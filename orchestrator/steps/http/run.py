@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.readiness import secured
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
-from nyx_orch.orchestrator.clock import FairClock, Stopwatch
+from nyx_orch.orchestrator.clock import Deadline, FairClock, Stopwatch
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import Step
@@ -73,13 +73,20 @@ class HttpStep:
 
     def _together(self, message: Message, inputs: StepInputs) -> list[Attempt]:
         times, clock = self.step.action.times, self._clock(None)
-        racer = replace(self, gate=StartingGate(times))
+        gate = StartingGate(times, lambda seconds: Deadline(seconds, self._pids).wait(self.context.cancel))
+        racer = replace(self, gate=gate)
         with ThreadPoolExecutor(times, "race") as pool:
-            return list(pool.map(lambda _: racer._once(message, inputs, clock), range(times)))
+            done = list(pool.map(lambda _: racer._once(message, inputs, clock), range(times)))
+        if gate.has_failed and not any(each.broken for each in done):
+            why = f"the server did not take {times} requests at once, so they did not race: lower `times`"
+            done[0] = replace(done[0], faults=(Fault(Reason.LIMIT_REACHED, why),))
+        return done
 
     def _clock(self, stop_after: float | None) -> FairClock:
-        pids = [service.pid for service in self.context.environment.services.values()]
-        return (Stopwatch if stop_after else FairClock)(lambda: pids)
+        return (Stopwatch if stop_after else FairClock)(self._pids)
+
+    def _pids(self) -> list[int | None]:
+        return [service.pid for service in self.context.environment.services.values()]
 
     def _once(self, message: Message, inputs: StepInputs, clock: FairClock) -> Attempt:
         attempt = self._follow(message, clock, inputs)

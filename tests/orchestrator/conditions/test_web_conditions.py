@@ -101,6 +101,7 @@ ROWS = [
     (Not(JsonValue("a", (2,))), body(b'{"a": 1, "a": 2}'), None),
     (Not(JsonValue("a", (2,))), body(b'{"a": 2, "b": 1, "b": 2}'), False),
     (JsonValue("a", (2,)), body(b"{" + b'"a": 1,' * 99 + b'"a": 1}'), None),
+    (JsonValue("a", (2,)), body(b"{" + b'"a": 1,' * 99 + b'"a": 2}'), True),
     (JsonValue("a", (2,)), body(gzip.compress(b'{"a": 2}')), True),
     (OutputMatches("^b$"), body(b"a\rb\rc"), True),
     *(
