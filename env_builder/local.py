@@ -30,6 +30,7 @@ class ServiceLaunch(Struct, frozen=True):
     is_job: bool = False
     # What goes before a command, so that it finds the service's own programs.
     prefix: tuple[str, ...] = ()
+    on_end: Callable[[Outcome], None] = lambda _: None
 
 
 class LocalService:
@@ -38,6 +39,7 @@ class LocalService:
         self.port = port
         self.is_job = launch.is_job
         self._prefix = launch.prefix
+        self._on_end = launch.on_end
         self._sandbox = sandbox
         self._outcome: Outcome | None = None
 
@@ -63,7 +65,7 @@ class LocalService:
 
     def death(self) -> str | None:
         if self._outcome is None and self._sandbox.ended():
-            self._outcome = self._sandbox.wait()
+            self.stop()
         return describe_ending(self._outcome) if self._outcome and not self.has_succeeded else None
 
     def interior(self) -> Backend:
@@ -83,6 +85,7 @@ class LocalService:
         if self._outcome is None:
             self._sandbox.kill()
             self._outcome = self._sandbox.wait()
+            self._on_end(self._outcome)
         return self._outcome
 
 

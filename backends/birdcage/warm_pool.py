@@ -40,6 +40,8 @@ class WarmPool:
         # The longest unused comes first.
         self._idle: list[Warm] = []
         self._changed = threading.Condition()
+        # More at once would finish no sooner, and each holds memory until its spec is done.
+        self._loads = threading.Semaphore(_cores())
 
     def take(
         self,
@@ -58,7 +60,9 @@ class WarmPool:
                 group.watched = watched = (group.watched | later() | own) - group.looked_for
             began, warm = time.monotonic(), None
             try:
-                warm = Warm(load(watched), key, watched)
+                with self._loads:
+                    began = time.monotonic()
+                    warm = Warm(load(watched), key, watched)
                 return warm
             except Cold as cold:
                 why, looked_for = cold.args

@@ -12,6 +12,7 @@ from nyx_orch.backends.contract import Backend, Layout, RunOptions
 from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.conditions.base import Shows
 from nyx_orch.orchestrator.languages.base import Command
+from nyx_orch.orchestrator.packages.bytecode import BytecodeCache
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Action, Runtime, Step, Symlink, Target
 from nyx_orch.orchestrator.spec.templates.rendering import Names
@@ -53,6 +54,8 @@ class StepContext(Protocol):
 
     def fixtures_beside(self, preload: str) -> Set[str]:
         """The paths of the fixtures of all planned harnesses with this preload."""
+
+    def bytecode(self, runtime: Runtime, workspace: Path, packages: Path | None) -> BytecodeCache: ...
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path: ...
 

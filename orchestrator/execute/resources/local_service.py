@@ -101,6 +101,7 @@ def launch_of(
     packages = _packages_of(service, variant_plan)
     prefix = _prefix(service, packages)
     command = Command((*prefix, *_argv(service, given.names, ports)))
+    bytecode = context.bytecode(service.runtime, service.workspace, packages)
 
     def options(layout: Layout) -> RunOptions:
         usual = sandbox_options(
@@ -113,7 +114,7 @@ def launch_of(
             packages=packages,
             runtime_roots=service.runtime.roots,
         )
-        return replace(
+        own = replace(
             usual,
             not_root=service.not_root,
             timeout=limits.DURATION_SECONDS,
@@ -122,6 +123,7 @@ def launch_of(
             listen_ports=tuple(ports.values()),
             reach_ports=tuple(other for other in context.ports if other not in ports.values()),
         )
+        return bytecode.offer(own, layout)
 
     asked = {step.action.asked_service for step in target.steps}
     ready = replace(
@@ -135,7 +137,7 @@ def launch_of(
         ready = replace(ready, within=ready.within * _VM_PATIENCE)
     # Through a job that has run already, it still waits for what that depends on.
     depends_on = tuple(sorted(target.environment.needed_by([service.name])))
-    return ServiceLaunch(service.name, options, ready, depends_on, service.job, prefix)
+    return ServiceLaunch(service.name, options, ready, depends_on, service.job, prefix, bytecode.learn)
 
 
 def _packages_of(service: ServiceSpec, variant_plan: VariantPlan) -> Path | None:

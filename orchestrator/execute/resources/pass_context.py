@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from nyx_orch.orchestrator.execute.resources.sandbox_options import sandbox_opti
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
+from nyx_orch.orchestrator.packages.bytecode import BytecodeCache
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import Runtime, Target
 from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
@@ -81,6 +82,30 @@ class PassContext(Struct, frozen=True):
 
     def fixtures_beside(self, preload: str) -> set[str]:
         return self.variant_plan.run_context.preload_fixtures.get(preload, set())
+
+    def bytecode(self, runtime: Runtime, workspace: Path, packages: Path | None) -> BytecodeCache:
+        """It holds today's files, which serve a baseline too wherever they are the same."""
+        plan = self.variant_plan
+        granted = (*self.target.sandbox.allow_read, *runtime.roots)
+        readable = RunOptions(
+            argv=(runtime.program,),
+            workspace=workspace,
+            hide=tuple(str(path.relative_to(workspace)) for path in plan.withheld(workspace)),
+            allow_read=(*granted, *([packages] if packages else [])),
+            withheld=tuple(path for folder in granted for path in plan.withheld(folder)),
+        )
+        key = (
+            "bytecode",
+            self.backend,
+            runtime,
+            workspace,
+            readable.hide,
+            readable.allow_read,
+            readable.withheld,
+        )
+        return plan.run_context.scope.get(
+            Resource(Lifetime.RUN, key, lambda _: closing(BytecodeCache(self.backend, readable)))
+        )
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         return self.variant_plan.packages(runtime, requirements)

@@ -53,6 +53,7 @@ def serve(preload: "Callable[[], None]", variables: "list[str]") -> None:
         LIBC.waitpid(between, None, 0)
     take_order(orders, blanks)
     os.chdir(folder)
+    sys.modules["_nyx_site"].note_uncompiled()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

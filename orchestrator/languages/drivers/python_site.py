@@ -1,10 +1,12 @@
 """The `sitecustomize` of every Python in a sandbox, from 3.6 on.
 
-It decides which code is imported, and notes coroutines that never ran.
+It decides which code is imported, spares compiling it again, and notes coroutines that never ran.
 """
 
+import _imp
 import atexit
 import gc
+import marshal
 import os
 import sys
 import types
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 SCRATCH = os.path.dirname(__file__)
+# Lines for the file of that name, that are still to be written.
+uncompiled: "list[str]" = []
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -49,7 +53,10 @@ def import_only_from(packages: str) -> None:
     sys.meta_path[:] = [finder for finder in sys.meta_path if finder.__module__.startswith("_frozen")]
     for name, module in list(sys.modules.items()):
         places = [getattr(module, "__file__", None) or "", *vars(module).get("__path__", ())]
-        if any(is_within(place, folder) for place in places for folder in dropped) and name != __name__:
+        if any(is_within(place, folder) for place in places for folder in dropped) and name not in (
+            __name__,
+            "_nyx_site",
+        ):
             del sys.modules[name]
     site.addsitedir(packages)
 
@@ -108,6 +115,60 @@ def watch_coroutines() -> None:
     atexit.register(note_held)
 
 
+def use_bytecode_cache() -> None:
+    """Take code from the packs of `python_compiler.py`, and name the files that are in none."""
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    usual, folder, view = loader.source_to_code, os.environ.get("NYX_BYTECODE"), os.environ.get("NYX_VIEW")
+    places: dict[bytes, tuple[str, int, int]] = {}
+
+    def read_indexes() -> None:
+        for name in (name for name in os.listdir(folder) if name.endswith(".pack")):
+            with open(f"{folder}/{name}", "rb") as pack:
+                index, start = marshal.load(pack).get(sys.version, {}), pack.tell()
+            places.update((key, (pack.name, start + at, size)) for key, (at, size) in index.items())
+
+    def look_up(key: bytes, source: bytes) -> "Any":
+        nonlocal folder
+        if folder:
+            read_indexes()
+            folder = None
+        name, start, size = places[key]
+        with open(name, "rb", buffering=0) as pack:
+            pack.seek(start)
+            its_source, code = marshal.loads(pack.read(size))
+        return code if its_source == source else None
+
+    def source_to_code(self: object, source: object, path: str, *more: object, **options: object) -> "Any":
+        if type(source) is not bytes or type(path) is not str or options:
+            return usual(self, source, path, *more, **options)
+        key = _imp.source_hash(0, source)
+        try:
+            code = look_up(key, source)
+            _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
+            return code
+        except Exception:
+            uncompiled.append(f"{len(source)} {key.hex()} {path.replace(f'{view}/', '', 1)}\n")
+            note_uncompiled()
+        return usual(self, source, path, *more)
+
+    loader.source_to_code = source_to_code
+
+
+def note_uncompiled() -> None:
+    """A warm process may leave no file, so its forks tell for it."""
+    if uncompiled and not os.path.exists(SCRATCH + "/warm"):
+        try:
+            with open(SCRATCH + "/uncompiled", "ab") as file:
+                file.write(os.fsencode("".join(uncompiled)))
+        except OSError:  # The code may have used up its descriptors.
+            pass
+        uncompiled.clear()
+
+
+# Under a name that another `sitecustomize` does not take over.
+sys.modules["_nyx_site"] = sys.modules[__name__]
+if hasattr(_imp, "source_hash") and not sys.flags.optimize:
+    use_bytecode_cache()
 watch_coroutines()
 if "NYX_PACKAGES" in os.environ:
     import_only_from(os.environ["NYX_PACKAGES"])

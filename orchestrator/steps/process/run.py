@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -75,18 +76,21 @@ class ProcessRun(Struct, frozen=True, dict=True):
 
     def attempt(self) -> Attempt:
         language, stop_after = self.process.language, self.inputs.stop_after
+        python = self.process.runtime if language and language.takes_requirements else DEFAULT_PYTHON
+        bytecode = self.context.bytecode(python, self.step.workspace, self._packages)
         with Sandbox(self.context.backend) as sandbox:
             layout = sandbox.layout
-            options = self.options(layout)
-            cold_because = ""
+            options, cold_because = self.options(layout), ""
+            given = bytecode.offer(options, layout, lasts=bool(self.process.preload))
             if self.process.preload:
                 from nyx_orch.orchestrator.steps.process.preload import with_preload
 
-                options, cold_because = with_preload(self, options, layout)
-            sandbox.run(options)
+                given, cold_because = with_preload(self, given, layout)
+            sandbox.run(given)
             watch = ProcessWatch(sandbox, language is not None, self.context.cancel)
             watched = watch.wait(self.step.timeout, stop_after)
             outcome = sandbox.wait()
+        bytecode.learn(outcome)
         stop_if_cancelled(self.context.cancel)
         noted = outcome.captured.get(notes_path(layout))
         notes = read_notes(noted.content.data if noted else b"", language.name if language else "")
@@ -116,7 +120,7 @@ class ProcessRun(Struct, frozen=True, dict=True):
         if self.process.preload and not outcome.forked:
             why = cold_because or outcome.cold_because or f"the {outcome.backend} backend cannot fork a run"
             attempt = replace(attempt, cold_because=why)
-        return self._with_versions(self.process.conclude(self, attempt, outcome, notes, layout), options)
+        return self._with_versions(self.process.conclude(self, attempt, outcome, notes, layout))
 
     def invocation(self, layout: Layout) -> ScriptRun:
         target = self.context.target
@@ -150,9 +154,7 @@ class ProcessRun(Struct, frozen=True, dict=True):
             workspace=step.workspace,
             env=self._env | self.variables(layout),
             fixtures=self.fixtures(layout),
-            packages=context.packages(process.runtime, process.requirements)
-            if process.requirements
-            else None,
+            packages=self._packages,
             runtime_roots=process.runtime.roots,
         )
         captured = (*inputs.probed, *inputs.wanted, *target.sandbox.capture, notes_path(layout))
@@ -181,17 +183,22 @@ class ProcessRun(Struct, frozen=True, dict=True):
         )
 
     @cached_property
+    def _packages(self) -> Path | None:
+        requirements = self.process.requirements
+        return self.context.packages(self.process.runtime, requirements) if requirements else None
+
+    @cached_property
     def _env(self) -> dict[str, str]:
         """The spec's own variables."""
         return self.context.target.env.resolve(self.inputs.names) | self.step.env.resolve(self.inputs.names)
 
-    def _with_versions(self, attempt: Attempt, options: RunOptions) -> Attempt:
+    def _with_versions(self, attempt: Attempt) -> Attempt:
         backend, versions = self.context.backend, dict(attempt.versions)
         if self.process.runs_commands:
             # Commands find their Python on the PATH.
             versions |= interpreter_of(DEFAULT_PYTHON, backend, "python3 on PATH")
-        elif self.process.requirements:
-            versions |= installed_versions(options.allow_read[-1])
+        elif self._packages:
+            versions |= installed_versions(self._packages)
         elif backend.strength <= Strength.OS and (wrong := wrong_version(versions, self.step.workspace)):
             attempt = replace(attempt, faults=(*attempt.faults, Fault(Reason.SETUP_FAILED, wrong)))
         return replace(attempt, versions=versions)
