@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 SCRATCH = os.path.dirname(__file__)
 OWN_PID = NOTES = -1
 SOURCES: "dict[str, str]" = {}
-PRELOADED = set(sys.modules)
+LOOKED_AT = set(sys.modules)
+PACKAGES: "list[str]" = []
 # From Python 3.8 on.
 MAY_AWAIT: int = getattr(_ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 CO_COROUTINE = 0x80
@@ -214,19 +215,27 @@ def note_raised(error: BaseException) -> None:
         note("message", "")
 
 
-def note_packages() -> None:
-    """The versions of the installed packages that were imported."""
+def find_packages() -> None:
+    """Add the versions of the installed packages that were imported since the last look."""
     imported: dict[str, set[str]] = {}
-    for name in sorted(set(sys.modules) - PRELOADED):
+    # The length is asked first since a fork has to copy each page that it touches.
+    for name in sorted(set(sys.modules) - LOOKED_AT) if len(sys.modules) != len(LOOKED_AT) else ():
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         folder, found, _ = str(file).partition("-packages/")
         if found:
             imported.setdefault(folder + found, set()).add(name.split(".")[0])
+        LOOKED_AT.add(name)
     for folder, names in imported.items():
         for entry in (entry for entry in os.listdir(folder) if entry.endswith(".dist-info")):
             with open(f"{folder}{entry}/RECORD", encoding="utf-8", errors="replace") as record:
                 if any(line.split(",")[0].split("/")[0].split(".")[0] in names for line in record):
-                    note("package", entry[: -len(".dist-info")].replace("-", " ", 1))
+                    PACKAGES.append(entry[: -len(".dist-info")].replace("-", " ", 1))
+
+
+def note_packages() -> None:
+    find_packages()
+    for package in PACKAGES:
+        note("package", package)
 
 
 def keep_evidence() -> None:
@@ -255,7 +264,15 @@ def main(folder: str = "") -> int:
         return run(names, "preload")
     import _nyx_fork  # type: ignore[import-not-found]
 
-    _nyx_fork.serve(lambda: exec(compiled("preload"), names), variables.decode().split())
+    def preload() -> None:
+        exec(compiled("preload"), names)
+        # Each fork would do these for itself.
+        import linecache  # noqa: F401
+        import traceback  # noqa: F401
+
+        find_packages()
+
+    _nyx_fork.serve(preload, variables.decode().split())
     open_notes()
     code = run(names, "")
     _nyx_fork.end(code, names)
