@@ -1,4 +1,4 @@
-"""Runs a harness's `preload` once and forks each run from it, as `contract.Preload` says. From Python 3.7."""
+"""Runs a harness's `preload` once and forks each run from it, as `contract.Preload` says. From Python 3.8."""
 
 import _socket
 import atexit
@@ -41,7 +41,7 @@ def serve(preload: "Callable[[], None]", variables: "list[str]") -> None:
     with_finalizers.extend(have_finalizers(gc.get_objects()))
     # A collection in a fork would otherwise copy every page.
     gc.freeze()
-    mask = signal.pthread_sigmask(signal.SIG_SETMASK, range(1, signal.NSIG))
+    mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     while True:
         os.kill(os.getpid(), signal.SIGSTOP)
         # Not `os.fork`, whose hooks are for the fork that stays.
