@@ -101,8 +101,8 @@ def obstacle(results: Sequence[TestResult], names: Sequence[str], may_skip_some:
 
 
 def is_named(test: str, name: str) -> bool:
-    """A name stands for its rows, and a class, file or folder for the tests in it."""
-    return test == name or test.startswith((f"{name}[", f"{name}::", f"{name}/"))
+    """A name, even without its class, stands for its rows; a class, file or folder for the tests in it."""
+    return name in test and any(f"::{name}{after}" in f"::{test}::" for after in ("::", "[", "/"))
 
 
 def results_of(run: Run) -> tuple[TestResult, ...]:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
+from nyx_orch.orchestrator.existing_tests.runner_tests import TestText
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Fix
 from nyx_orch.orchestrator.spec.model import Case
@@ -16,6 +19,13 @@ from nyx_orch.orchestrator.spec.rewrite import in_one_line
 
 # It also tells a spec that may be replaced from one that somebody wrote.
 SPEC_MARK = "# Written by nyx-orch prove"
+
+
+class Runner(Struct, frozen=True):
+    """One that writes JUnit XML, in place of pytest."""
+
+    argv: tuple[str, ...]
+    xml: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,11 @@ class Draft:
     left_out: tuple[str, ...] = ()
     location: str | None = None
     timeout: str
+    build: str | None = None
+    tools: tuple[str, ...] = ()
+    runner: Runner | None = None
+    # Where a runner's tests are looked for, once a run has named them.
+    texts: tuple[TestText, ...] = ()
 
     @property
     def name(self) -> str:
@@ -58,15 +73,27 @@ class Draft:
             *(f"  {key}: {in_one_line(value)}" for key, value in finding.items() if value),
             f"workspace: {in_one_line(os.path.relpath(self.workspace, self.folder))}",
             f"sandbox: {{timeout: {self.timeout}}}",
-            "harness:",
-            "  pytest:",
-            # A commit with no test is never run, but its result needs a spec too.
-            *(f"    - {in_one_line(test)}" for test in self.tests or ["tests"]),
+            *self.harness(self.tests),
             *(["control:"] if self.controls else []),
             *(f"  - {in_one_line(test)}" for test in self.controls),
             f"baseline: {in_one_line(baseline or {'undo': {'commit': self.fix.commit}})}",
         ]
         return "\n".join([*lines, ""])
+
+    def harness(self, tests: tuple[str, ...]) -> list[str]:
+        """The lines that say how to run these."""
+        lines = [f"tools: {in_one_line(list(self.tools))}"] * bool(self.tools)
+        lines += [f"build: {in_one_line({'run': self.build})}"] * bool(self.build) + ["harness:"]
+        if self.runner:
+            lines += (
+                f"  tests: {in_one_line(list(self.runner.argv))}",
+                f"  junit: {in_one_line(self.runner.xml)}",
+            )
+            lines += ["  only:"] * bool(tests)
+        else:
+            # A commit with no test is never run, but its result needs a spec too.
+            lines, tests = [*lines, "  pytest:"], tests or ("tests",)
+        return lines + [f"    - {in_one_line(test)}" for test in tests]
 
 
 def _link(advisory: str) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.history.repository import Repository
 from nyx_orch.orchestrator.existing_tests.advisories import advisories_of, fixes_in_log
 from nyx_orch.orchestrator.existing_tests.commit_tests import CommitTests
-from nyx_orch.orchestrator.existing_tests.draft import Draft
+from nyx_orch.orchestrator.existing_tests.draft import Draft, Runner
+from nyx_orch.orchestrator.existing_tests.runner_tests import texts_of
 from nyx_orch.orchestrator.results import Fix
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini")
@@ -24,11 +26,15 @@ class ProveOptions:
     # Where proofs are saved, with links resolved.
     folder: Path | None = None
     timeout: str
+    runner: Runner | None = None
+    build: str | None = None
+    tools: Sequence[str] = ()
 
 
 def drafts_for(options: ProveOptions, repository: Repository, current_folder: Path) -> list[Draft]:
     """Raises `HistoryError`."""
-    workspace = _project_at(current_folder, repository.root)
+    # A runner's command is meant for the folder in which it was typed.
+    workspace = current_folder if options.runner else _project_at(current_folder, repository.root)
     fixes = {
         commit: advisories_of(repository, commit) for commit in map(repository.commit, options.revisions)
     }
@@ -39,23 +45,35 @@ def drafts_for(options: ProveOptions, repository: Repository, current_folder: Pa
     ]
     drafts = []
     for commit in repository.describe(list(fixes)):
-        found = CommitTests(repository, commit.commit, workspace)
-        tests = tuple(dict.fromkeys(named or filter(None, found.changed.values())))
-        gone = () if named else (f"{then} is gone" for then, now in found.changed.items() if not now)
-        drafts.append(
-            Draft(
-                fix=Fix(repo=".", commit=commit.commit, subject=commit.subject),
-                advisories=tuple(fixes[commit.commit]),
-                workspace=workspace,
-                folder=options.folder or workspace,
-                tests=tests,
-                controls=tuple(found.controls(tests)) if tests else (),
-                left_out=tuple(gone),
-                location=next(iter(found.code_files), None),
-                timeout=options.timeout,
-            )
+        draft = Draft(
+            fix=Fix(repo=".", commit=commit.commit, subject=commit.subject),
+            advisories=tuple(fixes[commit.commit]),
+            workspace=workspace,
+            folder=options.folder or workspace,
+            tests=tuple(options.tests),
+            controls=(),
+            timeout=options.timeout,
+            build=options.build,
+            tools=tuple(options.tools),
+            runner=options.runner,
         )
+        if options.runner:
+            drafts.append(replace(draft, texts=texts_of(repository, commit.commit, workspace)))
+        else:
+            drafts.append(_for_pytest(draft, CommitTests(repository, commit.commit, workspace), named))
     return drafts
+
+
+def _for_pytest(draft: Draft, found: CommitTests, named: Sequence[str]) -> Draft:
+    tests = tuple(dict.fromkeys(named or filter(None, found.changed.values())))
+    gone = () if named else (f"{then} is gone" for then, now in found.changed.items() if not now)
+    return replace(
+        draft,
+        tests=tests,
+        controls=tuple(found.controls(tests)) if tests else (),
+        left_out=tuple(gone),
+        location=next(iter(found.code_files), None),
+    )
 
 
 def _project_at(folder: Path, root: Path) -> Path:

@@ -46,6 +46,12 @@ def no_test(draft: Draft) -> Decision:
     return Decision(Verdict.INCONCLUSIVE, Reason.NO_TEST, message, advice)
 
 
+def none_was_run(draft: Draft, ran: Sequence[str]) -> Decision:
+    message = f"{draft.fix} added or changed none of the tests that the runner ran: {_listed(ran)}"
+    advice = "Have the runner run that commit's test, or name it with --test ID."
+    return Decision(Verdict.INCONCLUSIVE, Reason.NO_TEST, message, advice)
+
+
 def not_guarded(draft: Draft, then: Sequence[Run]) -> Decision:
     """Only for a whole undo."""
     results = [each for run in then if run.role is Role.TRIGGER for each in named_tests.results_of(run)]
@@ -62,6 +68,8 @@ def not_guarded(draft: Draft, then: Sequence[Run]) -> Decision:
         "Write a test that fails without the fix, and name it with --test ID.\n"
         "If a later change stops the bug too, or it needs another platform, the fix may do nothing here."
     )
+    if draft.runner and not draft.build:
+        advice += "\nIf the runner used code that was compiled earlier, it never saw the undo: pass --build."
     return Decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, advice)
 
 
@@ -74,12 +82,11 @@ def nearly(draft: Draft, runs: Sequence[Run]) -> Decision | None:
         return None
     advice = "Only an assertion that fails is a proof, since broken code raises errors too."
     if any(each.status is not TestStatus.REWORDED for each in results):
-        tests = "".join(f"\n      - {each}" for each in draft.tests[:_MOST_NAMED])
+        harness = "".join(f"  {line}\n" for line in draft.harness(draft.tests[:_MOST_NAMED]))
         advice += (
             "\nTo add that oracle, save this as a spec with it, and run `nyx-orch pin --write` on that:\n"
             f"  apiVersion: nyx-orch/v1\n  kind: Harness\n  name: {draft.name}\n"
-            f"  harness:\n    pytest:{tests}\n"
-            f'  baseline: {{undo: {{commit: "{draft.fix.commit}"}}}}'
+            f'{harness}  baseline: {{undo: {{commit: "{draft.fix.commit}"}}}}'
         )
     message = f"with the fix undone {fault.message}"
     return Decision(Verdict.INCONCLUSIVE, Reason.BASELINE_NOT_CONFIRMED, message, advice)
@@ -97,7 +104,7 @@ def no_undo_fires(draft: Draft, undo: Undo, tries: int, at_first: str) -> Decisi
 def cannot_undo(draft: Draft, reasons: Sequence[str]) -> Decision:
     message = f"{draft.fix} cannot be undone on today's code: {_listed(reasons, chr(10))}"
     advice = (
-        "That says nothing against the test. Write a spec with `harness: {pytest: ID}`, "
+        "That says nothing against the test. Write a spec with the test as its `harness`, "
         "and take today's guard out with `undo: {file, replace, with}`."
     )
     return Decision(Verdict.INCONCLUSIVE, Reason.UNDO_FAILED, message, advice)

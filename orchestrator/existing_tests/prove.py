@@ -25,6 +25,7 @@ from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.existing_tests import findings
 from nyx_orch.orchestrator.existing_tests.draft import Draft
+from nyx_orch.orchestrator.existing_tests.runner_tests import choose
 from nyx_orch.orchestrator.existing_tests.support_code import without_support
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
@@ -60,7 +61,7 @@ class Prover:
     def prove(self) -> Proved:
         began, draft = time.monotonic(), self.draft
         try:
-            result = self._result() if draft.tests else self._decided(findings.no_test(draft))
+            result = self._of_a_runner() if draft.runner else self._result()
         except (HistoryError, NotPinned, OSError) as error:
             result = self._decided(findings.cannot_undo(draft, [str(error)]))
         result = replace(result, subject=self.job.case.subject, duration=time.monotonic() - began)
@@ -68,9 +69,30 @@ class Prover:
             return Proved(findings.with_left_out(result, self.draft))
         spec = self.draft.text(written_baseline(self.job.case, self._pinned, self._patches))
         files = {each.name: each.text for each in self._patches} | {f"{draft.name}.yaml": spec}
-        return Proved(findings.with_left_out(findings.proved(result, draft, self._pinned), self.draft), files)
+        return Proved(
+            findings.with_left_out(findings.proved(result, self.draft, self._pinned), self.draft), files
+        )
+
+    def _of_a_runner(self) -> Result:
+        """Only a run tells what its tests are called."""
+        draft = self.draft
+        if not (draft.tests or any(each.before != each.after for each in draft.texts)):
+            return self._decided(findings.no_test(draft))
+        self._choose(replace(draft, tests=()))
+        trials = self._trials(self.job)
+        trials.note(f"{draft.name}: running the runner, to find its tests")
+        runs = trials.run(None, Role.TRIGGER)
+        if not (ran := _have(runs, *set(TestStatus) - {TestStatus.TIMED_OUT, TestStatus.UNFINISHED})):
+            return replace(self._decided(trials.decide(runs)), runs=tuple(runs))
+        tests, controls = choose(draft.texts, sorted(ran), _have(runs, TestStatus.PASSED), draft.tests)
+        if not tests:
+            return self._decided(findings.none_was_run(draft, sorted(ran)))
+        self._choose(replace(draft, tests=tests, controls=controls))
+        return self._result()
 
     def _result(self) -> Result:
+        if not self.draft.tests:
+            return self._decided(findings.no_test(self.draft))
         undo = without_support(self.job.baselines.written_undo())
         first = next(candidates(undo), None)
         result = self._verified_with_working_tests(first)
@@ -113,8 +135,9 @@ class Prover:
         then = [run for run in result.runs if run.variant is Variant.BASELINE]
         trials = self._trials(self.job)
         if first and first.is_whole and then and trials.decide(then).verdict is Verdict.NOT_CONFIRMED:
-            if built := [undo.name(path) for path in undo.edits if path.suffix in _COMPILED]:
-                why = f"{built[0]} has to be compiled, and the tests ran without that"
+            built = [undo.name(path) for path in undo.edits if path.suffix in _COMPILED]
+            if built and not (self.draft.build or self.draft.runner):
+                why = f"{built[0]} has to be compiled, and the tests ran with no --build"
                 return findings.instead(result, findings.cannot_undo(self.draft, [why]))
             # A part of it could only fire by breaking something else.
             return findings.instead(result, findings.not_guarded(self.draft, then))
@@ -199,8 +222,8 @@ class Prover:
         return replace(result, revisions=self.job.baselines.revisions)
 
 
-def _have(runs: Sequence[Run], status: TestStatus) -> set[str]:
-    return {each.id for run in runs for each in named_tests.results_of(run) if each.status is status}
+def _have(runs: Sequence[Run], *statuses: TestStatus) -> set[str]:
+    return {each.id for run in runs for each in named_tests.results_of(run) if each.status in statuses}
 
 
 def _of(name: str, results: Sequence[TestResult]) -> list[TestResult]:

@@ -72,6 +72,7 @@ DEFAULT_PYTHON = Runtime("python3")
 class NamedTests(Struct, frozen=True, kw_only=True):
     """Tests that the project has already. A pass's payload is their ids, one on each line."""
 
+    # Flags for pytest, or all of another runner's command.
     args: tuple[str, ...] = ()
     suite: Suite
     # With no baseline to fire, nothing would show that the others guard the bug.

@@ -21,6 +21,8 @@ def read_harness(owner: Field, scope: StepScope) -> StepKind:
     harness = owner["harness"]
     if runner := harness.one_of(*TEST_RUNNERS, required=False):
         raise harness[runner].error("a step cannot run tests", "give them a spec of `kind: Harness`")
+    for key in (key for key in ("junit", "only") if key in harness):
+        harness[key].report(f"`{key}` goes with `tests`", "remove it")
     return HARNESS_FORMS[harness.one_of(*HARNESS_FORMS) or ""](harness, scope)
 
 
@@ -40,5 +42,6 @@ HARNESS_FORMS: dict[str, Callable[[Field, StepScope], StepKind]] = {
 
 # Forms whose tests take the place of the payload and the control, so each is given the whole spec.
 TEST_RUNNERS: dict[str, Callable[[Field, StepScope], Step]] = {
-    "pytest": _reader("pytest.read", "read_tests_spec"),
+    "pytest": _reader("named_tests.read", "read_pytest"),
+    "tests": _reader("named_tests.read", "read_junit"),
 }

@@ -1,6 +1,7 @@
 """`nyx-orch prove`: show that the tests of a fix would notice its loss."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -41,8 +42,14 @@ _TIMEOUT = 180.0
     metavar="TIME",
     help=f"For one run of the tests.  [default: {show_duration(_TIMEOUT)}]",
 )
+@click.option("--runner", metavar="COMMAND", help="A test runner that writes JUnit XML, in place of pytest.")
+@click.option("--runner-xml", metavar="FILE", help="What --runner writes: a file, folder or pattern.")
+@click.option("--build", metavar="SCRIPT", help="Run this first, on today's code and with the fix undone.")
+@click.option(
+    "--tool", "tools", multiple=True, metavar="NAME", help="A program that the build or the tests need."
+)
 @option("--fail-fast", is_flag=True, help="Stop at the first commit that is not proved.")
-@option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="The most runs of pytest at once.")
+@option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="The most runs of the tests at once.")
 @backend_options
 @permission_options
 @report_options
@@ -54,6 +61,10 @@ def command(
     since: str | None,
     write: str | None,
     timeout: float | None,
+    runner: str | None,
+    runner_xml: str | None,
+    build: str | None,
+    tools: tuple[str, ...],
     fail_fast: bool,
     jobs: int | None,
     backend_flags: BackendOptions,
@@ -72,6 +83,12 @@ def command(
     if tests and log:
         raise click.UsageError("--test and --log exclude each other")
     try:
+        argv = tuple(shlex.split(runner or ""))
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--runner") from None
+    if (runner, runner_xml) != (None, None) and not (argv and runner_xml):
+        raise click.UsageError("--runner and --runner-xml go together, and neither may be empty")
+    try:
         folder = resolved(Path(write), permissions.writable) if write else None
     except OSError as error:
         raise click.BadParameter(why(error), param_hint="--write") from None
@@ -82,6 +99,7 @@ def command(
     with lasting_objects():
         from nyx_orch.orchestrator.api.prove import Proving
         from nyx_orch.orchestrator.cli.session import open_session
+        from nyx_orch.orchestrator.existing_tests.draft import Runner
         from nyx_orch.orchestrator.existing_tests.drafts import ProveOptions
 
     options = ProveOptions(
@@ -90,6 +108,9 @@ def command(
         since=since,
         tests=tests,
         folder=folder,
+        runner=Runner(argv, runner_xml) if runner_xml else None,
+        build=build,
+        tools=tools,
         timeout=show_duration(timeout or min(_TIMEOUT, permissions.max_timeout)),
     )
     caps = Caps(jobs or max(2, min(8, os.cpu_count() or 2)), None, None)

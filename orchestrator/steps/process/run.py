@@ -35,6 +35,8 @@ _MOST_IN_A_VARIABLE = 100_000
 
 class Process(StepKind):
     has_sandbox = True
+    # The bytes that its `reports_in` may need, if that is more than `sandbox.max_output`.
+    largest_report = 0
 
     @property
     def language(self) -> Language | None:
@@ -166,6 +168,7 @@ class ProcessRun(Struct, frozen=True, dict=True):
             timeout=min(step.timeout * MOST_STRETCH, context.max_timeout),
             hide=(*options.hide, *inputs.probed),
             capture_files=tuple(dict.fromkeys((*captured, *command.reports_in))),
+            max_output_bytes=max(options.max_output_bytes, process.largest_report),
             reach_ports=context.ports,
         )
 

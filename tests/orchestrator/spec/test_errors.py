@@ -139,7 +139,7 @@ def test_an_error_shows_the_line_and_the_mend(tmp_path):
 def test_errors_of_every_kind_come_in_one_go(tmp_path):
     first = PLAIN.replace("print(@PAYLOAD)", "print(1)").replace("output_contains: bad", "http_status: 200")
     first += "sandbox: {timeout: soon, allow_read: [/var], env: {A: '{{ vars.a }}'}}\nreplya: 1\n"
-    problems = errors(tmp_path, f"{first}---\n{PLAIN.replace('python', 'ruby')}")
+    problems = errors(tmp_path, f"{first}---\n{PLAIN.replace('python', 'cobol')}")
     assert [problem.place.line for problem in problems] == [6, 9, 10, 10, 10, 11, 17]
 
 

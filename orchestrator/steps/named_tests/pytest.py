@@ -11,8 +11,9 @@ from nyx_orch.orchestrator.languages.table import LANGUAGES
 from nyx_orch.orchestrator.spec.model import NamedTests, Step
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import StepContext
+from nyx_orch.orchestrator.steps.named_tests.outcome import named_in, with_last_words, with_tests
+from nyx_orch.orchestrator.steps.named_tests.pytest_records import read_report
 from nyx_orch.orchestrator.steps.process.run import Process, ProcessRun
-from nyx_orch.orchestrator.steps.pytest.outcome import with_tests
 
 _START = "import sys; sys.path[0] = sys.argv.pop(1); import _nyx_pytest; _nyx_pytest.main(*sys.argv[1:])"
 
@@ -42,7 +43,12 @@ class Pytest(Process):
     ) -> Attempt:
         written = outcome.captured.get(_records_path(layout))
         records = written.content.data if written else b""
-        return with_tests(attempt, self.tests, run.inputs, records, run.invocation(layout).exceptions)
+        report = read_report(records, names := named_in(run.inputs))
+        if not (report.has_started or report.unusable):
+            report = replace(
+                report, unusable=with_last_words("pytest could not collect the tests", attempt.seen)
+            )
+        return with_tests(attempt, report, names, self.tests, run.inputs, run.invocation(layout).exceptions)
 
 
 def _records_path(layout: Layout) -> str:

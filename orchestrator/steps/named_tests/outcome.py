@@ -1,30 +1,32 @@
 """Turn a run of the project's own tests into a step's attempt."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.conditions.named_tests import TestReport
-from nyx_orch.orchestrator.results import Fault, Reason, TestResult, TestStatus
+from nyx_orch.orchestrator.results import Fault, Observation, Reason, TestResult, TestStatus
 from nyx_orch.orchestrator.spec.model import NamedTests
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
-from nyx_orch.orchestrator.steps.pytest.records import read_report
+
+
+def named_in(inputs: StepInputs) -> list[str]:
+    assert inputs.payload
+    return inputs.payload.text.split("\n")
 
 
 def with_tests(
     attempt: Attempt,
+    report: TestReport,
+    names: Sequence[str],
     tests: NamedTests,
     inputs: StepInputs,
-    records: bytes,
     exceptions: Collection[str],
 ) -> Attempt:
     """The runner's exit code says nothing here: only what became of each test does."""
-    assert inputs.payload
-    names = inputs.payload.text.split("\n")
-    report = read_report(records, names)
     timed_out = any(fault.reason is Reason.TIMED_OUT for fault in attempt.faults)
     faults = [each for each in attempt.faults if each.reason not in (Reason.SETUP_FAILED, Reason.TIMED_OUT)]
-    if why := _unusable(report, attempt):
+    if why := report.unusable:
         seen = replace(attempt.seen, elapsed=0.0, elapsed_at_most=0.0)
         return replace(attempt, seen=seen, faults=(Fault(Reason.SETUP_FAILED, why), *faults), broken=why)
     results = tuple(_cut_short(each, attempt, timed_out) for each in report.results)
@@ -34,7 +36,7 @@ def with_tests(
     fault = named_tests.obstacle(results, names, tests.may_skip_some)
     if not (fault or report.has_finished):
         reason = Reason.TIMED_OUT if timed_out else Reason.TEST_ERROR
-        fault = Fault(reason, f"pytest did not finish ({attempt.seen.ending})")
+        fault = Fault(reason, with_last_words("the runner did not finish", attempt.seen))
     worst = min(results, key=named_tests.more_telling)
     is_silent = not fault and worst.status is not TestStatus.FAILED
     ending = _passed(results) if is_silent else named_tests.describe(worst)
@@ -47,12 +49,9 @@ def with_tests(
     )
 
 
-def _unusable(report: TestReport, attempt: Attempt) -> str:
-    if report.unusable or report.has_started:
-        return report.unusable
-    seen = attempt.seen
+def with_last_words(message: str, seen: Observation) -> str:
     said = [line for line in (*seen.output.last_lines(5), *seen.stderr.last_lines(8)) if line.strip()]
-    return "\n".join([f"pytest could not collect the tests ({seen.ending})", *said])
+    return "\n".join([f"{message} ({seen.ending})", *said])
 
 
 def _cut_short(result: TestResult, attempt: Attempt, timed_out: bool) -> TestResult:

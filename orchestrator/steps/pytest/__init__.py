@@ -1,1 +1,0 @@
-"""A harness that names tests of the project, and runs them under pytest."""
