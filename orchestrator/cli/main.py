@@ -15,6 +15,7 @@ COMMANDS = {
     "validate": "Check specs without running them.",
     "plan": "Show what would run, where, and with which permissions.",
     "init": "Write a first spec that runs at once.",
+    "draft": "Make a Chain of a curl command, a raw request or a HAR file.",
     "exec": "Run a command inside the sandbox that a spec would get.",
     "env": "Render, start and inspect a chain's environment.",
     "pin": "Write a spec's undo as a patch, which needs no history.",

@@ -6,6 +6,8 @@ The counts of payloads, services and repeats are bounded by the schema.
 from nyx_orch.backends.contract import MIB
 
 FILE_BYTES = 4 * MIB
+# Of a file that `draft` reads.
+RECORDING_BYTES = 256 * MIB
 NESTING = 64
 # Of one document, with every alias counted at its full size.
 EXPANDED_NODES = 100_000

@@ -17,12 +17,14 @@ from nyx_orch.backends.values import lazy_pattern
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.parse import lookalikes
 from nyx_orch.orchestrator.spec.parse.source import Source
-from nyx_orch.orchestrator.spec.problems import Problem, SpecError
+from nyx_orch.orchestrator.spec.problems import Problem, SpecError, shortened
 
 Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = lazy_pattern(r"-?[0-9]{1,300}(\.[0-9]+)?(e[+-][0-9]+)?")
+# A value that starts so is one that `draft` left to the author.
+MARK = "TODO(draft):"
 _HARMLESS_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 _QUOTE_A_TEMPLATE = 'a value that starts with `{{` must be quoted, as in "{{ canary }}"'
 # YAML would take one for a key, or for the start of a value. Strings are matched so that they are skipped.
@@ -103,6 +105,7 @@ class _Builder:
     # The last value that was left out: YAML may have taken it for a comment or an anchor.
     blank: Any = None
     in_prose: bool = False
+    marks: list[Problem] = field(default_factory=list)
 
     def documents(self) -> Iterator[Parsed]:
         self.next_event = Loader(self.text).get_event
@@ -114,6 +117,10 @@ class _Builder:
                 if (data := self.node(first, 0)) != "":
                     yield Parsed(data, number, first.start_mark.line)
                 number += 1
+        if self.marks:
+            # Reading on would only say that each of them has the wrong shape.
+            self.problems += self.marks[:-1]
+            raise SpecError(self.marks[-1])
 
     def node(self, event: Any, depth: int) -> Any:
         if type(event) is yaml.AliasEvent:
@@ -136,6 +143,8 @@ class _Builder:
             if not event.value and not event.style:
                 self.blank = event
             self.check_characters(event, is_key=False)
+            if event.value.startswith(MARK):
+                self.note_mark(event)
             return event.value if event.style or event.tag else typed(event.value)
         self.grow(event, 1, 0, depth)
         if type(event) is yaml.MappingStartEvent:
@@ -167,6 +176,11 @@ class _Builder:
                 self.report(self.blank, f"`{key.value}` has no value here", hint)
             own[key.value] = value
         return merged | own if merged else own
+
+    def note_mark(self, event: Any) -> None:
+        place = self.source.place(event.start_mark.line, event.start_mark.column)
+        hint = shortened(event.value.removeprefix(MARK).strip(), 300)
+        self.marks.append(Problem(place, "this mark of a draft is not filled in", hint))
 
     def check_characters(self, event: Any, is_key: bool) -> None:
         if event.style or (self.in_prose and not is_key):
