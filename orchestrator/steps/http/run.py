@@ -77,9 +77,10 @@ class HttpStep:
         racer = replace(self, gate=gate)
         with ThreadPoolExecutor(times, "race") as pool:
             done = list(pool.map(lambda _: racer._once(message, inputs, clock), range(times)))
-        if gate.has_failed and not any(each.broken for each in done):
+        # A connection that was refused or reset has a better explanation of its own.
+        if gate.has_failed and all("timed out" in each.broken for each in done if each.broken):
             why = f"the server did not take {times} requests at once, so they did not race: lower `times`"
-            done[0] = replace(done[0], faults=(Fault(Reason.LIMIT_REACHED, why),))
+            done[0] = replace(done[0], faults=(*done[0].faults, Fault(Reason.LIMIT_REACHED, why)))
         return done
 
     def _clock(self, stop_after: float | None) -> FairClock:
