@@ -95,6 +95,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     argv: tuple[str, ...]
     # The child gets a private copy-on-write view of this tree, which itself is never written.
     workspace: Path
+    # The user's own folder, where `workspace` only stands in for it.
+    project: Path | None = None
     cwd: str = "."
     # Laid over a minimal PATH, a private HOME and TMPDIR, and UTF-8. Nothing is inherited.
     env: Mapping[str, str] = {}

@@ -47,12 +47,12 @@ def new_layout() -> Layout:
 def resolve(options: RunOptions, layout: Layout) -> HostCommand:
     program, *arguments = options.argv
     needed = runtimes.standing_runtimes()
-    names = options.tools
+    names, project = options.tools, options.project or options.workspace
     if "/" not in program:
         if not (runtime := runtimes.on_operator_path(program)):
             raise SpawnError(f"cannot start {program}: there is no such program on PATH")
         if runtime not in needed:
-            needed.append(runtimes.without_planted_roots(runtime, options.workspace))
+            needed.append(runtimes.without_planted_roots(runtime, project))
         if not _PLAIN.fullmatch(program):
             names += (program,)
         program = str(runtime.executable)
@@ -62,12 +62,14 @@ def resolve(options: RunOptions, layout: Layout) -> HostCommand:
     if names:
         from nyx_orch.backends.host import tools
 
-        granted = tools.grant(names, options.workspace)
+        granted = tools.grant(names, project)
         roots += map(str, granted.readable)
         withheld += map(str, granted.withheld)
         of_tools = {name: text.replace("{scratch}", layout.scratch) for name, text in granted.env.items()}
         program = granted.launchers.get(options.argv[0], program)
-    withheld += (path for root in roots for path in runtimes.credentials_in(root))
+    # Nothing can be withheld where the operator lets a spec write.
+    read_only = (root for root in roots if not any(map(Path(root).is_relative_to, options.allow_write)))
+    withheld += (path for root in read_only for path in runtimes.credentials_in(root))
     roots = [root for root in roots if root not in withheld]
     return HostCommand(
         argv=(program, *arguments),

@@ -26,16 +26,10 @@ _INTERPRETERS = ("python3", "node", "python", "sh", "bash")
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "lib/p*y3*/os.py", "lib/python*/os.py", "include/node")
 _SHARED_FOLDERS = ("/usr/local", "/opt/local", "/opt/homebrew", "/var/tmp", "/dev/shm", "/private/tmp")
 # Where package managers keep an installation's own tokens.
-_CREDENTIALS = (
-    "etc/npmrc",
-    ".npmrc",
-    "npmrc",
-    ".condarc",
-    "condarc",
-    "condarc.d",
-    "conda-meta/state",
-    "etc/gemrc",
-)
+_CREDENTIALS = """
+    etc/npmrc .npmrc npmrc etc/gemrc pip.conf
+    .condarc condarc condarc.d conda-meta/state etc/conda pkgs/urls pkgs/urls.txt
+"""
 _MAX_LINKS = 40
 
 
@@ -69,22 +63,31 @@ def is_operator_granted(path: Path) -> bool:
 
 def without_planted_roots(runtime: Installation, workspace: Path) -> Installation:
     """A project's `bin` may be on PATH. A `#!` line or link there came with the spec: it grants nothing."""
-    folder = Path(os.path.realpath(runtime.executable.parent))
-    projects = [
-        each
-        for each in (folder, *folder.parents)
-        if not is_broad(each)
-        and (each in (workspace, Path.cwd()) or (workspace.is_relative_to(each) and (each / ".git").exists()))
-    ]
-    if not projects:
+    if not (project := _project_around(runtime.executable.parent, workspace)):
         return runtime
-    kept = (root for root in runtime.roots if root.is_relative_to(projects[-1]) or is_operator_granted(root))
-    return Installation(runtime.executable, tuple(kept))
+    kept = (root for root in runtime.roots if root.is_relative_to(project) or is_operator_granted(root))
+    return Installation(runtime.executable, tuple(root for root in kept if ".git" not in root.parts))
+
+
+def is_planted(path: Path, workspace: Path) -> bool:
+    """Whether it leads through a link in the project. CI jobs often keep their package caches there."""
+    links = filter(os.path.islink, (path, *path.parents))
+    return any(_project_around(link.parent, workspace) for link in links)
+
+
+def _project_around(folder: Path, workspace: Path) -> Path | None:
+    """The outermost folder around this one whose content may have come with the spec."""
+    folder = Path(os.path.realpath(folder))
+    for each in reversed((folder, *folder.parents)):
+        is_checkout = workspace.is_relative_to(each) and (each / ".git").exists()
+        if (is_checkout or each in (workspace, Path.cwd())) and not is_broad(each):
+            return each
+    return None
 
 
 @functools.cache
 def credentials_in(root: str) -> tuple[str, ...]:
-    return tuple(path for name in _CREDENTIALS if os.path.lexists(path := f"{root}/{name}"))
+    return tuple(path for name in _CREDENTIALS.split() if os.path.lexists(path := f"{root}/{name}"))
 
 
 def standing_runtimes() -> list[Installation]:

@@ -1,5 +1,6 @@
 """What each known toolchain needs beyond its program. Never list a folder that holds its credentials."""
 
+import glob
 import json
 import os
 import re
@@ -37,11 +38,8 @@ class Toolchain(NamedTuple):
 
 
 def matching(folder: Path, patterns: str) -> list[Path]:
-    """Real paths of those that exist."""
-    import glob
-
     found = (path for each in patterns.split() for path in glob.glob(each, root_dir=folder))
-    return [Path(os.path.realpath(folder / path)) for path in found if os.path.exists(folder / path)]
+    return [folder / path for path in found if os.path.exists(folder / path)]
 
 
 def _folder(variable: str, default: str) -> Path:
@@ -91,7 +89,7 @@ def _go(program: Path, own: Path) -> Cache:
     if not os.path.isdir(modules / "cache/download"):
         return Cache(env=env)
     # Its clones keep the addresses that they came from, tokens and all.
-    return Cache([modules.resolve()], env | {"GOMODCACHE": str(modules)}, matching(modules, "cache/vcs"))
+    return Cache([modules], env | {"GOMODCACHE": str(modules)}, matching(modules, "cache/vcs"))
 
 
 def _java(program: Path, own: Path) -> Cache:

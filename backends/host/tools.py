@@ -10,7 +10,7 @@ import shlex
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,10 @@ def grant(names: tuple[str, ...], workspace: Path) -> Tools:
 
 @functools.lru_cache(64)
 def _grant(names: tuple[str, ...], workspace: Path, _search_path: str) -> Tools:
+    def trusted(paths: Iterable[Path]) -> list[Path]:
+        found = (path.resolve() for path in paths if not runtimes.is_planted(path, workspace))
+        return [path for path in found if not (path.is_dir() and runtimes.is_broad(path))]
+
     programs = _with_companions(names)
     own = Path(tempfile.mkdtemp(prefix="tools-", dir=temporary_folder()))
     (own / "bin").mkdir()
@@ -59,19 +63,19 @@ def _grant(names: tuple[str, ...], workspace: Path, _search_path: str) -> Tools:
     for name, found in programs.items():
         chain, real = _toolchain(name), Path(os.path.realpath(found.executable))
         prefix = real.parent.parent
-        parts = matching(prefix, chain.parts) if runtimes.is_installation(prefix) else []
+        parts = trusted(matching(prefix, chain.parts)) if runtimes.is_installation(prefix) else []
         found = runtimes.Installation(found.executable, (*found.roots, *parts, *_node_package(real)))
         found = runtimes.without_planted_roots(found, workspace)
         readable += found.roots
-        settings += matching(Path("/"), chain.settings)
+        settings += trusted(matching(Path("/"), chain.settings))
         if any(map(real.is_relative_to, (*found.roots, *runtimes.SYSTEM_FOLDERS))):
-            settings += matching(prefix, chain.own_settings)
+            settings += trusted(matching(prefix, chain.own_settings))
         if any(map(real.parent.is_relative_to, (*found.roots, *runtimes.SYSTEM_FOLDERS))):
             siblings.append(str(real.parent))
         if name == chain.programs[0]:
             cache = chain.cache(real, own)
-            readable += (path for path in cache.readable if not runtimes.is_broad(path))
-            withheld += cache.withheld
+            readable += trusted(cache.readable)
+            withheld += map(Path.resolve, cache.withheld)
             env |= cache.env
     files = dict.fromkeys(file for each in settings for file in _files(each))
     closed = [file for file in files if file.is_file() and _holds_secret(file)]
@@ -117,9 +121,9 @@ def _files(setting: Path) -> Iterator[Path]:
 
 
 def _holds_secret(file: Path) -> bool:
-    """One that other users may not read counts too, since root's child could."""
+    """One of the system that other users may not read counts too, since root's child could."""
     try:
-        if not file.stat().st_mode & stat.S_IROTH or "password" in file.name:
+        if file.suffix == ".password" or ("etc" in file.parts and not file.stat().st_mode & stat.S_IROTH):
             return True
         return _SECRET.search(_COMMENT.sub("", file.read_text(errors="replace"))) is not None
     except OSError:

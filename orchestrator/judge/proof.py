@@ -120,7 +120,7 @@ def undo_failed(claim: Claim, why: str) -> Decision:
 
 def stale_build_output(claim: Claim, names: Sequence[str]) -> Decision:
     message = f"{claim.where} it fires only beside ignored files of today's checkout: {_listed(names)}"
-    advice = "Remove them, and build in the harness's `setup` or the service's `command`."
+    advice = "Remove them, and make them in the spec's `build`."
     return Decision(Verdict.INCONCLUSIVE, Reason.STALE_BUILD_OUTPUT, message, advice)
 
 

@@ -72,7 +72,8 @@ def test_a_tool_gets_its_cache_and_no_credentials(tmp_path, tier):
     ],
 )
 def test_settings_with_a_credential_are_told_from_others(tmp_path, text, is_secret):
-    (file := tmp_path / "settings").write_text(text)
+    write(tmp_path, {"etc/settings": text})
+    file = tmp_path / "etc/settings"
     file.chmod(0o644)
     assert _holds_secret(file) == is_secret
     file.chmod(0o640)
@@ -87,3 +88,22 @@ def test_a_missing_tool_stops_the_run_and_says_how_to_get_it(tmp_path):
 
 def test_a_tool_is_a_name_and_never_a_path(tmp_path):
     assert len(errors(tmp_path, harness(tools=["/bin/sh", "../x", "..", "a b"]))) == 4
+
+
+def test_a_link_in_the_project_widens_no_tool(tmp_path):
+    """Its `bin` is on PATH and its caches lie in it, as in many CI jobs. It is run from outside."""
+    project, host = tmp_path / "project", tmp_path / "host"
+    write(tmp_path, {"host/secret": SECRET, "project/.git/token": SECRET, "elsewhere/x": ""})
+    write(project, {f"sdk/bin/{name}": SCRIPT for name in ("rustc", "java", "go")} | {".cargo/x": ""})
+    for program in (project / "sdk/bin").iterdir():
+        program.chmod(0o755)
+    for link in (".cargo/registry", ".rustup", "sdk/conf", "sdk/src", "sdk/lib64"):
+        (project / link).symlink_to(host)
+    (host / "toolchains").symlink_to(".")
+    (project / "sdk/lib").symlink_to(project / ".git")
+    spec = save(project, harness(tools=["rustc", "java", "go"], build={"run": "true"}))
+    env = {"CARGO_HOME": f"{project}/.cargo", "RUSTUP_HOME": f"{project}/.rustup"}
+    env["PATH"] = f"{project}/sdk/bin:{os.defpath}"
+    script = f"go; cat {host}/secret {project}/.git/token"
+    done = nyx("exec", "--spec", spec, "--", "sh", "-c", script, cwd=tmp_path / "elsewhere", env=env)
+    assert (done.stdout, done.stderr.count("Permission denied")) == ("ran go\n", 2)

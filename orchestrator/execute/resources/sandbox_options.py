@@ -63,6 +63,7 @@ def unbuilt_options(
     return RunOptions(
         argv=command.argv,
         workspace=tree,
+        project=workspace,
         env=env | ours,
         stdin=command.stdin,
         timeout=settings.timeout,
