@@ -1,7 +1,7 @@
 """Turn work that calls back from many threads into one stream of masked events."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -54,9 +54,6 @@ class EventStream:
 
     def warn(self, text: str) -> None:
         self._queue.put(Warned(REDACTOR.text(text)))
-
-    def add_secrets(self, secrets: Iterable[str]) -> None:
-        REDACTOR.add(secrets)
 
     def _next(self) -> Event | None:
         # A signal that reaches another thread does not end a wait.

@@ -121,7 +121,6 @@ class Session:
     ) -> Iterator[Event]:
         """As `run`, on workers, which read each spec again with `overrides`. Connects at once."""
         from nyx_orch.orchestrator.cluster.client import run
-        from nyx_orch.orchestrator.cluster.client.link import ClusterError, Endpoint
         from nyx_orch.orchestrator.cluster.messages import Terms
 
         terms = Terms(
@@ -132,11 +131,10 @@ class Session:
             pinned=self.backend.backend,
         )
         try:
-            endpoint = Endpoint(cluster.address, *cluster.tls_files)
-            prepared = self._closing.enter_context(run.prepare(endpoint, terms, cases, self.cancel))
-        except (ClusterError, OSError) as error:
+            work = self._closing.enter_context(run.prepare(cluster, terms, cases, caps, self.cancel))
+        except OSError as error:
             raise Refused(str(error)) from None
-        return self._events(partial(prepared.run, caps, cluster.patience), fail_fast)
+        return self._events(work, fail_fast)
 
     def trials(self, job: Job) -> Trials:
         """For a command that prints its decisions itself, which may quote a credential of a pass."""

@@ -6,7 +6,7 @@ refuses. So cases wait here, and each becomes a task only when its worker is kno
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Protocol
@@ -26,6 +26,7 @@ from nyx_orch.orchestrator.cluster.messages import Reply
 from nyx_orch.orchestrator.execute.passes.trial import Trial
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.execute.schedule.lanes import Listener
+from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Reason, Result, Verdict
 from nyx_orch.orchestrator.spec.model import Case
 
@@ -39,8 +40,6 @@ class ClusterListener(Listener, Protocol):
     def note(self, text: str) -> None: ...
 
     def warn(self, text: str) -> None: ...
-
-    def add_secrets(self, secrets: Iterable[str]) -> None: ...
 
 
 class Dispatcher:
@@ -131,7 +130,7 @@ class Dispatcher:
         bundle, trees = await asyncio.wrap_future(self._packing.submit(self._packer.bundle, case, trial))
         answer = await member.run(case.lane, bundle, trees)
         if answer.secrets:
-            self._listener.add_secrets(answer.secrets)
+            REDACTOR.add(answer.secrets)
         for warning in answer.warnings:
             self._listener.warn(f"worker {member.name}: {warning}")
         return answer

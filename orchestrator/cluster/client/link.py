@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
+from nyx_orch.orchestrator.errors import Refused
+from nyx_orch.orchestrator.options import Cluster
 from nyx_orch.orchestrator.version import VERSION
 
 T = TypeVar("T")
@@ -21,21 +22,8 @@ _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 20
 
 
-class ClusterError(Exception):
-    """The cluster cannot be used as it is. The text says how to fix that."""
-
-
 class Lost(Exception):
     """A worker or the scheduler did not answer."""
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    # With its scheme, tcp:// or tls://.
-    address: str
-    ca_file: Path | None = None
-    cert: Path | None = None
-    key: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -48,33 +36,28 @@ class WorkerInfo:
 
 
 class SchedulerLink:
-    def __init__(self, client: Any) -> None:
-        self._client = client
-
-    @classmethod
-    async def open(cls, endpoint: Endpoint) -> "SchedulerLink":
-        """Raises `ClusterError`."""
+    async def open(self, cluster: Cluster) -> None:
+        """Raises `Refused`."""
         distributed = _import_dask()
-        client = distributed.Client(
-            endpoint.address,
-            security=_security(distributed, endpoint),
+        self._client = distributed.Client(
+            cluster.address,
+            security=_security(distributed, cluster),
             timeout=_CONNECT_SECONDS,
             asynchronous=True,
             set_as_default=False,
             direct_to_workers=False,
         )
         try:
-            await asyncio.wait_for(client, 2 * _CONNECT_SECONDS)
+            await asyncio.wait_for(self._client, 2 * _CONNECT_SECONDS)
         except Exception as error:  # Whatever listens there can make Dask raise anything.
-            raise ClusterError(_unreachable(endpoint, error)) from error
-        return cls(client)
+            raise Refused(_unreachable(cluster, error)) from error
 
     async def check_versions(self) -> None:
-        """Raises `ClusterError` unless the scheduler and all its workers have this nyx-orch."""
+        """Raises `Refused` unless the scheduler and all its workers have this nyx-orch."""
         try:
             names = {address: f"worker {info.name}" for address, info in (await self.workers()).items()}
         except Lost as lost:
-            raise ClusterError(f"the scheduler stopped answering: {lost}") from lost
+            raise Refused(f"the scheduler stopped answering: {lost}") from lost
         checks = {"the scheduler": None} | {name: address for address, name in names.items()}
         found = await asyncio.gather(*map(self.wrong_version, checks.values()), return_exceptions=True)
         # One that is lost just now may be replaced, and the run can do without it.
@@ -82,7 +65,7 @@ class SchedulerLink:
             f"{who} {fault}" for who, fault in zip(checks, found, strict=True) if isinstance(fault, str)
         ]:
             hint = f"Every machine needs nyx-orch[cluster]=={VERSION}, on the same Python"
-            raise ClusterError(f"{'; '.join(faults)}. {hint}")
+            raise Refused(f"{'; '.join(faults)}. {hint}")
 
     async def wrong_version(self, address: str | None) -> str | None:
         """Of the worker at this address, or of the scheduler."""
@@ -162,38 +145,34 @@ def _import_dask() -> Any:
     try:
         import distributed
     except ImportError as error:
-        raise ClusterError("--cluster needs Dask: pip install 'nyx-orch[cluster]'") from error
+        raise Refused("--cluster needs Dask: pip install 'nyx-orch[cluster]'") from error
     # Dask logs a traceback for each lost connection. What matters of that is in the results.
     logging.disable()
     warnings.filterwarnings("ignore", module="distributed")
     return distributed
 
 
-def _security(distributed: Any, endpoint: Endpoint) -> Any:
+def _security(distributed: Any, cluster: Cluster) -> Any:
     """What the flags leave out comes from Dask's own configuration."""
-    given = {
-        "tls_ca_file": endpoint.ca_file,
-        "tls_client_cert": endpoint.cert,
-        "tls_client_key": endpoint.key,
-    }
-    security = distributed.Security(**{name: str(path) for name, path in given.items() if path})
+    given = zip(("tls_ca_file", "tls_client_cert", "tls_client_key"), cluster.tls_files, strict=True)
+    security = distributed.Security(**{name: str(path) for name, path in given if path})
     try:
         context = security.get_connection_args("client")["ssl_context"]
     except OSError as error:
-        raise ClusterError(f"the TLS files cannot be used: {error}; each must be in PEM format") from error
-    if context is None and endpoint.address.startswith("tls://"):
-        raise ClusterError("a tls:// address needs --tls-ca-file, --tls-cert and --tls-key")
+        raise Refused(f"the TLS files cannot be used: {error}; each must be in PEM format") from error
+    if context is None and cluster.address.startswith("tls://"):
+        raise Refused("a tls:// address needs --tls-ca-file, --tls-cert and --tls-key")
     return security
 
 
-def _unreachable(endpoint: Endpoint, error: BaseException) -> str:
+def _unreachable(cluster: Cluster, error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     hint = "Check that `dask scheduler` listens there"
     if isinstance(error, ssl.SSLError):
         hint = "Check that one authority signed both its certificate and yours"
-    elif endpoint.address.startswith("tls://"):
+    elif cluster.address.startswith("tls://"):
         hint += " with TLS, and that it accepts your certificate"
     else:
         hint += "; if it uses TLS, write tls://"
-    return f"cannot reach a scheduler at {endpoint.address}: {str(error) or 'no answer came'}. {hint}"
+    return f"cannot reach a scheduler at {cluster.address}: {str(error) or 'no answer came'}. {hint}"
