@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,9 +20,10 @@ _COPIED_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 Entry = tuple[str, os.stat_result]
 
 
-def walk(source: Path, left_out: list[str] | None = None) -> Iterator[Entry]:
+def walk(source: Path, left_out: list[str] | None = None, withheld: Iterable[Path] = ()) -> Iterator[Entry]:
     """What a view of this tree holds, parents first. The rest is named in `left_out`."""
     ours = temporary_folder().stat()
+    closed = {str(path.relative_to(source)) for path in withheld if source in path.parents}
     pending = [""]
     while pending:
         prefix = pending.pop()
@@ -31,6 +32,7 @@ def walk(source: Path, left_out: list[str] | None = None) -> Iterator[Entry]:
             is_folder = kind == stat.S_IFDIR
             if (
                 name in ALWAYS_HIDDEN
+                or prefix + name in closed
                 or kind not in _COPIED_KINDS
                 or (is_folder and os.path.samestat(info, ours))
             ):
@@ -42,9 +44,9 @@ def walk(source: Path, left_out: list[str] | None = None) -> Iterator[Entry]:
                 pending.append(f"{prefix}{name}/")
 
 
-def copy_tree(source: Path, target: Path) -> None:
+def copy_tree(source: Path, target: Path, withheld: Iterable[Path] = ()) -> None:
     """Make `target` a view of `source`, sharing blocks where the filesystem can. Links stay links."""
-    copy_entries(source, target, list(walk(source)))
+    copy_entries(source, target, list(walk(source, withheld=withheld)))
 
 
 def copy_entries(source: Path, target: Path, entries: list[Entry]) -> None:

@@ -13,11 +13,11 @@ from msgspec import Struct
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.backends.errors import WorkspaceError
 from nyx_orch.backends.values import replace
-from nyx_orch.backends.view import safe_files
+from nyx_orch.backends.view import copying, safe_files
 from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
 from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.baselines.history.repository import LINK, PLAIN, Repository
-from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today, copy_folder
+from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today
 from nyx_orch.orchestrator.baselines.products import DEPENDENCIES
 from nyx_orch.orchestrator.baselines.trees import (
     WORKSPACE,
@@ -302,7 +302,7 @@ class _Copy:
     def fill(self, source: Path, withheld: tuple[Path, ...], edits: Edits) -> None:
         with self._lock:
             if not self._is_filled:
-                copy_folder(source, self.folder, withheld)
+                copying.copy_tree(source, self.folder, withheld)
                 root = safe_files.open_root(self.folder)
                 try:
                     for path, file in edits.items():

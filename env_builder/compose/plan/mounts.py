@@ -120,8 +120,7 @@ def _copy_tree(source: Path, copy: Path, skipped: Iterable[Path]) -> None:
     """A file or a folder, with the owners and modes that a container's user may count on."""
     entries = [("", source.stat())]
     if source.is_dir():
-        left_out = tuple(f"{path.relative_to(source)}/" for path in skipped if source in path.parents)
-        inside = [entry for entry in copying.walk(source) if not f"{entry[0]}/".startswith(left_out)]
+        inside = list(copying.walk(source, withheld=skipped))
         copying.copy_entries(source, copy, inside)
         entries += inside
     else:

@@ -219,16 +219,9 @@ class Snapshot:
             info = today.lstat()
             if stat.S_ISDIR(info.st_mode):
                 if os.access(today, os.R_OK | os.X_OK):
-                    copy_folder(today, copy, self._today.withheld)
+                    copying.copy_tree(today, copy, self._today.withheld)
             elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
                 copying.copy_entries(today.parent, copy.parent, [(today.name, info)])
-
-
-def copy_folder(source: Path, target: Path, withheld: tuple[Path, ...]) -> None:
-    names = [str(path.relative_to(source)) for path in withheld if path.is_relative_to(source)]
-    beneath = tuple(f"{name}/" for name in names)
-    entries = [entry for entry in copying.walk(source) if not f"{entry[0]}/".startswith(beneath)]
-    copying.copy_entries(source, target, entries)
 
 
 def _is_plain_file(path: Path) -> bool:
