@@ -1,5 +1,7 @@
 """The errors that mean "nothing ran". The command exits 2 for each."""
 
+import os
+
 from nyx_orch.orchestrator.redaction import REDACTOR
 
 
@@ -16,3 +18,9 @@ class BadOption(Refused):
     def __init__(self, flag: str, message: str) -> None:
         super().__init__(message)
         self.flag = flag
+
+
+def why(error: OSError) -> str:
+    """The system's words for it, to end a sentence with."""
+    words = error.strerror or str(error)
+    return words.lower() if error.errno and words == os.strerror(error.errno) else words

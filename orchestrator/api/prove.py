@@ -5,7 +5,7 @@ from functools import partial
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.api.session import Session
-from nyx_orch.orchestrator.errors import Refused
+from nyx_orch.orchestrator.errors import Refused, why
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.plan.planner import Planner
@@ -15,7 +15,6 @@ from nyx_orch.orchestrator.existing_tests.drafts import ProveOptions, drafts_for
 from nyx_orch.orchestrator.existing_tests.prove import Prover
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
-from nyx_orch.orchestrator.report.errors import why
 from nyx_orch.orchestrator.report.files import check_replaceable, replace_file
 from nyx_orch.orchestrator.results import Result
 from nyx_orch.orchestrator.spec.model import Case, to_bytes

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from nyx_orch.backends.values import lazy_pattern
-from nyx_orch.orchestrator.report.errors import ReportError, why
+from nyx_orch.orchestrator.errors import Refused, why
 from nyx_orch.orchestrator.report.files import opened_folder, resolved, write_whole
 from nyx_orch.orchestrator.report.outputs import FORMATS, RECORD_NAME, STDOUT, Destination, Outputs
 from nyx_orch.orchestrator.report.terminal.streams import Stream
@@ -48,7 +48,7 @@ class CheckedDestination(Struct, frozen=True):
 def prepare(outputs: Outputs, inputs: Iterable[str | Path]) -> list[CheckedDestination]:
     """Empty our earlier reports, so that an old pass is never taken for this run's, however it ends.
 
-    Raises `ReportError`, after that, unless each report can be written and destroys nothing.
+    Raises `Refused`, after that, unless each report can be written and destroys nothing.
     """
     taken = {os.path.realpath(path): "one of the inputs" for path in set(inputs) if outputs.destinations}
     targets, refusals = [], []
@@ -60,7 +60,7 @@ def prepare(outputs: Outputs, inputs: Iterable[str | Path]) -> list[CheckedDesti
     if sum(destination.path == STDOUT for destination in outputs.destinations) > 1:
         refusals.append("only one report can go to standard output; name a file for the others")
     if refusals:
-        raise ReportError("\n".join(refusals))
+        raise Refused("\n".join(refusals))
     return targets
 
 

@@ -3,16 +3,15 @@
 import shlex
 import time
 from collections.abc import Sequence
-from types import TracebackType
 from typing import Self
 
 import msgspec
 
+from nyx_orch.orchestrator.errors import Refused, why
 from nyx_orch.orchestrator.redaction import REDACTOR, Redactor
 from nyx_orch.orchestrator.report import destinations
 from nyx_orch.orchestrator.report.document import Invocation, Report, Shard, Stored
 from nyx_orch.orchestrator.report.entries import unfinished_entry
-from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.events import Event, Finished, Note, Started, Warned
 from nyx_orch.orchestrator.report.files import resolved
 from nyx_orch.orchestrator.report.outputs import DEFAULT_FOLDER, Outputs
@@ -63,9 +62,7 @@ class Reporter:
         self._terminal.begin()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.close("interrupted" if kind is KeyboardInterrupt else "it ended in an error" if kind else None)
 
     def handle(self, event: Event) -> None:
@@ -106,7 +103,7 @@ class Reporter:
                 return store.Journal.create(folder, self._invocation, pending)
             except OSError as error:
                 if self._outputs.out:
-                    raise ReportError(self._no_record(error)) from error
+                    raise Refused(self._no_record(error)) from error
                 self._warn(self._no_record(error))
         return store.Journal.nameless()
 

@@ -12,11 +12,11 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cli.memory import lasting_objects
 from nyx_orch.orchestrator.cli.options.common import backend_options, option, permission_options, positive
 from nyx_orch.orchestrator.cli.options.reports import ReportingCommand, report_options
+from nyx_orch.orchestrator.errors import why
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.options import BackendOptions
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report import destinations
-from nyx_orch.orchestrator.report.errors import why
 from nyx_orch.orchestrator.report.files import resolved
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.spec.units import parse_duration, show_duration

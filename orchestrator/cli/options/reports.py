@@ -10,9 +10,8 @@ from typing import Any
 import click
 
 from nyx_orch.orchestrator.cli.options.common import Command, Decorator, option
-from nyx_orch.orchestrator.errors import Refused
+from nyx_orch.orchestrator.errors import Refused, why
 from nyx_orch.orchestrator.report import destinations
-from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.outputs import (
     DEFAULT_FOLDER,
     DEFAULT_KEEP,
@@ -99,7 +98,7 @@ def _empty_reports(ctx: click.Context) -> None:
     params = ctx.params
     files = [each for each in _destinations(params) if os.path.isfile(each.path)]
     outputs = Outputs(destinations=tuple(files), writable=params.get("allow_write") or ())
-    with suppress(ReportError):
+    with suppress(Refused):
         destinations.prepare(outputs, inputs=params.get("paths") or ctx.args)
 
 

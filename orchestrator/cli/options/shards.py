@@ -11,7 +11,7 @@ import click
 from msgspec import Struct
 
 from nyx_orch.orchestrator.cli.options.common import gathered, option
-from nyx_orch.orchestrator.report.errors import ReportError
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report.printable import printable
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def _durations(report: Path) -> Mapping[str, float]:
 
     try:
         return record.durations(report)
-    except ReportError as error:
+    except Refused as error:
         raise click.BadParameter(printable(str(error)), param_hint="--durations") from None
 
 

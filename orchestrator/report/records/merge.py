@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report.document import Report
 from nyx_orch.orchestrator.report.entries import entry_id
-from nyx_orch.orchestrator.report.errors import ReportError
 
 _DIGEST_KIND = "ids-sha256:"
 
@@ -22,12 +22,12 @@ def suite_digest(labels: Iterable[str]) -> str:
 
 
 def merge(sources: Sequence[Source], *, partial: bool = False) -> Report:
-    """With `partial`, missing shards mark the report as not complete instead of raising `ReportError`."""
+    """With `partial`, missing shards mark the report as not complete instead of raising `Refused`."""
     missing = _missing_shards(sources)
     _refuse_doubled_specs(sources)
     gap = missing or _missing_specs(sources)
     if gap and not partial:
-        raise ReportError(f"{gap}; --partial reports on the rest")
+        raise Refused(f"{gap}; --partial reports on the rest")
     runs = sorted((report.invocation for _, report in sources), key=lambda run: (run.started, run.id))
     stops = [run.stopped for run in runs] + [gap]
     stored = [each for _, report in sources for each in report.stored]
@@ -56,20 +56,16 @@ def _missing_shards(sources: Sequence[Source]) -> str:
     for path, report in sources:
         shard = report.invocation.shard
         if shard is None:
-            raise ReportError(f"{first} is a shard and {path} is not; merge the shards first")
+            raise Refused(f"{first} is a shard and {path} is not; merge the shards first")
         if shard.count != first_shard.count:
-            raise ReportError(
-                f"{first} is one of {first_shard.count} shards, but {path} one of {shard.count}"
-            )
+            raise Refused(f"{first} is one of {first_shard.count} shards, but {path} one of {shard.count}")
         if report.invocation.suite != first_suite:
-            raise ReportError(
+            raise Refused(
                 f"{first} and {path} are shards of different suites;"
                 " give every shard the same revision, paths and filters"
             )
         if shard.index in seen:
-            raise ReportError(
-                f"shard {shard.index}/{shard.count} is there twice: {seen[shard.index]}, {path}"
-            )
+            raise Refused(f"shard {shard.index}/{shard.count} is there twice: {seen[shard.index]}, {path}")
         seen[shard.index] = path
     count = first_shard.count
     absent = [f"{index}/{count}" for index in range(1, min(count, len(seen) + 10) + 1) if index not in seen]
@@ -87,7 +83,7 @@ def _refuse_doubled_specs(sources: Sequence[Source]) -> None:
                 holders = [
                     str(path) for path, each in sources if any(e.id == entry.id for e in each.briefs())
                 ]
-                raise ReportError(
+                raise Refused(
                     f"{entry.label} has more than one result, in {' and '.join(holders)};"
                     " `nyx-orch diff` compares two runs of the same specs"
                 )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from nyx_orch.orchestrator.errors import Refused, why
 from nyx_orch.orchestrator.report.document import (
     SCHEMA_VERSION,
     UNFINISHED,
@@ -19,7 +20,6 @@ from nyx_orch.orchestrator.report.document import (
     Stored,
     decode_entry,
 )
-from nyx_orch.orchestrator.report.errors import ReportError, why
 from nyx_orch.orchestrator.report.records import store
 
 _JOURNAL = re.compile(rb'\{"schema_version":\d+,"run":\{[^\n]*?\},"pending":\[')
@@ -43,17 +43,17 @@ class _JournalHead(msgspec.Struct):
 
 
 def load(path: Path) -> Report:
-    """A folder stands for its newest record. Raises `ReportError`."""
+    """A folder stands for its newest record. Raises `Refused`."""
     if os.path.isdir(path):
         path = newest(path, 1)[0]
     try:
         if not (data := _contents(path)):
-            raise ReportError(f"{path} is empty: the run that was to write it was refused or killed")
+            raise Refused(f"{path} is empty: the run that was to write it was refused or killed")
         return _from_journal(data, path) if _JOURNAL.match(data) else _from_document(data, path)
     except OSError as error:
-        raise ReportError(f"cannot read {path}: {why(error)}") from error
+        raise Refused(f"cannot read {path}: {why(error)}") from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ReportError(f"{path} is damaged, or is not a record or JSON report: {error}") from error
+        raise Refused(f"{path} is damaged, or is not a record or JSON report: {error}") from error
 
 
 def newest(folder: Path, count: int) -> list[Path]:
@@ -63,10 +63,10 @@ def newest(folder: Path, count: int) -> list[Path]:
     except FileNotFoundError:
         found = []
     except OSError as error:
-        raise ReportError(f"cannot read {folder}: {why(error)}") from error
+        raise Refused(f"cannot read {folder}: {why(error)}") from error
     if len(found) < count:
         few = "only one record" if found else "no record"
-        raise ReportError(f"there is {few} in {folder}; `nyx-orch apply` leaves one for each run")
+        raise Refused(f"there is {few} in {folder}; `nyx-orch apply` leaves one for each run")
     return found[:count]
 
 
@@ -96,7 +96,7 @@ def _contents(path: Path) -> bytes | mmap.mmap:
 def _check_version(data: bytes | mmap.mmap | memoryview, path: Path) -> None:
     version = msgspec.json.decode(data, type=_Versioned).schema_version
     if version > SCHEMA_VERSION:
-        raise ReportError(
+        raise Refused(
             f"{path} is in report format {version}, and this nyx-orch reads up to {SCHEMA_VERSION};"
             " upgrade nyx-orch"
         )

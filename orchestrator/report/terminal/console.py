@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nyx_orch.backends.log import log
+from nyx_orch.orchestrator.errors import why
 from nyx_orch.orchestrator.report import text
 from nyx_orch.orchestrator.report.document import Report, Stored
-from nyx_orch.orchestrator.report.errors import why
 from nyx_orch.orchestrator.report.grid import grid_lines
 from nyx_orch.orchestrator.report.outputs import Outputs
 from nyx_orch.orchestrator.report.terminal.streams import Stream

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.redaction import Redactor
-from nyx_orch.orchestrator.report.errors import ReportError
 from nyx_orch.orchestrator.report.events import Note, Warned
 from nyx_orch.orchestrator.report.outputs import Destination, Outputs
 from nyx_orch.orchestrator.report.records import record
@@ -184,7 +184,7 @@ def test_planted_links_lead_nowhere(tmp_path, capfd):
     Path("r.json").symlink_to(victim)
     Path("build").symlink_to(outside)
     for outputs in (to_file("r.json"), to_file(Path.cwd() / "build/r.json"), Outputs(out=Path("build/x"))):
-        with pytest.raises(ReportError, match="symbolic link"):
+        with pytest.raises(Refused, match="symbolic link"):
             run_through([results.passing()], outputs)
     assert [(path, path.read_text()) for path in outside.iterdir()] == [(victim, "mine")]
 
@@ -204,7 +204,7 @@ def test_planted_links_lead_nowhere(tmp_path, capfd):
 )
 def test_bad_paths_are_refused_before_the_run(outputs, message):
     Path("file").touch()
-    with pytest.raises(ReportError, match=message):
+    with pytest.raises(Refused, match=message):
         reporter_for([results.passing()], outputs).__enter__()
 
 
