@@ -61,7 +61,7 @@ def map_text(value: Any, change: Callable[[str], str], *, keys: bool = False) ->
             return change(value)
         case list():
             return [map_text(item, change, keys=keys) for item in value]
-        case dict():
+        case Mapping():
             return {change(k) if keys else k: map_text(v, change, keys=keys) for k, v in value.items()}
     return value
 

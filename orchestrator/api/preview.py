@@ -1,9 +1,10 @@
 """What would run, where, and with which permissions: the document of `plan --format json`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nyx_orch.backends.errors import SandboxError
+from nyx_orch.env_builder.compose.model import map_text
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.api.specs import select
 from nyx_orch.orchestrator.errors import Refused
@@ -47,7 +48,7 @@ def preview(
         raise Refused(f"the run could not be planned: {error}") from None
     if previewer.problems:
         raise InvalidSpecs(previewer.problems)
-    document: Json = _redacted(_document(cases, jobs, reader))
+    document: Json = map_text(_document(cases, jobs, reader), REDACTOR.text)
     return document
 
 
@@ -125,11 +126,3 @@ def _baseline(case: Case, job: Job | None) -> Json | None:
         "undo": undo if isinstance(undo, list) else [undo],
         "revisions": revisions,
     }
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _redacted(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_redacted(each) for each in value]
-    return REDACTOR.text(value) if isinstance(value, str) else value

@@ -29,25 +29,13 @@ def read_env_file(request: StackRequest) -> dict[str, str]:
     if not file.is_file():
         raise EnvironmentRefused([ComposeProblem(None, f"the env file {file} is not there", "create it")])
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        values, bad_lines = _parse(file.read_text(encoding="utf-8-sig"), request.passed_env)
+        faults = [(f"{file}:{line} is not a variable", "write it as NAME=value") for line in bad_lines]
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise EnvironmentRefused(
-            [
-                ComposeProblem(
-                    None, f"cannot read the env file {file}: {cause}", "save it as readable UTF-8 text"
-                )
-            ]
-        ) from None
-
-    values, bad_lines = _parse(text, request.passed_env)
-    if bad_lines:
-        raise EnvironmentRefused(
-            [
-                ComposeProblem(None, f"{file}:{line} is not a variable", "write it as NAME=value")
-                for line in bad_lines
-            ]
-        )
+        faults = [(f"cannot read the env file {file}: {cause}", "save it as readable UTF-8 text")]
+    if faults:
+        raise EnvironmentRefused([ComposeProblem(None, *fault) for fault in faults])
     return values
 
 

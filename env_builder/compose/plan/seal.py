@@ -25,7 +25,8 @@ _DROPPED = (
 def seal_service(service: Json, host_access: bool) -> list[str]:
     """Change the service in place. Returns a note for each change that it may notice."""
     notes = []
-    if any(how and how.keys() & {"ipv4_address", "ipv6_address"} for how in _joined(service)):
+    joined = (service.get("networks") or {}).values()
+    if any(how and how.keys() & {"ipv4_address", "ipv6_address"} for how in joined):
         notes.append("its fixed address is dropped; reach it by name")
     for key in ("storage_opt", "blkio_config"):
         if service.pop(key, None):
@@ -69,10 +70,6 @@ def throwaway(entry: Json) -> Json:
         for key, value in entry.items()
         if key not in ("name", "external", "labels") and not key.startswith("x-")
     }
-
-
-def _joined(service: Json) -> list[Json | None]:
-    return list((service.get("networks") or {}).values())
 
 
 def _drop_bare_keys(owner: Json, key: str) -> None:

@@ -137,7 +137,6 @@ class Stack:
             _compose_up, replace(engine, cancel=self._stop), file, startup.deadline
         )
         runner.shutdown(wait=False)
-        wiring.open_fronts()
         # Containers get their way to `reach_ports` as they are seen, so then it pays to look often.
         startup.watch(self._compose_up, interval=0.25 if reach_ports else 1.0)
 

@@ -30,13 +30,10 @@ class Wiring:
             name: document["networks"][network]["name"] for name, network in entrances(self._services).items()
         }
         self._pool = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="tunnel")
-        self._fronts: dict[str, Future[Tunnel]] = {}
         self._beside: dict[tuple[str, float], Future[Tunnel]] = {}
-
-    def open_fronts(self) -> None:
-        """Open the ways in, in the background. The networks must be there."""
+        # The ways in open in the background. The networks must be there.
         self._fronts = {
-            network: self._pool.submit(self.tunnels.on_network, network, self._labels)
+            network: self._pool.submit(tunnels.on_network, network, labels)
             for network in set(self.networks.values())
         }
 
