@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.results import AccessRule, Cell, Fault, Reason, Role, Run, Variant
+from nyx_orch.orchestrator.judge.verdict import Decision
+from nyx_orch.orchestrator.results import AccessRule, Cell, Fault, Reason, Role, Run, Variant, Verdict
 
 # Of several passes of one role, the first of these that any has.
 _WORST_FIRST = ("open", "unclear", "locked_out", "hidden", "denied", "allowed")
@@ -25,6 +26,13 @@ def as_role(run: Run, name: str, login_steps: int) -> Run:
             problem=f"{run.problem}, and a server error is never a refusal",
         )
     return run
+
+
+def held(silence: Decision, rule: AccessRule) -> Decision:
+    """The others were silent, and every allowed role got in."""
+    kept_out = ", ".join(role for role in rule.roles if role not in rule.allow) or "nobody"
+    proved = f"; {silence.message}" if silence.verdict is Verdict.FIXED else ""
+    return replace(silence, message=f"lets in {', '.join(rule.allow)}; keeps out {kept_out}{proved}")
 
 
 def cells(rule: AccessRule, runs: Sequence[Run]) -> tuple[Cell, ...]:

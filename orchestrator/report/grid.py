@@ -25,19 +25,26 @@ class Grid(NamedTuple):
 
 
 def grids(entries: Iterable[Entry]) -> list[Grid]:
-    found: dict[tuple[str, tuple[str, ...]], Grid] = {}
+    tables: dict[tuple[str, tuple[str, ...]], list[tuple[str, Entry]]] = {}
     for entry in entries:
         if rule := entry.access:
             # What follows the name is the combination of the matrix.
-            key = rule.table + entry.label.removeprefix(entry.name), rule.roles
-            cells = [_cell(entry, role) for role in rule.roles]
-            found.setdefault(key, Grid(*key, [])).rows.append((rule.id, entry, cells))
-    return list(found.values())
+            title = rule.table + entry.label.removeprefix(entry.name)
+            tables.setdefault((title, rule.roles), []).append((rule.id, entry))
+    return [_grid(title, roles, rules) for (title, roles), rules in tables.items()]
 
 
-def _cell(entry: Entry, role: str) -> tuple[str, str]:
+def _grid(title: str, roles: tuple[str, ...], rules: list[tuple[str, Entry]]) -> Grid:
+    # One that was refused where it is allowed may not have been logged in, whatever its `check` says.
+    doubted = {cell.role for _, entry in rules for cell in entry.cells if cell.outcome == "locked_out"}
+    rows = [(rule, entry, [_cell(entry, role, role in doubted) for role in roles]) for rule, entry in rules]
+    return Grid(title, roles, rows)
+
+
+def _cell(entry: Entry, role: str, is_doubted: bool) -> tuple[str, str]:
     for cell in (cell for cell in entry.cells if cell.role == role):
-        words, tone = _OUTCOMES.get(cell.outcome, ("unclear", "trouble"))
+        outcome = "unclear" if is_doubted and cell.outcome in ("denied", "hidden") else cell.outcome
+        words, tone = _OUTCOMES.get(outcome, ("unclear", "trouble"))
         return f"{words} {cell.http_status or ''}".strip(), tone
     return "not run", "unreached"
 

@@ -82,6 +82,7 @@ TABLES = {
     "mended": table(EXPORT, baseline={"vars": {"bug": "yes"}}, replay=None),
     "known": table(BY_TOKEN | {"expect": "confirmed"}, bug="yes"),
     "logged-out": table(EXPORT, TICKETS, roles={"support": login("nobody")}),
+    "weak": table(EXPORT, TICKETS, roles={"support": checked("nobody")}),
     "no-admin": table(EXPORT, roles={"admin": login("ada", check={"http_status": 302})}),
 }
 
@@ -125,6 +126,7 @@ def test_the_grid_is_shown_again_from_the_record(run):
     for shown in (done, nyx("show", "desk", cwd=folder), nyx("report", "--html", "out.html", cwd=folder)):
         rows = [" ".join(line.split()) for line in shown.stdout.splitlines()]
         assert rows[rows.index("desk guest support admin") + 1] == "export denied 403 OPEN 200 allowed 200"
+    assert rows[rows.index("weak guest support admin") + 1] == "export denied 403 unclear 403 allowed 200"
     assert '<td class="fired">OPEN 200</td>' in (folder / "out.html").read_text()
     assert "the role support fired" in done.stdout
 

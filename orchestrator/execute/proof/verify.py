@@ -14,6 +14,7 @@ from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.judge import access, named_tests, proof
 from nyx_orch.orchestrator.judge.verdict import Decision, agree, satisfies, without_a_baseline
 from nyx_orch.orchestrator.results import (
+    AccessRule,
     BackendUsed,
     Proof,
     Reason,
@@ -122,13 +123,13 @@ class _Verifier(Struct):
                 # Old code shows that the spec once fired. Only the operator can say that the fix lies since.
                 is_live = self.baseline.claim.proof is not Proof.GIT or case.baseline.is_against
                 decision = proof.proved(decision, self.baseline.claim, today, then, is_live)
-        if case.current.access_roles:
-            return self._with_allowed_roles(repeat, decision)
+        if rule := case.subject.access:
+            return self._with_allowed_roles(repeat, decision, rule)
         if case.current.has_witness and self._has_to_be_proved(decision):
             return self._witness(repeat) or proof.witnessed(decision)
         return decision
 
-    def _with_allowed_roles(self, repeat: int, decision: Decision) -> Decision:
+    def _with_allowed_roles(self, repeat: int, decision: Decision, rule: AccessRule) -> Decision:
         """They run whatever the others did, so that the grid is whole."""
         if decision.verdict is Verdict.ERRORED and decision.reason is not Reason.LOGIN_FAILED:
             return decision
@@ -136,7 +137,7 @@ class _Verifier(Struct):
         failure = self._witness(repeat)
         if (theirs := self.trials.decide(self.runs[before:])).verdict is Verdict.ERRORED:
             return theirs
-        return (failure or proof.witnessed(decision)) if decision.verdict in _SILENT else decision
+        return (failure or access.held(decision, rule)) if decision.verdict in _SILENT else decision
 
     def _run_baseline(self) -> "BaselineRun":
         from nyx_orch.orchestrator.execute.proof.baseline import run_again, run_baseline

@@ -36,7 +36,6 @@ def first_line(error: Error) -> str:
 class Visit:
     def __init__(self, browser: Browser, job: dict[str, Any]) -> None:
         self.job = job
-        self.deadline = time.monotonic() + job["timeout"]
         self.room = dict.fromkeys(("console", "message"), job["max_output"] + 1)
         self.troubles = 0
         self.pending: set[Request] = set()
@@ -49,6 +48,7 @@ class Visit:
             viewport={"width": width, "height": height}, ignore_https_errors=True, accept_downloads=False
         )
         self.page = self.context.new_page()
+        self.deadline = time.monotonic() + job["timeout"]
         self.context.on("console", self._logged)
         self.context.on("dialog", self._asked_the_user)
         self.context.on("weberror", lambda raised: self._write("message", f"Uncaught {raised.error.message}"))
@@ -110,8 +110,12 @@ class Visit:
         awaited = ("document", "script") if is_ready else _NEEDED
         while True:
             self.page.wait_for_timeout(20)
+            if (now := time.monotonic()) - self.last_news >= self.job["settle"]:
+                # On a busy machine the page may be behind. It answers once it has caught up.
+                with suppress(Error):
+                    self.page.title()
             loading = [each.url for each in self.pending if each.resource_type in awaited]
-            if not loading and time.monotonic() - self.last_news >= self.job["settle"]:
+            if not loading and now - self.last_news >= self.job["settle"]:
                 return
             if self._left() == 1:
                 raise Error(f"it was still loading {min(loading, default='more')}")

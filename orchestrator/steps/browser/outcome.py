@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from nyx_orch.backends.contract import Outcome, Output, TimedOut
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request, Screenshot
+from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.steps.attempt import Attempt
 from nyx_orch.orchestrator.steps.browser.installation import GET_CHROMIUM
 from nyx_orch.orchestrator.steps.process.endings import last_words, outcome_faults
@@ -78,7 +79,7 @@ def _failure(told: Told, outcome: Outcome, was_killed: bool) -> str:
             return f"this Chromium needs a Unix socket, which the sandbox cannot give here: {GET_CHROMIUM}"
         return f"the browser did not start{last_words(Observation(stderr=outcome.stderr))}"
     if failed := told.first("failed"):
-        return f"the page failed: {failed}"
+        return f"the page failed: {shortened(failed, 2000)}"
     if not told.first("done"):
         return "the page was still busy at the timeout" if was_killed else "the browser ended early"
     return "" if told.first("answers") else "the page got no answer"

@@ -13,7 +13,9 @@ from support.command import ROOT
 from support.specs import chain, harness, load, save
 
 EXAMPLES = [
-    path.read_text() for path in sorted((ROOT / "specs").glob("*/*.yaml")) if "repos" not in str(path)
+    path.read_text()
+    for path in sorted((ROOT / "specs").glob("*/*.yaml"))
+    if "repos" not in str(path) and path.name != "login.yaml"
 ]
 FULL = [
     harness(
@@ -39,6 +41,7 @@ FULL = [
     chain(
         {"uses": "used.yaml", "repo": "r", "outputs": {"a": {"file": "x"}}},
         {"run": ["a"], "until": {"log_contains": {"service": "a", "text": "x"}, "within": 1}},
+        {"browser": {"service": "a", "client": "c", "actions": [{"fill": "a", "with": 1}, {"wait": "b"}]}},
         {"http": {"service": "r-x", "port": 1, "query": {"a": [1]}, "multipart": {"f": {"content": "x"}}}},
         environment={
             "services": {"a": {"command": "x", "ready": {"log": "x"}, "depends_on": []}},
@@ -87,6 +90,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mutations")
     shutil.copytree(ROOT / "specs/two-services", folder, dirs_exist_ok=True)
     shutil.copytree(ROOT / "specs/path-traversal", folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "specs/access-table", folder, dirs_exist_ok=True)
     save(folder, harness(), "used.yaml")
     return folder
 
