@@ -15,6 +15,9 @@ from nyx_orch.orchestrator.steps.attempt import Attempt
 from nyx_orch.orchestrator.steps.browser.installation import GET_CHROMIUM
 from nyx_orch.orchestrator.steps.process.endings import last_words, outcome_faults
 
+# They would bury the headers that tell something.
+_ALWAYS_SENT = ("accept", "sec-", "upgrade-insecure-requests", "user-agent", "connection")
+
 
 class Told:
     """The driver's lines. The last may be cut short."""
@@ -92,7 +95,7 @@ def _answer(told: dict[str, Any], services: Mapping[int, str]) -> Observation:
         service=services.get(url.port or 0, url.netloc),
         method=told["method"],
         target=url.path + (url.query and f"?{url.query}"),
-        headers=sent,
+        headers=tuple(each for each in sent if not each[0].lower().startswith(_ALWAYS_SENT)),
         body=told["body"].encode("latin-1"),
     )
     status = told["status"]

@@ -91,6 +91,7 @@ def folder(tmp_path_factory):
     shutil.copytree(ROOT / "specs/two-services", folder, dirs_exist_ok=True)
     shutil.copytree(ROOT / "specs/path-traversal", folder, dirs_exist_ok=True)
     shutil.copytree(ROOT / "specs/access-table", folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "specs/crash-files", folder, dirs_exist_ok=True)
     save(folder, harness(), "used.yaml")
     return folder
 
