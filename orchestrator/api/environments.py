@@ -20,8 +20,7 @@ from nyx_orch.orchestrator.api.held_environments import Held
 from nyx_orch.orchestrator.api.session import Session
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
-from nyx_orch.orchestrator.execute.plan.stacks import problems_of
-from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack, request_for
+from nyx_orch.orchestrator.execute.resources.compose_stack import kept_stack, problems_of, request_for
 from nyx_orch.orchestrator.execute.resources.environment import new_canary, new_unique
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR

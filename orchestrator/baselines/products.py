@@ -13,7 +13,8 @@ from pathlib import Path
 
 from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.view.copying import copy_entries, walk
-from nyx_orch.orchestrator.git import HistoryError, git
+from nyx_orch.orchestrator.baselines.history.repository import Repository
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.private_files import work_tree
 
 # Ignored, yet not made from the project's own source.
@@ -29,10 +30,8 @@ _OTHER_COMPILED = (b"!<ar", b"!<th", b"\0asm", b"BC\xc0\xde", b"gpch", b"CPCH")
 def ignored_in(workspace: Path) -> tuple[str, ...]:
     """The relative paths beneath it that git ignores. A folder stands for all in it."""
     if root := work_tree(workspace):
-        flags = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
         with suppress(HistoryError, OSError):
-            listed = git(root, "ls-files", *flags, "--", str(workspace.relative_to(root))).split("\0")
-            paths = (root / name for name in listed if name)
+            paths = (root / name for name in Repository(root).ignored(str(workspace.relative_to(root))))
             return tuple(str(path.relative_to(workspace)) for path in paths if workspace in path.parents)
     return ()
 

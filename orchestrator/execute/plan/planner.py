@@ -14,8 +14,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.execute.job import Job
-from nyx_orch.orchestrator.execute.plan.stacks import problems_of
-from nyx_orch.orchestrator.execute.resources.compose_stack import stack_request
+from nyx_orch.orchestrator.execute.resources.compose_stack import problems_of, stack_request
 from nyx_orch.orchestrator.execute.resources.run_context import RunContext
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
@@ -52,7 +52,7 @@ def built(plan: VariantPlan) -> Built:
         key = "build", plan.backend, hashlib.sha256(given.encode()).digest()
         return builds.get(Resource(Lifetime.RUN, key, lambda _: _build(plan)))
 
-    return builds.get(Resource(Lifetime.RUN, ("build of", plan), lambda _: nullcontext(shared())))
+    return builds.once(("build of", plan), shared)
 
 
 def on_built_view(plan: VariantPlan, options: RunOptions, workspace: Path) -> RunOptions:

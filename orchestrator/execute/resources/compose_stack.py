@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nyx_orch.backends.values import replace
-from nyx_orch.env_builder.contract import StackRequest
+from nyx_orch.env_builder.contract import EnvironmentRefused, StackRequest
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR, secrets_among
 from nyx_orch.orchestrator.results import Variant
-from nyx_orch.orchestrator.spec.model import Target
+from nyx_orch.orchestrator.spec.model import Case, Target
+from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
 if TYPE_CHECKING:
@@ -72,6 +73,19 @@ def request_for(
         allow_install=permissions.install,
         passed_env=permissions.env,
     )
+
+
+def problems_of(case: Case, refusal: EnvironmentRefused) -> list[Problem]:
+    """Placed in the spec, and masked: a cluster's worker sends them to a client that knows no env file."""
+    return [
+        case.problem(
+            ("environment", "repos", each.repo) if each.repo else ("environment", "env_file"),
+            REDACTOR.text(each.message),
+            REDACTOR.text(each.hint),
+            each.grant,
+        )
+        for each in refusal.problems
+    ]
 
 
 def _mask(values: Mapping[str, str], every: bool) -> list[str]:

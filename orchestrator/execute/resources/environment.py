@@ -33,10 +33,8 @@ def new_unique() -> str:
     return new_canary()[:12]
 
 
-@contextmanager
-def open_trial(variant_plan: VariantPlan) -> Iterator[ResourceScope]:
-    with closing(ResourceScope(Lifetime.TRIAL, variant_plan.run_context.scope)) as scope:
-        yield scope
+def open_trial(variant_plan: VariantPlan) -> AbstractContextManager[ResourceScope]:
+    return closing(ResourceScope(Lifetime.TRIAL, variant_plan.run_context.scope))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,9 +76,7 @@ class PassContext(Struct, frozen=True):
         return self.variant_plan.permissions.max_timeout
 
     def once(self, key: tuple[object, ...], make: Callable[[], T]) -> T:
-        return self.variant_plan.run_context.scope.get(
-            Resource(Lifetime.RUN, key, lambda _: nullcontext(make()))
-        )
+        return self.variant_plan.run_context.scope.once(key, make)
 
     def fixtures_beside(self, preload: str) -> set[str]:
         return self.variant_plan.run_context.preload_fixtures.get(preload, set())

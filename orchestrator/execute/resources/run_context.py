@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -19,7 +19,8 @@ _BUILDS = Resource(Lifetime.RUN, ("builds",), lambda _: closing(ResourceScope(Li
 
 class RunContext(Struct):
     cancel: threading.Event
-    on_note: Callable[[str], None]
+    # Tells the user of progress.
+    note: Callable[[str], None]
     # For --keep-env: the last compose stack on today's code outlives its pass.
     keeps_stacks: bool = False
     # By the code of a preload: the paths that its harnesses lay fixtures at.
@@ -33,10 +34,6 @@ class RunContext(Struct):
     def end_group(self, key: Hashable) -> None:
         self.scope.discard(_group(key))
 
-    def note(self, text: str) -> None:
-        """Tell the user of progress."""
-        self.on_note(text)
-
     @property
     def builds(self) -> ResourceScope:
         return self.scope.get(_BUILDS)
@@ -47,9 +44,7 @@ class RunContext(Struct):
 
     @property
     def archive(self) -> Archive:
-        return self.scope.get(
-            Resource(Lifetime.RUN, ("archive",), lambda _: nullcontext(Archive(self.cancel)))
-        )
+        return self.scope.once(("archive",), lambda: Archive(self.cancel))
 
     @property
     def images(self) -> "Images":

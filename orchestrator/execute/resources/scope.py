@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
@@ -54,6 +54,10 @@ class ResourceScope:
             except BaseException as error:
                 ours.set_exception(error)
         return instance.result()
+
+    def once(self, key: tuple[object, ...], make: Callable[[], T]) -> T:
+        """A value that needs no closing, made once for the run."""
+        return self.get(Resource(Lifetime.RUN, key, lambda _: nullcontext(make())))
 
     def find(self, resource: Resource[T]) -> T | None:
         """Its instance, if it is open."""

@@ -1,6 +1,5 @@
 """One variant of a case, with all that it runs on."""
 
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from msgspec import Struct
 from nyx_orch.backends.contract import Backend, Lane
 from nyx_orch.orchestrator.baselines.source import StandIns
 from nyx_orch.orchestrator.execute.resources.run_context import RunContext
-from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource
+from nyx_orch.orchestrator.execute.resources.scope import Lifetime
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed, Interpreter, ask
 from nyx_orch.orchestrator.packages.requirements import folder_for, install
 from nyx_orch.orchestrator.permissions import Permissions
@@ -61,9 +60,7 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
     def interpreter(self, runtime: Runtime) -> Interpreter:
         """What the runtime says of itself. Raises `InstallFailed`."""
         key = ("interpreter", self.backend, runtime)
-        return self.run_context.scope.get(
-            Resource(Lifetime.RUN, key, lambda _: nullcontext(ask(self.backend, runtime)))
-        )
+        return self.run_context.scope.once(key, lambda: ask(self.backend, runtime))
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         """The folder that holds them. Raises `InstallFailed`."""
@@ -73,4 +70,4 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
         if not self.permissions.install:
             raise InstallFailed("its `requirements` are not in the cache: pass --allow-install")
         installed = partial(install, interpreter, requirements, run.cancel, run.note)
-        return run.scope.get(Resource(Lifetime.RUN, ("packages", folder), lambda _: nullcontext(installed())))
+        return run.scope.once(("packages", folder), installed)
