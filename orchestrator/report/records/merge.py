@@ -1,7 +1,6 @@
 """Make one report of several, and refuse to if the whole would not be the truth."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -76,17 +75,14 @@ def _missing_shards(sources: Sequence[Source]) -> str:
 
 
 def _refuse_doubled_specs(sources: Sequence[Source]) -> None:
-    counts = Counter(entry.id for _, report in sources for entry in report.briefs())
-    for _, report in sources:
-        for entry in report.briefs():
-            if counts[entry.id] > 1:
-                holders = [
-                    str(path) for path, each in sources if any(e.id == entry.id for e in each.briefs())
-                ]
-                raise Refused(
-                    f"{entry.label} has more than one result, in {' and '.join(holders)};"
-                    " `nyx-orch diff` compares two runs of the same specs"
-                )
+    holders: dict[str, Path] = {}
+    for path, entry in ((path, entry) for path, report in sources for entry in report.briefs()):
+        if entry.id in holders:
+            raise Refused(
+                f"{entry.label} has more than one result, in {holders[entry.id]} and {path};"
+                " `nyx-orch diff` compares two runs of the same specs"
+            )
+        holders[entry.id] = path
 
 
 def _missing_specs(sources: Sequence[Source]) -> str:
