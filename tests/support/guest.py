@@ -15,7 +15,7 @@ from support.command import ROOT, nyx
 from support.host import lacking
 
 FOLDER = ROOT / "build" / "guest"
-_RECIPE = ("build/*.py", "ext4.py", "guest.py")
+_RECIPE = ("vm/build/*.py", "vm/ext4.py", "vm/guest.py", "view/unpack.py")
 
 
 def ensure_guest():
@@ -33,7 +33,7 @@ def ensure_guest():
 
 @functools.cache
 def _built():
-    sources = [file for part in _RECIPE for file in sorted(ROOT.glob(f"backends/vm/{part}"))]
+    sources = [file for part in _RECIPE for file in sorted(ROOT.glob(f"backends/{part}"))]
     recipe = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest() + agent_digest()
     stamp = FOLDER / "recipe"
     FOLDER.mkdir(parents=True, exist_ok=True)
