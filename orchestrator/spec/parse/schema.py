@@ -161,6 +161,8 @@ def _unknown_keys(schema: Any, value: dict[str, Any]) -> list[str]:
 
 
 def _hint_for_key(key: str, schema: Any, path: KeyPath) -> str:
+    if key in ("more_than", "fewer_than"):
+        return "it belongs under `responses`, beside the condition that is counted"
     if not path:
         if key in ("steps", "environment", "access"):
             return "this belongs in a spec of `kind: Chain`"

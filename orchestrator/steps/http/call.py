@@ -45,17 +45,18 @@ def read(step: Field, scope: StepScope) -> HttpCall:
     service = http.get("service", scope.read_service, "")
     together = http.get("together", Field.flag, False)
     most = limits.TIMES_TOGETHER if together else limits.TIMES
+    times = http.get("times", lambda count: count.integer(1, most), None) if "times" in http else 1
     call = HttpCall(
         service=service,
         port=http.get("port", lambda port: _read_port(port, service, scope), None) if service else None,
         tls=http.get("tls", Field.flag, False),
         client=http.get("client", Field.fixed_text, None),
         follow_redirects=http.get("follow_redirects", Field.flag, False),
-        times=http.get("times", lambda times: times.integer(1, most), 1),
+        times=times or 1,
         together=together,
         message=http.deferred(read_message, scope.names, pinned=True),
     )
-    if together and http.get("times", Field.fixed_text, "1") == "1":
+    if together and times == 1:
         http["together"].report("one request cannot race", "add `times: 8`")
     step.pin(call)
     return call
