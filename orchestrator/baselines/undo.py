@@ -90,6 +90,9 @@ class Undo:
         changed_since = cache(lambda: [root / now.path for _, now in repository.changes(new, head) if now])
         changes = repository.changes(old, new)
         held = repository.checked_out([entry.path for change in changes for entry in change if entry])
+        repository.read_ahead(
+            [entry for change in changes for entry in change if entry and entry.path in held]
+        )
         for was, now in changes:
             named = now or was
             assert named

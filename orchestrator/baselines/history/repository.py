@@ -12,12 +12,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from nyx_orch.backends.errors import MissingGrant
-from nyx_orch.orchestrator.git import GitFailed, HistoryError, git
+from nyx_orch.orchestrator.git import GitFailed, HistoryError, git, streamed
 from nyx_orch.orchestrator.permissions import may_read_history
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 
 MayRead = Callable[[Path], bool]
 
+_MOST_REMEMBERED = 32 << 20
 FOLDER, PLAIN, EXECUTABLE, LINK, SUBMODULE = 0o040000, 0o100644, 0o100755, 0o120000, 0o160000
 
 
@@ -46,7 +47,9 @@ class Repository:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._commits: dict[str, str] = {}
-        self._folders: dict[tuple[str, str], bool] = {}
+        # What git has said of commits and their objects, which never change. Many specs ask the same.
+        self._answers: dict[tuple[tuple[str, ...], bytes], str] = {}
+        self._room = _MOST_REMEMBERED
 
     def check_permitted(self, may_read: MayRead) -> None:
         """A `.git` can lead anywhere, so the places that hold its objects must be permitted too."""
@@ -80,14 +83,12 @@ class Repository:
             "--encoding=UTF-8",
             "--format=%x00%H%x00%aI%x00%an%x00%s%x00",
         )
-        fields = git(self.root, "rev-list", *flags, given="\n".join([*commits, ""]).encode()).split("\0")
+        fields = self._ask("rev-list", *flags, given="\n".join([*commits, ""]).encode()).split("\0")
         return [Commit(*fields[start : start + 4]) for start in range(1, len(fields), 5)]
 
     def has_folder(self, commit: str, part: str) -> bool:
         """A link to a folder is none."""
-        if part != "." and (commit, part) not in self._folders:
-            self._folders[commit, part] = [each.mode for each in self._list(commit, "--", part)] == [FOLDER]
-        return part == "." or self._folders[commit, part]
+        return part == "." or [each.mode for each in self._list(commit, "--", part)] == [FOLDER]
 
     def entries(self, commit: str, part: str) -> list[TreeEntry]:
         """Every file, link and submodule beneath this folder."""
@@ -123,6 +124,17 @@ class Repository:
     def blob(self, entry: TreeEntry) -> bytes:
         return os.fsencode(self._read("cat-file", "blob", entry.object))
 
+    def read_ahead(self, entries: Sequence[TreeEntry]) -> None:
+        """One call of git for all the `blob`s that will be asked for."""
+        asked = {each.object: ("cat-file", "blob", each.object) for each in entries if each.mode != SUBMODULE}
+        if new := [name for name, arguments in asked.items() if (arguments, b"") not in self._answers]:
+            given = "".join(f"{name}\n" for name in new).encode()
+            with suppress(GitFailed), streamed(self.root, "cat-file", "--batch", given=given) as blobs:
+                while (header := blobs.readline().decode().split())[1:2] == ["blob"]:
+                    if (size := int(header[2])) >= self._room:
+                        raise GitFailed("the rest is read one by one")
+                    self._remember(asked[header[0]], b"", os.fsdecode(blobs.read(size + 1)[:size]))
+
     def parents(self, commit: str) -> list[str]:
         """Raises `MissingHistory` if a shallow clone ends at it."""
         if commit in self._shallow_ends:
@@ -140,13 +152,13 @@ class Repository:
 
     def common_ancestor(self, one: str, other: str) -> str | None:
         try:
-            return git(self.root, "merge-base", one, other).strip()
+            return self._ask("merge-base", one, other).strip()
         except GitFailed:
             return None
 
     def line(self, old: str, new: str) -> list[str]:
         """From `old` to `new`, each a parent of the next: the first parent, where that leads to `old`."""
-        listed = git(self.root, "rev-list", "--parents", "--ancestry-path", new, f"^{old}", "--")
+        listed = self._ask("rev-list", "--parents", "--ancestry-path", new, f"^{old}", "--")
         parents = {commit: others for commit, *others in map(str.split, listed.splitlines())}
         line = [new]
         while line[-1] != old:
@@ -154,7 +166,7 @@ class Repository:
         return line[::-1]
 
     def commits(self, *arguments: str) -> list[str]:
-        return git(self.root, "rev-list", *arguments, "--").split()
+        return self._ask("rev-list", *arguments, "--").split()
 
     def uncommitted(self) -> list[str]:
         """The files that differ from the commit that is checked out, untracked ones too."""
@@ -222,10 +234,20 @@ class Repository:
         settings = (word for name in filters for word in ("-c", f"{name}="))
         return git(self.root, *settings, f"--work-tree={self.root}", "status", "--no-renames", *flags)
 
+    def _ask(self, *arguments: str, given: bytes = b"") -> str:
+        if (answer := self._answers.get((arguments, given))) is None:
+            self._remember(arguments, given, answer := git(self.root, *arguments, given=given))
+        return answer
+
+    def _remember(self, arguments: tuple[str, ...], given: bytes, answer: str) -> None:
+        if len(answer) < self._room:
+            self._room -= len(answer)
+            self._answers[arguments, given] = answer
+
     def _read(self, *arguments: str, given: bytes = b"") -> str:
         """For commands that fail only if objects are missing."""
         try:
-            return git(self.root, *arguments, given=given)
+            return self._ask(*arguments, given=given)
         except GitFailed as failure:
             raise MissingHistory(failure.message, self.how_to_refetch()) from None
 
