@@ -1,6 +1,7 @@
 """The one source of a spec's baseline trees: for a verdict, a search and `pin`, here and on a cluster."""
 
 import os
+import stat
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -151,15 +152,36 @@ class Baselines:
         """Today's code without these commits, and without the uncommitted work in those trees."""
         from nyx_orch.orchestrator.baselines.undo import Undo
 
-        undo = Undo(lambda _: False, self.may_read, self._target.workspace)
+        key, known = (tuple(commits), self._target.workspace, self._spec_folder), self._archive.last_undo
+        if (
+            known
+            and known[0] == key
+            and not uncommitted
+            and all(self._state(p) == s for p, s in known[1].items())
+        ):
+            return known[2].copy()
+        undo, states = Undo(lambda _: False, self.may_read, self._target.workspace), {}
+
+        def may_change(pin: Pin, path: Path) -> bool:
+            states[path] = self._state(path)
+            return self._is_code(pin, path)
+
         for pin in uncommitted:
-            undo.may_change = partial(self._is_code, pin)
+            undo.may_change = partial(may_change, pin)
             undo.add_uncommitted(pin.repository)
         # The newest first, since it may have changed the lines of an older one.
         for pin in sorted(commits, key=lambda pin: -int(pin.repository.commits("--count", pin.commit)[0])):
-            undo.may_change = partial(self._is_code, pin)
+            undo.may_change = partial(may_change, pin)
             undo.add_commit(pin.repository, pin.commit)
+        if commits and not uncommitted:
+            self._archive.last_undo = key, dict(states), undo.copy()
         return undo
+
+    def _state(self, path: Path) -> Hashable:
+        """All that makes an undo of this path differ between two specs, or two moments."""
+        with suppress(OSError):
+            return path in self.case.test_files, os.lstat(path).st_ctime_ns
+        return path in self.case.test_files
 
     def content_key(self, pin: Pin) -> Hashable:
         """Equal for commits that differ only in what the spec never sees."""
@@ -226,7 +248,7 @@ class Baselines:
         laid = {
             path: file.data if file else None for path, file in edits.items() if not _needs_a_copy(path, file)
         }
-        for tree in self.trees:
+        for tree in (each for each in self.trees if each.is_composed or len(laid) < len(edits)):
             top = self._top(tree)
             own = {path: file for path, file in edits.items() if path.is_relative_to(top)}
             if own and (tree.is_composed or any(path not in laid for path in own)):
@@ -325,6 +347,15 @@ class _Copy:
 
 
 def _needs_a_copy(path: Path, file: File | None) -> bool:
+    with suppress(OSError):
+        # The usual case, which need not be read.
+        if (
+            file
+            and file.mode == PLAIN
+            and stat.S_ISREG(mode := os.lstat(path).st_mode)
+            and not mode & stat.S_IXUSR
+        ):
+            return False
     return file is not None and (
         file.mode == LINK or file.mode != (read_today(path) or File(b"", PLAIN)).mode
     )

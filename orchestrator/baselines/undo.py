@@ -49,6 +49,9 @@ class Undo:
     # What the commits among its parts changed.
     fixed_files: list[FixedFile] = field(default_factory=list)
 
+    def copy(self) -> "Undo":
+        return replace(self, edits={**self.edits}, missed=[*self.missed], fixed_files=[*self.fixed_files])
+
     def read(self, path: Path) -> File | None:
         return self.edits[path] if path in self.edits else read_today(path)
 

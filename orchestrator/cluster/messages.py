@@ -67,4 +67,11 @@ class Reply:
     secrets: tuple[str, ...] = ()
 
 
-Request = Terms | Chunk | Bundle | Renewal
+@dataclass(frozen=True)
+class GroupEnd:
+    """The last case of this group is done, so what it shared can close."""
+
+    number: int
+
+
+Request = Terms | Chunk | Bundle | Renewal | GroupEnd

@@ -3,15 +3,18 @@
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.orchestrator.baselines.history.repository import MayRead, Repository
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.baselines.undo import Undo
 
 T = TypeVar("T")
 
@@ -27,6 +30,8 @@ class Archive:
         self._trees: dict[Hashable, tuple[Path, Any]] = {}
         self._users: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
+        # The latest undo of commits, which the next spec often needs too.
+        self.last_undo: tuple[Hashable, Mapping[Path, Hashable], Undo] | None = None
 
     def repository(self, folder: Path, may_read: MayRead) -> Repository:
         if not (root := work_tree(folder)):

@@ -27,10 +27,13 @@ class Sharding(Struct, frozen=True):
     def share(self, cases: Sequence[Case]) -> list[Case]:
         if self.shard is None:
             return list(cases)
+        from nyx_orch.orchestrator.execute.schedule.groups import Groups
         from nyx_orch.orchestrator.execute.schedule.shards import shard_of_each
 
         number, count = self.shard
-        shards = shard_of_each([case.subject.label for case in cases], count, self.durations)
+        shards = shard_of_each(
+            [case.subject.label for case in cases], count, self.durations, Groups(cases).of
+        )
         return [case for case in cases if shards[case.subject.label] == number]
 
 

@@ -25,10 +25,10 @@ from nyx_orch.orchestrator.cluster.client.workers import Workers
 from nyx_orch.orchestrator.cluster.messages import Reply
 from nyx_orch.orchestrator.execute.passes.trial import Trial
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
+from nyx_orch.orchestrator.execute.schedule.groups import Groups
 from nyx_orch.orchestrator.execute.schedule.lanes import Listener
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Reason, Result, Verdict
-from nyx_orch.orchestrator.spec.model import Case
 
 _MOST_TRIES = 3
 _MOST_REFUSALS_SHOWN = 3
@@ -58,13 +58,18 @@ class Dispatcher:
         self._cases: Sequence[Baselines] = ()
         self._workers = Workers(link, packer.terms, self._take_back, listener.warn)
         self._backlog = Backlog()
+        self._groups = Groups(())
+        self._ending_groups: list[asyncio.Task[None]] = []
         self._running: dict[asyncio.Task[Result | WorkerRefused], tuple[Ticket, RemoteWorker]] = {}
 
     async def run(self, cases: Sequence[Baselines]) -> None:
         """Return when all have a result, or, once `cancel` is set, when the workers have cleaned up."""
         self._cases = cases
-        for index, each in enumerate(cases):
-            self._backlog.add(Ticket(index, each.case))
+        self._groups = groups = Groups([each.case for each in cases])
+        for index in groups.in_order():
+            self._backlog.add(
+                Ticket(index, cases[index].case, next(iter(groups.of[index]), None), groups.turns[index])
+            )
         began = time.monotonic()
         await self._workers.call_the_roll()
         watching = asyncio.create_task(self._workers.watch())
@@ -79,7 +84,7 @@ class Dispatcher:
                     watching.result()
                 self._collect()
         finally:
-            for task in (watching, *self._running):
+            for task in (watching, *self._running, *self._ending_groups):
                 task.cancel()
             await self._workers.close()
             self._packing.shutdown(cancel_futures=True)
@@ -91,17 +96,20 @@ class Dispatcher:
             held: dict[RemoteWorker, list[Ticket]] = {member: [] for member in self._workers.ready}
             for ticket, member in self._running.values():
                 held[member].append(ticket)
-            in_lane = {member: sum(each.case.lane is lane for each in held[member]) for member in held}
+            in_lane = {
+                member: sum(each.case.lane is lane and not each.is_aside for each in held[member])
+                for member in held
+            }
+            present = {member.address for member in held}
             willing = {member for member in held if in_lane[member] < member.slots[lane]}
             while (
                 willing
-                and _is_below(len(self._running), self._caps.total)
+                and _is_below(sum(not each.is_aside for each, _ in self._running.values()), self._caps.total)
                 and _is_below(sum(in_lane.values()), cap)
             ):
                 member = min(willing, key=in_lane.__getitem__)
-                has_suspect = any(each.lost_on for each in held[member])
                 if in_lane[member] < member.slots[lane] and (
-                    taken := self._backlog.take(lane, member.address, has_suspect)
+                    taken := self._backlog.take(lane, member.address, held[member], present)
                 ):
                     self._running[asyncio.create_task(self._attempt(taken, member))] = taken, member
                     held[member].append(taken)
@@ -111,10 +119,10 @@ class Dispatcher:
 
     async def _attempt(self, ticket: Ticket, member: RemoteWorker) -> Result | WorkerRefused:
         self._listener.started(ticket.index)
-        send = partial(self._send, ticket.case, member)
+        send = partial(self._send, ticket, member)
         try:
             return await RemoteCase(self._cases[ticket.index], send, self._listener.note).result(
-                self._verifying
+                self._verifying, ticket.step_aside
             )
         except WorkerRefused as refusal:
             return refusal
@@ -126,9 +134,10 @@ class Dispatcher:
             advice = "Check that they can be read, and that TMPDIR has room."
             return _errored(ticket, f"its files could not be sent: {error}", advice)
 
-    async def _send(self, case: Case, member: RemoteWorker, trial: Trial) -> Reply:
+    async def _send(self, ticket: Ticket, member: RemoteWorker, trial: Trial) -> Reply:
+        case = ticket.case
         bundle, trees = await asyncio.wrap_future(self._packing.submit(self._packer.bundle, case, trial))
-        answer = await member.run(case.lane, bundle, trees)
+        answer = await member.run(case.lane, replace(bundle, groups=self._groups.of[ticket.index]), trees)
         if answer.secrets:
             REDACTOR.add(answer.secrets)
         for warning in answer.warnings:
@@ -155,7 +164,13 @@ class Dispatcher:
             self._backlog.add(ticket)
         else:
             backend = replace(result.backend, reason=f"on worker {member.name}: {result.backend.reason}")
-            self._listener.finished(ticket.index, replace(result, backend=backend))
+            self._finish(ticket, replace(result, backend=backend))
+
+    def _finish(self, ticket: Ticket, result: Result) -> None:
+        self._listener.finished(ticket.index, result)
+        for number in self._groups.finish(ticket.index):
+            users = (member for member in self._workers.ready if number in member.groups)
+            self._ending_groups += (asyncio.create_task(member.end_group(number)) for member in users)
 
     def _take_back(self, member: RemoteWorker) -> None:
         for task in [task for task, (_, holder) in self._running.items() if holder is member]:
@@ -167,7 +182,7 @@ class Dispatcher:
             else:
                 message = f"each worker that it was given to was lost or paused: {', '.join(ticket.lost_on)}"
                 advice = "It may be what kills them, by its memory for instance. Their logs say more."
-                self._listener.finished(ticket.index, _errored(ticket, message, advice))
+                self._finish(ticket, _errored(ticket, message, advice))
 
     def _give_up_on_the_stranded(self, began: float) -> None:
         workers, now = self._workers, time.monotonic()
@@ -179,7 +194,7 @@ class Dispatcher:
         # A lane with no worker at all may be on a cluster that is still starting.
         lanes = {lane: found for lane, found in addresses.items() if found or now >= began + self._patience}
         for ticket in self._backlog.stranded(lanes):
-            self._listener.finished(ticket.index, _errored(ticket, *self._why_stranded(ticket)))
+            self._finish(ticket, _errored(ticket, *self._why_stranded(ticket)))
 
     def _why_stranded(self, ticket: Ticket) -> tuple[str, str]:
         longer = "--cluster-wait sets how long to wait for one."

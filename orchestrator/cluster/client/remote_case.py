@@ -12,8 +12,8 @@ from typing import Any
 from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.cluster.messages import Reply
 from nyx_orch.orchestrator.execute.passes.trial import Trial
+from nyx_orch.orchestrator.execute.proof.sharing import StepAside, verify_sharing
 from nyx_orch.orchestrator.execute.proof.trials import Trials
-from nyx_orch.orchestrator.execute.proof.verify import verify
 from nyx_orch.orchestrator.results import BackendUsed, Result, Run
 
 NO_BACKEND = BackendUsed(name="", isolation="", reason="it did not run")
@@ -38,10 +38,12 @@ class RemoteCase:
         self._under_way: Future[Reply] | None = None
         self._is_given_up = False
 
-    async def result(self, threads: Executor) -> Result:
+    async def result(self, threads: Executor, step_aside: StepAside) -> Result:
         """Raises `WorkerRefused`, or whatever `send` does."""
         try:
-            return await asyncio.wrap_future(threads.submit(verify, self._trials, lambda: self._backend))
+            return await asyncio.wrap_future(
+                threads.submit(verify_sharing, self._trials, lambda: self._backend, step_aside)
+            )
         finally:
             # Cancelling the task does not stop its thread.
             with self._lock:

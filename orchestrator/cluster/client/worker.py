@@ -7,8 +7,9 @@ from contextlib import suppress
 from nyx_orch.backends.contract import Lane
 from nyx_orch.orchestrator.cluster.client.bundle import PackedTree
 from nyx_orch.orchestrator.cluster.client.link import Lost, SchedulerLink, WorkerInfo
-from nyx_orch.orchestrator.cluster.messages import Bundle, Chunk, Renewal, Reply, Terms
+from nyx_orch.orchestrator.cluster.messages import Bundle, Chunk, GroupEnd, Renewal, Reply, Terms
 from nyx_orch.orchestrator.cluster.worker import tasks
+from nyx_orch.orchestrator.execute.passes.trial import Sharing
 
 # Each side gives the other up after this long without a word.
 _LEASE_SECONDS = 20.0
@@ -29,6 +30,8 @@ class RemoteWorker:
         self.address = address
         self.name = info.name
         self.slots = slots_of(info)
+        # Those of which it has run a case.
+        self.groups: set[int] = set()
         self._link = link
         self._resources = info.resources
         self._token = uuid.uuid4().hex
@@ -57,8 +60,14 @@ class RemoteWorker:
                     self._sent[tree.name] = await self._send(tree)
             if self._sent[tree.name].refusal:
                 return self._sent[tree.name]
-        resources = {lane.value: 1} if lane.value in self._resources else {}
+        self.groups.update(bundle.groups)
+        takes_a_slot = lane.value in self._resources and bundle.trial.sharing is not Sharing.LEAVE
+        resources = {lane.value: 1} if takes_a_slot else {}
         return _given(await self._link.task(self.address, resources, tasks.run, self._token, bundle))
+
+    async def end_group(self, number: int) -> None:
+        with suppress(Lost):
+            await self._ask(GroupEnd(number), None)
 
     async def leave(self) -> None:
         """If it cannot be told, its lease runs out."""
@@ -73,7 +82,7 @@ class RemoteWorker:
                 if answer.refusal or not piece.data:
                     return answer
 
-    async def _ask(self, request: Chunk | Renewal, within: float | None) -> Reply:
+    async def _ask(self, request: Chunk | Renewal | GroupEnd, within: float | None) -> Reply:
         return _given(await self._link.call(self.address, tasks.ask, self._token, request, within=within))
 
 

@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -21,10 +21,11 @@ from nyx_orch.backends.selection import Selector
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import Cancelled
 from nyx_orch.orchestrator.cluster import archive
-from nyx_orch.orchestrator.cluster.messages import Bundle, Chunk, Reply, Request, Terms
+from nyx_orch.orchestrator.cluster.messages import Bundle, Chunk, GroupEnd, Reply, Request, Terms
 from nyx_orch.orchestrator.cluster.worker import grants
 from nyx_orch.orchestrator.execute.passes.trial import run_trial
 from nyx_orch.orchestrator.execute.plan.planner import Planner
+from nyx_orch.orchestrator.execute.resources.groups import group_keys
 from nyx_orch.orchestrator.execute.resources.run_context import RunContext
 from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descriptors
 from nyx_orch.orchestrator.spec.model import Case
@@ -39,6 +40,9 @@ class Runner:
         self._selector = Selector(self._terms.needs, self._terms.minimum)
         self._store = temporary_folder() / "trees"
         self._store.mkdir()
+        # What the client's number for each open group stands for here.
+        self._groups: dict[int, set[Hashable]] = {}
+        self._grouping = threading.Lock()
 
     def serve(self, channel: Connection) -> None:
         """A request that is stopped gets no answer, since what was killed would look like a failure."""
@@ -62,6 +66,8 @@ class Runner:
                 return self._run(request)
             if isinstance(request, Chunk):
                 self._receive(request)
+            if isinstance(request, GroupEnd):
+                self._end_group(request.number)
         except archive.BadArchive as error:
             return Reply(refusal=f"a workspace could not be unpacked: {error}")
         except (SandboxError, OSError) as error:
@@ -72,6 +78,12 @@ class Runner:
             log.exception("a trial could not be run")
             return Reply(refusal=f"nyx-orch itself failed: {type(error).__name__}: {error}")
         return Reply()
+
+    def _end_group(self, number: int) -> None:
+        """Trees that are alike lie in one place here, so another group may have the same key."""
+        with self._grouping:
+            for key in self._groups.pop(number, set()).difference(*self._groups.values()):
+                self._run_context.end_group(key)
 
     def _receive(self, piece: Chunk) -> None:
         received = self._store / f"{piece.tree}.tar.gz"
@@ -109,6 +121,9 @@ class Runner:
             return Reply(refusal=grants.explained(invalid.problems), secrets=tuple(planner.secrets))
         current, with_vars = (replace(each, ignored=bundle.ignored) for each in (job.current, job.with_vars))
         job = replace(job, current=current, with_vars=with_vars)
+        with self._grouping:
+            for number, key in zip(bundle.groups, group_keys(job.case), strict=False):
+                self._groups.setdefault(number, set()).add(key)
         runs = run_trial(job, replace(bundle.trial, stand_ins=bundle.trial.stand_ins.moved(store.joinpath)))
         warnings, secrets = tuple(planner.warnings), tuple(planner.secrets)
         return Reply(runs=tuple(runs), backend=job.backend_used, warnings=warnings, secrets=secrets)

@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge import proof
 from nyx_orch.orchestrator.judge.proof import Claim
 from nyx_orch.orchestrator.judge.verdict import Decision
-from nyx_orch.orchestrator.results import Proof, Run, Verdict
+from nyx_orch.orchestrator.results import Proof, Reason, Run, Verdict
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,26 @@ def _run_with_vars(trials: Trials) -> BaselineRun:
 
 def _find_and_undo(trials: Trials, earlier: BaselineRun) -> BaselineRun:
     assert trials.case.baseline
+    pin, *others = trials.baselines.old
+    if not (others or trials.case.baseline.has_vars) and pin.repository.head == (
+        pin.repository.commit("HEAD"),
+        False,
+    ):
+        # Today's code was silent, and but for untracked files it is that commit's. The undo will tell.
+        silent = Decision(Verdict.NOT_CONFIRMED, Reason.ORACLE_SILENT, "")
+        if not (run := _search(trials, earlier, silent)).failure or not _blames(run, pin.repository.head[0]):
+            return run
+    return _search(trials, earlier, None)
+
+
+def _blames(run: BaselineRun, commit: str) -> bool:
+    return not run.claim.fixes or any(fix.commit == commit for fix in run.claim.fixes)
+
+
+def _search(trials: Trials, earlier: BaselineRun, at_head: Decision | None) -> BaselineRun:
+    assert trials.case.baseline
     try:
-        found = find_fix(trials, trials.decide(earlier.runs))
+        found = find_fix(trials, trials.decide(earlier.runs), at_head)
     except (HistoryError, OSError) as error:
         return replace(earlier, code=None, failure=proof.no_fix_found(earlier.claim, str(error)))
     if found:

@@ -43,8 +43,11 @@ class Found:
         )
 
 
-def find_fix(trials: Trials, at_old: Decision) -> Found:
-    """Search each repository, with the others at their old revision. Raises `HistoryError`."""
+def find_fix(trials: Trials, at_old: Decision, at_head: Decision | None = None) -> Found:
+    """Search each repository, with the others at their old revision. Raises `HistoryError`.
+
+    `at_head` is taken for the checked-out commit, which then is not run.
+    """
     old, label = trials.baselines.old, trials.case.subject.label
     has_vars = bool(trials.case.baseline and trials.case.baseline.has_vars)
     commits, uncommitted, doubts = [], [], []
@@ -56,7 +59,9 @@ def find_fix(trials: Trials, at_old: Decision) -> Found:
         others = tuple(each for each in old if each is not pin)
         search = Search(trials, pin, on_judged, others)
         search.record(pin.commit, at_old)
-        answer = search.first_fix(pin.commit, pin.repository.commit("HEAD"))
+        if (head := pin.repository.commit("HEAD")) != pin.commit and at_head:
+            search.record(head, at_head)
+        answer = search.first_fix(pin.commit, head)
         if answer.outcome == "found" and answer.change:
             commits.append(replace(pin, commit=answer.change.first))
         elif answer.outcome != "no_change":

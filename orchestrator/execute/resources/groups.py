@@ -13,6 +13,8 @@ def environment_key(target: Target) -> Hashable:
     return replace(
         target,
         steps=(),
+        access_roles=(),
+        blank_steps={},
         oracle=Deferred(AllOf(())),
         control_shows=None,
         settle=0,
@@ -30,6 +32,7 @@ def shared_environment_key(case: Case) -> Hashable | None:
 
 def group_keys(case: Case) -> tuple[Hashable, ...]:
     """Cases with an equal key run together, and its `group_scope` ends with the last. The widest is first."""
-    preloads = tuple(step.action.preload for step in case.current.steps if step.action.preload)
-    keys = (shared_environment_key(case), (case.current.workspace, preloads) if preloads else None)
-    return tuple(key for key in keys if key is not None)
+    target = case.current
+    preloads = tuple(step.action.preload for step in target.steps if step.action.preload)
+    build, preload = ((target.workspace, each) if each else None for each in (target.build, preloads))
+    return tuple(key for key in (build, shared_environment_key(case), preload) if key is not None)

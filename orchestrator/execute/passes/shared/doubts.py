@@ -33,7 +33,8 @@ def lockout(run: Run) -> str:
 
 def may_have_done_harm(run: Run) -> bool:
     """What an exploit has written could let a later spec fire, or keep it silent."""
-    requests = (step.observations[0].request for step in from_the_payload(run))
+    steps = from_the_payload(run, otherwise=-1 if run.access_role else 0)
+    requests = (step.observations[0].request for step in steps)
     only_read = all(request and request.method in ("GET", "HEAD") for request in requests)
     return run.role is Role.TRIGGER and run.fired and not only_read
 

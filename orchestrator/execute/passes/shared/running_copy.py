@@ -70,8 +70,8 @@ class RunningCopy:
         self._scope.close()
 
 
-def from_the_payload(run: Run) -> tuple[StepRecord, ...]:
-    first = next((at for at, step in enumerate(run.steps) if step.payload is not None), 0)
+def from_the_payload(run: Run, otherwise: int = -1) -> tuple[StepRecord, ...]:
+    first = next((at for at, step in enumerate(run.steps) if step.payload is not None), otherwise)
     return run.steps[first:]
 
 

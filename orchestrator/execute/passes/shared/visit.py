@@ -15,6 +15,8 @@ from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.judge.verdict import control_stands
 from nyx_orch.orchestrator.results import Reason, Role, Run, Variant, Verdict
 
+_LOST = "contact with a service was lost"
+
 
 def run_shared(job: Job, variant_plan: VariantPlan, plans: list[PassPlan]) -> list[Run]:
     """There are none if there is a doubt already, so that no pass here could count."""
@@ -27,7 +29,7 @@ def run_shared(job: Job, variant_plan: VariantPlan, plans: list[PassPlan]) -> li
                 return _Series(job, replace(variant_plan, is_shared=True), shared, visit).run(plans)
             except NOT_RUN:
                 stop_if_cancelled(job.current.run_context.cancel)
-                visit.doubt = "contact with a service was lost"
+                visit.doubt = _LOST
     return []
 
 
@@ -49,7 +51,7 @@ def leave(job: Job) -> str:
         job.case.subject.label,
         job.current.run_context.cancel,
     )
-    visit = shared.visits.get(label, Visit())
+    visit = shared.visits.get(label, Visit(doubt=_LOST))
     while visit.settled and not visit.doubt and (left := visit.settled.left()) > 0:
         cancel.wait(max(left, 0.01))
         stop_if_cancelled(cancel)
@@ -58,7 +60,7 @@ def leave(job: Job) -> str:
             return visit.doubt or next(doubts.afterwards(visit), "")
         except NOT_RUN:
             stop_if_cancelled(cancel)
-            return "contact with a service was lost"
+            return _LOST
         finally:
             shared.visits.pop(label, None)
             shared.close_unused()
@@ -89,7 +91,9 @@ class _Series:
         if self._is_today:
             return self._shared.today(self._visit, self._variant_plan)
         copy = self._shared.baseline(self._visit, self._variant_plan)
-        if self._visit.today and copy.environment:
+        if not (self._visit.today or self._case.only_baseline):
+            self._doubt(_LOST)
+        elif self._visit.today and copy.environment:
             self._catch_up(copy, self._visit.today)
         return copy
 
@@ -143,7 +147,8 @@ class _Series:
             if not control_stands(run) or run.rejected or run.faults:
                 self._doubt(f"the control {'fired' if run.fired else 'failed'} after the trigger")
         fired = next((run for run in triggers if run.fired), None)
-        if was_used and not (fired or self._controls or self._target.has_witness):
+        is_refused = any(run.rejected and not run.is_own_control for run in triggers)
+        if was_used and is_refused and not (self._controls or self._target.has_witness):
             self._doubt("nothing shows that the way to the bug was still open")
         # An effect may have been a late one of an earlier pass, which would not come twice.
         if fired and self._target.oracle.sample.needs.effects:
