@@ -14,6 +14,8 @@ class Interrupts:
     def __init__(self, cancel: threading.Event | None = None) -> None:
         self.cancel = cancel or threading.Event()
         self.received: signal.Signals | None = None
+        # Set by a signal alone.
+        self.stopped = threading.Event()
         self._unwinds = True
 
     def __enter__(self) -> Self:
@@ -36,5 +38,6 @@ class Interrupts:
         if self.received is None:
             self.received = signal.Signals(number)
             self.cancel.set()
+            self.stopped.set()
             if self._unwinds:
                 raise KeyboardInterrupt

@@ -1,6 +1,6 @@
 """The API as a command uses it: with signal handlers, a terminal, and the process to itself."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from nyx_orch.orchestrator import api
@@ -15,6 +15,8 @@ from nyx_orch.orchestrator.report.reporter import Reporter
 
 class CommandSession(api.Session):
     interrupts: Interrupts
+    # For --watch: whether files were edited since the specs were read.
+    is_outdated: Callable[[], bool] | None = None
 
     def tell(self, text: str) -> None:
         tell(text)
@@ -37,6 +39,8 @@ class CommandSession(api.Session):
                 reporter.handle(event)
             if self.interrupts.received:
                 return reporter.close(f"interrupted by {self.interrupts.received.name}")
+            if self.is_outdated and self.is_outdated():
+                return reporter.close("files were edited meanwhile")
             return reporter.close("--fail-fast" if self.cancel.is_set() else None)
 
 

@@ -48,6 +48,8 @@ class Bundle:
     # All that was sent for this case.
     sent: tuple[Path, ...]
     trial: Trial
+    # The client's number for each of the case's `group_keys`.
+    groups: tuple[int, ...] = ()
     # For a build: what git ignores in the workspace.
     ignored: tuple[str, ...] = ()
 

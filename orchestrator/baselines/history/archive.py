@@ -42,6 +42,10 @@ class Archive:
         repository.check_permitted(may_read)
         return repository
 
+    def close(self) -> None:
+        while self._trees:
+            remove_tree(self._trees.popitem()[1][0].parent)
+
     @contextmanager
     def tree(self, key: Hashable, name: str, make: Callable[[Path], T]) -> Iterator[T]:
         """What `make` makes of a new, empty folder of this name. It must leave the filling for later."""

@@ -49,6 +49,7 @@ _cap_options = gathered(
 @option("--only", type=click.Choice(["baseline"]), help="Run just the baseline, and expect it to fire.")
 @option("--fail-fast", is_flag=True, help="Stop at the first verdict that was not expected.")
 @option("--keep-env", is_flag=True, help="Leave each chain's compose services running: see `env`.")
+@option("--watch", is_flag=True, help="Run again on each edit, until Ctrl-C.")
 @backend_options
 @_cap_options
 @shard_options
@@ -64,6 +65,7 @@ def command(
     only: str | None,
     fail_fast: bool,
     keep_env: bool,
+    watch: bool,
     backend_flags: BackendOptions,
     caps: Caps,
     sharding: Sharding,
@@ -80,21 +82,30 @@ def command(
     destinations.prepare(outputs, inputs=paths)
     if keep_env and cluster:
         raise Refused("--keep-env works only for a run on this machine")
+    if watch and (keep_env or cluster or "-" in paths):
+        raise Refused("--watch runs spec files on this machine, so not with `-`, --cluster or --keep-env")
     if not cluster and backend_flags.backend in (None, "auto", "birdcage"):
         start_ahead()
     with lasting_objects():
         from nyx_orch.orchestrator import api
-        from nyx_orch.orchestrator.cli.session import load, open_session
+        from nyx_orch.orchestrator.cli.session import CommandSession, load, open_session
 
-    with open_session(permissions, backend_flags) as session:
+    overrides = api.Overrides(variables, against, only == "baseline")
+
+    def read() -> list[api.Case]:
+        return api.select(load(paths, permissions, overrides), selection)
+
+    def run(session: CommandSession, selected: list[api.Case]) -> int:
         session.planner.run_context.keeps_stacks = keep_env
-        overrides = api.Overrides(variables, against, only == "baseline")
-        selected = api.select(load(paths, permissions, overrides), selection)
         cases = sharding.share(selected)
         if cluster:
             events = session.run_on_cluster(cluster, cases, overrides, caps, fail_fast=fail_fast)
         else:
             events = session.run(jobs := session.plan(cases), caps, fail_fast=fail_fast)
+        if len(cases) > 1 and not watch:
+            from nyx_orch.orchestrator.cli.hints import with_hints
+
+            events = with_hints(events, cases)
         exit_code = session.report(
             events, outputs, cases, selected, sharding.shard, _described(selection, paths)
         )
@@ -102,6 +113,16 @@ def command(
             from nyx_orch.orchestrator.api.environments import keep_held
 
             keep_held(session, jobs)
+        return exit_code
+
+    if watch:
+        from nyx_orch.orchestrator.cli.watch import Files, run_on_each_edit
+
+        run_on_each_edit(
+            Files(paths, outputs), outputs, lambda: open_session(permissions, backend_flags), read, run
+        )
+    with open_session(permissions, backend_flags) as session:
+        exit_code = run(session, read())
     sys.exit(exit_code)
 
 

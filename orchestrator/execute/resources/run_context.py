@@ -25,6 +25,9 @@ class RunContext(Struct):
     keeps_stacks: bool = False
     # By the code of a preload: the paths that its harnesses lay fixtures at.
     preload_fixtures: dict[str, set[str]] = {}
+    # For --watch: the groups that stay open for the next run, and how many runs have begun.
+    kept_groups: set[Hashable] = set()
+    runs: int = 0
     scope: ResourceScope = msgspec.field(default_factory=lambda: ResourceScope(Lifetime.RUN))
 
     def group_scope(self, key: Hashable) -> ResourceScope:
@@ -32,7 +35,15 @@ class RunContext(Struct):
         return self.scope.get(_group(key))
 
     def end_group(self, key: Hashable) -> None:
-        self.scope.discard(_group(key))
+        if key not in self.kept_groups:
+            self.scope.discard(_group(key))
+
+    def keep_groups(self, keys: set[Hashable]) -> None:
+        """Before each run on trees that have not changed."""
+        before, self.kept_groups = self.kept_groups, keys
+        self.runs += 1
+        for key in before:
+            self.end_group(key)
 
     @property
     def builds(self) -> ResourceScope:
@@ -40,11 +51,12 @@ class RunContext(Struct):
 
     def forget_builds(self) -> None:
         """The sources may have been edited since. Nothing may be running."""
-        self.scope.discard(_BUILDS)
+        if not self.kept_groups:
+            self.scope.discard(_BUILDS)
 
     @property
     def archive(self) -> Archive:
-        return self.scope.once(("archive",), lambda: Archive(self.cancel))
+        return self.scope.get(Resource(Lifetime.RUN, ("archive",), lambda _: closing(Archive(self.cancel))))
 
     @property
     def images(self) -> "Images":

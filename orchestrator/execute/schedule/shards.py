@@ -15,7 +15,7 @@ def shard_of_each(
     durations: Mapping[str, float] | None = None,
     groups: Sequence[tuple[int, ...]] = (),
 ) -> dict[str, int]:
-    """Shards count from 1. Without durations a spec in no group keeps its shard, whatever others come and go."""
+    """Shards count from 1. Without durations, a spec that is in no group always keeps its shard."""
     bundles = _bundles(labels, groups or [()] * len(labels), most=max(WORTH_A_COPY, len(labels) / count))
     if not durations:
         return {
@@ -27,7 +27,7 @@ def shard_of_each(
     usual = statistics.median(durations.values())
     timed = [(sum(durations.get(each, usual) for each in part), part) for parts in bundles for part in parts]
     loads = [(0.0, shard) for shard in range(1, min(count, len(labels)) + 1)]
-    shards = {}
+    shards: dict[str, int] = {}
     # The longest first, each onto the shard that has the least so far.
     for seconds, part in sorted(timed, key=lambda each: (-each[0], each[1])):
         load, shard = loads[0]

@@ -22,7 +22,7 @@ def run_shared(job: Job, variant_plan: VariantPlan, plans: list[PassPlan]) -> li
     """There are none if there is a doubt already, so that no pass here could count."""
     shared = SharedEnvironment.of(job.current)
     with shared.lock:
-        visit = shared.visits.setdefault(job.case.subject.label, Visit())
+        visit = shared.visits.setdefault(_name(job), Visit())
         visit.doubt = visit.doubt or doubts.beforehand(job)
         if not visit.doubt:
             try:
@@ -37,7 +37,7 @@ def hand_over(job: Job, is_spent: bool) -> None:
     """Leave the environment fit for the next spec."""
     shared = SharedEnvironment.of(job.current)
     with shared.lock:
-        visit = shared.visits.get(job.case.subject.label, Visit())
+        visit = shared.visits.get(_name(job), Visit())
         if (visit.today or visit.baselines) and (is_spent or visit.spends_them or visit.doubt):
             shared.retire()
         if is_spent:
@@ -48,7 +48,7 @@ def leave(job: Job) -> str:
     """Wait out `settle`, while other specs go on. Returns why the spec's result is in doubt, if it is."""
     shared, label, cancel = (
         SharedEnvironment.of(job.current),
-        job.case.subject.label,
+        _name(job),
         job.current.run_context.cancel,
     )
     visit = shared.visits.get(label, Visit(doubt=_LOST))
@@ -66,12 +66,17 @@ def leave(job: Job) -> str:
             shared.close_unused()
 
 
+def _name(job: Job) -> str:
+    """To the environment, a spec that --watch runs again is another one."""
+    return f"{job.case.subject.label} {job.current.run_context.runs}"
+
+
 class _Series:
     """The passes of one trial."""
 
     def __init__(self, job: Job, variant_plan: VariantPlan, shared: SharedEnvironment, visit: Visit) -> None:
         self._case, self._variant_plan, self._shared, self._visit = job.case, variant_plan, shared, visit
-        self._label, self._target = job.case.subject.label, variant_plan.target
+        self._label, self._target = _name(job), variant_plan.target
         self._is_today = variant_plan.variant is Variant.CURRENT
         self._controls = plan_passes(self._target, Role.CONTROL)
 

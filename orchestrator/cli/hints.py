@@ -1,0 +1,51 @@
+"""Say once what would make a suite faster, with the lines to add."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+from nyx_orch.orchestrator import api
+from nyx_orch.orchestrator.execute.resources.groups import environment_key
+
+# Shorter than this, a run is mostly the start of Python itself.
+_SLOW_SETUP_SECONDS = 0.15
+
+
+def _could_share(case: api.Case, _: api.Entry) -> Hashable:
+    environment = case.current.environment
+    return (
+        environment.share is None
+        and (environment.services or environment.repos)
+        and environment_key(case.current)
+    )
+
+
+def _could_preload(case: api.Case, entry: api.Entry) -> Hashable:
+    action = case.current.steps[0].action
+    if case.subject.kind != "Harness" or action.preload or not entry.runs:
+        return None
+    harness = case.document.data["harness"]
+    around_invoke = min(run.duration - sum(step.elapsed for step in run.steps) for run in entry.runs)
+    is_slow = around_invoke > max(_SLOW_SETUP_SECONDS, min(run.duration for run in entry.runs) / 2)
+    return harness.get("lang") == "python" and "setup" in harness and is_slow and case.current.workspace
+
+
+# For each: what the specs that would gain together have in common, if this one would; and what to say.
+_HINTS: dict[Callable[[api.Case, api.Entry], Hashable], str] = {
+    _could_share: "start the same services for every pass. To start them once, add to each, or to their Base:"
+    "\n  environment:\n    share: true   # false ends this hint",
+    _could_preload: "spend most of their time in `setup`. To run what they have in common once, move it to:"
+    "\n  harness:\n    preload: |\n      import yourapp",
+}
+
+
+def with_hints(events: Iterable[api.Event], cases: Sequence[api.Case]) -> Iterator[api.Event]:
+    gaining: dict[str, dict[Hashable, list[str]]] = {text: defaultdict(list) for text in _HINTS.values()}
+    for event in events:
+        if isinstance(event, api.Finished) and event.result.verdict != "errored":
+            for in_common, text in _HINTS.items():
+                if key := in_common(case := cases[event.index], event.result):
+                    gaining[text][key].append(case.subject.label)
+        yield event
+    for text, groups in gaining.items():
+        if len(labels := max(groups.values(), key=len, default=[])) > 1:
+            yield api.Note(f"hint: {min(labels)} and {len(labels) - 1} more {text}")
