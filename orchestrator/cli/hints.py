@@ -38,7 +38,10 @@ _HINTS: dict[Callable[[api.Case, api.Entry], Hashable], str] = {
 }
 
 
-def with_hints(events: Iterable[api.Event], cases: Sequence[api.Case]) -> Iterator[api.Event]:
+def with_hints(
+    events: Iterable[api.Event], cases: Sequence[api.Case], hints: list[str]
+) -> Iterator[api.Event]:
+    """The same events. After the last, `hints` is filled."""
     gaining: dict[str, dict[Hashable, list[str]]] = {text: defaultdict(list) for text in _HINTS.values()}
     for event in events:
         if isinstance(event, api.Finished) and event.result.verdict != "errored":
@@ -48,4 +51,4 @@ def with_hints(events: Iterable[api.Event], cases: Sequence[api.Case]) -> Iterat
         yield event
     for text, groups in gaining.items():
         if len(labels := max(groups.values(), key=len, default=[])) > 1:
-            yield api.Note(f"hint: {min(labels)} and {len(labels) - 1} more {text}")
+            hints.append(f"hint: {min(labels)} and {len(labels) - 1} more {text}")

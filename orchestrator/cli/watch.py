@@ -21,6 +21,7 @@ from nyx_orch.orchestrator.cli.session import CommandSession
 from nyx_orch.orchestrator.execute.resources.groups import group_keys
 from nyx_orch.orchestrator.report import destinations
 from nyx_orch.orchestrator.report.outputs import Outputs
+from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 _LEAST_PAUSE = 0.2
 # What editors and Python write by themselves.
@@ -38,25 +39,35 @@ class Files:
         self._roots = {os.path.realpath(path) for path in paths}
         written = (*(each.path for each in outputs.destinations), *outputs.writable, outputs.out)
         self._ours = {os.path.realpath(path) for path in (*written, "/dev/stdout", "/dev/stderr") if path}
-        self._stamps: Stamps = {}
-        self.pause = _LEAST_PAUSE
+        self.stamps: Stamps = {}
+        self.specs: set[str] = set()
+        self._pause = _LEAST_PAUSE
 
     def read(self, load: Callable[[], list[api.Case]]) -> list[api.Case]:
         """The stamps are older than all that was read, so no edit can fall between the two."""
         while True:
-            self._stamps = self._scan()
-            private_files.forget()
-            cases = load()
-            if (roots := {str(path) for case in cases for path in _inputs(case)}) <= self._roots:
-                return cases
+            self.stamps = self._scan()
+            _forget_all()
+            try:
+                cases = load()
+            except InvalidSpecs as invalid:
+                if (roots := {os.path.realpath(each.place.file) for each in invalid.problems}) <= self._roots:
+                    raise
+            else:
+                self.specs |= {_spec_file(case) for case in cases}
+                if (roots := {str(path) for case in cases for path in _inputs(case)}) <= self._roots:
+                    return cases
             self._roots |= roots
 
+    def differ_only_in_specs(self, earlier: Stamps) -> bool:
+        return all(path in self.specs for path, _ in earlier.items() ^ self.stamps.items())
+
     def changed(self) -> set[str]:
-        return {path for path, _ in self._stamps.items() ^ self._scan().items()}
+        return {path for path, _ in self.stamps.items() ^ self._scan().items()}
 
     def await_change(self, stop: threading.Event) -> set[str]:
         """Empty if it was stopped first."""
-        while not stop.wait(self.pause):
+        while not stop.wait(self._pause):
             if changed := self.changed():
                 return changed
         return set()
@@ -73,7 +84,7 @@ class Files:
                     continue
                 stamps[path] = None
                 pending += (f"{path}/{name}" for name in os.listdir(path) if not _is_left_out(name))
-        self.pause = max(_LEAST_PAUSE, 10 * (time.thread_time() - began))
+        self._pause = max(_LEAST_PAUSE, 10 * (time.thread_time() - began))
         return {path: stamp for path, stamp in stamps.items() if stamp}
 
 
@@ -88,28 +99,24 @@ def run_on_each_edit(
     while True:
         with open_session() as session:
             session.is_outdated = lambda: bool(files.changed())
-            specs: set[str] = set()
+            opened_on: Stamps | None = None
             while not session.cancel.is_set():
                 try:
                     cases = files.read(load)
-                    specs |= {_spec_file(case) for case in cases}
+                    if not files.differ_only_in_specs(opened_on := opened_on or files.stamps):
+                        break
                     _keep_groups(session, cases)
                     with _stopped_by_an_edit(files, session):
                         run(session, cases)
                 except api.Refused as refusal:
                     explain_failure(refusal)
-                if not session.cancel.is_set():
+                if not session.interrupts.received:
                     tell("Watching for edits. Ctrl-C ends it.")
-                changed = files.await_change(session.interrupts.stopped)
-                if not changed:
-                    break
-                # An old report would pass for one of the new code.
-                destinations.prepare(outputs, inputs=specs)
-                more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
-                tell(f"\n{os.path.relpath(min(changed))}{more} changed")
-                if not changed <= specs:
-                    break
-        _forget_all()
+                if changed := files.await_change(session.interrupts.stopped):
+                    # An old report would pass for one of the new code.
+                    destinations.prepare(outputs, inputs=files.specs)
+                    more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
+                    tell(f"\n{os.path.relpath(min(changed))}{more} changed")
 
 
 def _inputs(case: api.Case) -> Iterator[Path]:
@@ -140,7 +147,12 @@ def _keep_groups(session: CommandSession, cases: Sequence[api.Case]) -> None:
 @contextmanager
 def _stopped_by_an_edit(files: Files, session: CommandSession) -> Iterator[None]:
     is_over = threading.Event()
-    watcher = threading.Thread(target=lambda: files.await_change(is_over) and session.cancel.set())
+
+    def watch() -> None:
+        if files.await_change(is_over):
+            session.cancel.set()
+
+    watcher = threading.Thread(target=watch)
     watcher.start()
     try:
         yield
@@ -151,8 +163,9 @@ def _stopped_by_an_edit(files: Files, session: CommandSession) -> Iterator[None]
 
 def _forget_all() -> None:
     """Some functions remember what they have read of a tree."""
+    private_files.forget()
     for name, module in list(sys.modules.items()):
         if name.startswith("nyx_orch."):
-            for each in vars(module).values():
+            for each in list(vars(module).values()):
                 if hasattr(each, "cache_clear"):
                     each.cache_clear()

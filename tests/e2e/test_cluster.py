@@ -16,6 +16,7 @@ from support.command import apply, nyx, write
 from support.host import lacking
 from support.images import python_image
 from support.processes import carrying, eventually
+from support.sharing import LEDGER, reads
 from support.specs import chain, harness, outcome, save
 
 ON_THE_HOST = ("--backend", "birdcage")
@@ -214,6 +215,24 @@ def test_a_workspace_goes_to_a_worker_once_and_a_slow_chain_holds_up_no_harness(
     assert [result["verdict"] for name, result in results.items() if name != "a_slow"] == ["confirmed"] * 8
     assert not results["a_slow"]["ok"]
     assert not (carrying(marker) or cluster.leftovers("plain") or cluster.leftovers("fast"))
+
+
+def test_specs_share_an_environment_on_a_worker_which_closes_it_after_the_last(cluster, project):
+    marker, starts = uuid.uuid4().hex, cluster.folder / "offered/starts"
+    keys = {"env": {"STARTS": str(starts)}, "sandbox": {"allow_write": [str(starts.parent)]}}
+    specs = {path: reads("shared", path, **keys) for path in "abc"}
+    for spec in specs.values():
+        spec["environment"]["services"]["web"]["command"].append(marker)
+    write(project / "specs", LEDGER)
+    save_all(project, **specs, z=sleeper(waiting := uuid.uuid4().hex))
+    client = cluster.start_apply("specs", "--allow-write", starts.parent, *ON_THE_HOST, cwd=project)
+    assert eventually(lambda: starts.exists() and starts.read_text().count("shared") == 2)
+    assert eventually(lambda: not carrying(marker) and carrying(waiting))
+    client.send_signal(signal.SIGINT)
+    results = finish(client)[1]
+    assert [results[path]["verdict"] for path in "abc"] == ["fixed"] * 3
+    assert starts.read_text().count("shared") == 2
+    starts.unlink()
 
 
 def test_fail_fast_stops_the_work_on_the_workers(cluster, project):

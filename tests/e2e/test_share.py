@@ -1,11 +1,15 @@
 """`environment.share`: whatever earlier specs left, a result is that of a fresh environment."""
 
+import json
 from collections import Counter
 
 import pytest
 
+from nyx_orch.orchestrator.execute.schedule.shards import shard_of_each
+from support.command import nyx, write
+from support.images import python_image
 from support.sharing import LEDGER, get, reads, undone
-from support.specs import errors, outcome, run_table
+from support.specs import errors, harness, outcome, run_one, run_table, save
 
 FIXED, OPEN = "fixed rejected at s0", "confirmed oracle_fired"
 NO_PROOF = {"baseline": None}
@@ -105,3 +109,66 @@ def test_what_could_not_work_is_refused(tmp_path, change, message):
     spec = reads("any", "a", **NO_PROOF)
     spec["environment"] = {k: v for k, v in (spec["environment"] | change).items() if v is not None}
     assert message in str(errors(tmp_path, spec))
+
+
+def test_apply_says_once_what_would_make_a_suite_faster(tmp_path):
+    write(tmp_path, LEDGER)
+    for name in "ab":
+        spec = reads("cold", name, **NO_PROOF) | {"name": name}
+        del spec["environment"]["share"]
+        save(tmp_path, spec, f"{name}.yaml")
+        slow = harness(name=f"slow_{name}", code={"setup": "import time; time.sleep(0.2)"})
+        save(tmp_path, slow, f"slow_{name}.yaml")
+    said = nyx("apply", ".", cwd=tmp_path).stderr
+    assert (said.count("share: true"), said.count("preload: |")) == (1, 1)
+    assert "hint: a and 1 more" in said
+    assert "hint" not in nyx("apply", "a.yaml", "slow_a.yaml", cwd=tmp_path).stderr
+
+
+def test_a_group_stays_on_one_shard_unless_it_is_too_large():
+    labels = [f"spec{n}" for n in range(60)]
+    groups = [(0,)] * 40 + [(1,)] * 10 + [()] * 10
+    for durations in (None, dict.fromkeys(labels, 1.0)):
+        by_label = shard_of_each(labels, 3, durations, groups)
+        assert len(by_label) == 60
+        assert len({by_label[each] for each in labels[:40]}) == 2
+        assert len({by_label[each] for each in labels[40:50]}) == 1
+
+
+def test_a_limit_that_a_container_met_is_noticed_while_its_service_runs(tmp_path):
+    spec = reads("limit", "a", sandbox={"image": python_image(), "pids": 20}, **NO_PROOF)
+    spec["environment"]["services"]["web"]["command"] = (
+        "(for n in $(seq 30); do sleep 1 & done) 2>&- || sleep 2; exec python3 -S ledger.py"
+    )
+    write(tmp_path, LEDGER)
+    result = run_one(tmp_path, spec)
+    assert result["reason"] == "limit_reached"
+    assert "on the shared one web met a limit" in result["message"]
+
+
+def test_compose_services_are_shared_too(tmp_path):
+    service = {
+        "image": python_image(),
+        "command": ["python3", "-S", "/app/ledger.py"],
+        "volumes": [".:/app"],
+        "environment": {"PORT": "8000", "BUGS": "b", "LOCK_AT": "2"},
+        "expose": ["8000"],
+    }
+    write(
+        tmp_path,
+        {
+            "app/ledger.py": LEDGER["ledger.py"],
+            "app/compose.yaml": json.dumps({"services": {"web": service}}),
+        },
+    )
+    table = {}
+    for name, path in enumerate("ac"):
+        spec = reads("any", path, **NO_PROOF)
+        spec["steps"][0]["http"]["service"] = "app-web"
+        table[f"s{name}"] = None, spec | {"environment": {"repos": {"app": "app"}, "share": True}}
+    results = run_table(tmp_path, table)
+    # The second refusal locks ann out, so both specs must have met one container.
+    assert [(each["ok"], "fresh" in each["message"]) for each in results.values()] == [
+        (True, False),
+        (True, True),
+    ]

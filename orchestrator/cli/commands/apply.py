@@ -102,13 +102,16 @@ def command(
             events = session.run_on_cluster(cluster, cases, overrides, caps, fail_fast=fail_fast)
         else:
             events = session.run(jobs := session.plan(cases), caps, fail_fast=fail_fast)
+        hints: list[str] = []
         if len(cases) > 1 and not watch:
             from nyx_orch.orchestrator.cli.hints import with_hints
 
-            events = with_hints(events, cases)
+            events = with_hints(events, cases, hints)
         exit_code = session.report(
             events, outputs, cases, selected, sharding.shard, _described(selection, paths)
         )
+        for hint in hints:
+            session.tell(hint)
         if keep_env and not session.interrupts.received:
             from nyx_orch.orchestrator.api.environments import keep_held
 
