@@ -24,16 +24,18 @@ def _could_preload(case: api.Case, entry: api.Entry) -> Hashable:
     if case.subject.kind != "Harness" or action.preload or not entry.runs:
         return None
     harness = case.document.data["harness"]
-    around_invoke = min(run.duration - sum(step.elapsed for step in run.steps) for run in entry.runs)
-    is_slow = around_invoke > max(_SLOW_SETUP_SECONDS, min(run.duration for run in entry.runs) / 2)
-    return harness.get("lang") == "python" and "setup" in harness and is_slow and case.current.workspace
+    # Even the quickest run has the whole of `setup`, and a harmless input seldom takes long.
+    seconds = [step.elapsed for run in entry.runs for step in run.steps]
+    is_slow = min(seconds, default=0) > max(_SLOW_SETUP_SECONDS, sum(seconds) / len(entry.runs) / 2)
+    imports = harness.get("lang") == "python" and "import" in str(harness.get("setup"))
+    return imports and is_slow and case.current.workspace
 
 
 # For each: what the specs that would gain together have in common, if this one would; and what to say.
 _HINTS: dict[Callable[[api.Case, api.Entry], Hashable], str] = {
     _could_share: "start the same services for every pass. To start them once, add to each, or to their Base:"
     "\n  environment:\n    share: true   # false ends this hint",
-    _could_preload: "spend most of their time in `setup`. To run what they have in common once, move it to:"
+    _could_preload: "are slow to start. To run the imports of their `setup` once, move them to:"
     "\n  harness:\n    preload: |\n      import yourapp",
 }
 

@@ -117,7 +117,7 @@ def test_apply_says_once_what_would_make_a_suite_faster(tmp_path):
         spec = reads("cold", name, **NO_PROOF) | {"name": name}
         del spec["environment"]["share"]
         save(tmp_path, spec, f"{name}.yaml")
-        slow = harness(name=f"slow_{name}", code={"setup": "import time; time.sleep(0.2)"})
+        slow = harness(name=f"slow_{name}", code={"setup": "import time; time.sleep(0.3)"})
         save(tmp_path, slow, f"slow_{name}.yaml")
     said = nyx("apply", ".", cwd=tmp_path).stderr
     assert (said.count("share: true"), said.count("preload: |")) == (1, 1)
@@ -151,7 +151,7 @@ def test_compose_services_are_shared_too(tmp_path):
         "image": python_image(),
         "command": ["python3", "-S", "/app/ledger.py"],
         "volumes": [".:/app"],
-        "environment": {"PORT": "8000", "BUGS": "b", "LOCK_AT": "2"},
+        "environment": {"HOST": "0.0.0.0", "PORT": "8000", "BUGS": "b", "LOCK_AT": "2"},
         "expose": ["8000"],
     }
     write(

@@ -77,4 +77,4 @@ class Ledger(BaseHTTPRequestHandler):
 if starts := os.environ.get("STARTS"):
     with open(starts, "a") as file:
         print(os.environ["GROUP"], file=file)
-HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Ledger).serve_forever()
+HTTPServer((os.environ.get("HOST", "127.0.0.1"), int(os.environ["PORT"])), Ledger).serve_forever()
