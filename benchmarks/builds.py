@@ -32,11 +32,21 @@ def measure() -> Iterator[Ratio]:
             f"Builds for {FILES} crash files and an undo", "One for each variant", builds, 2, 1, "builds"
         )
 
-        cpu: list[list[float]] = [[], []]
-        contenders = partial(_run, project, cpu[0], *apply), partial(_run, project, cpu[1], "sh", "-c", _LOOP)
-        ours, theirs = medians(*contenders, rounds=3, warm_up=False)
-        yield Ratio("That proof, with its builds", "A shell loop over both programs", ours, theirs, 2)
-        yield Ratio("The same, in CPU time", "The same", *map(statistics.median, cpu))
+        yield from _beside_the_loop(project, "That proof, with its builds", apply, "", 2)
+        # Looking up the frames' names is most of the work on both sides.
+        quick = [*apply, "--env", "ASAN_OPTIONS=symbolize=0"]
+        yield from _beside_the_loop(project, "The same, with no names of frames", quick, "symbolize=0", None)
+
+
+def _beside_the_loop(
+    project: Path, what: str, apply: list[str], options: str, limit: float | None
+) -> Iterator[Ratio]:
+    loop = ["env", f"ASAN_OPTIONS=detect_leaks=0:{options}", "sh", "-c", _LOOP]
+    cpu: list[list[float]] = [[], []]
+    contenders = partial(_run, project, cpu[0], *apply), partial(_run, project, cpu[1], *loop)
+    ours, theirs = medians(*contenders, rounds=1, warm_up=False)
+    yield Ratio(what, "A shell loop over both programs", ours, theirs, limit)
+    yield Ratio("The same, in CPU time", "The same", *map(statistics.median, cpu))
 
 
 def _project(folder: Path) -> Path:

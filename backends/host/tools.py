@@ -21,7 +21,7 @@ from nyx_orch.backends.host.toolchains import TOOLCHAINS, Toolchain, matching
 
 _COMMENT = re.compile(r"<!--.*?-->|^\s*[#;].*?$", re.DOTALL | re.MULTILINE)
 _SECRET = re.compile(
-    r"(?:pass(?:word|wd|phrase)?|_pw|secret|token|auth|authorization|licen[cs]e|(?:api|private|access)[-_]?key)"
+    r"(?:pass(?:word|wd|phrase)?|_pw|secret|token|(?<![a-z])auth|authorization|licen[cs]e|(?:api|private|access)[-_]?key)"
     r"[\"']?[ \t]*(?:[=:][ \t]*[\"']?[^\s\"']|>\s*[^\s<])|://[^/\s]+@|<httpHeaders>|PRIVATE KEY",
     re.IGNORECASE,
 )

@@ -184,7 +184,8 @@ def fired_triggers(runs: Sequence[Run]) -> str:
     if len(triggers) == 1:
         return name_of(triggers[0], triggers)
     numbers = [_number(run) for run in triggers if run.fired]
-    listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
+    most = 10 if all(map(str.isdigit, numbers)) else 3
+    listed = ", ".join(numbers[:most]) + (", ..." if len(numbers) > most else "")
     return f"trigger{'s' * (len(numbers) > 1)} {listed} of {len(triggers)}"
 
 

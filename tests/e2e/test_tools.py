@@ -68,6 +68,7 @@ def test_a_tool_gets_its_cache_and_no_credentials(tmp_path, tier):
         ("proxy=http://ann:hunter2@proxy.example", True),
         ("<server><password>\n  hunter2</password></server>", True),
         ("mysqli.default_pw =\nmysqli.reconnect = Off\n;password = example", False),
+        ("jdk.http.ntlm.transparentAuth=disabled", False),
         ("<!-- <password>example</password>\n --><settings/>", False),
     ],
 )
