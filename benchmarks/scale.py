@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.ratios import NYX_ORCH, Ratio, command, medians
@@ -82,18 +82,18 @@ def _beside_xargs(project: Path) -> Ratio:
 
 def _tenfold(some: Path, many: Path) -> Iterator[Ratio]:
     """The long run is made once, between short ones."""
-    costs = [_cost(project) for project in (some, some, many, some, some)]
+    costs = [cost(APPLY, project) for project in (some, some, many, some, some)]
     seconds, megabytes = costs.pop(2)
     usual = statistics.mean(taken for taken, _ in costs)
     yield Ratio("10,000 sh harness specs", "1,000 of them", seconds, usual, limit=11)
     yield Ratio("Peak memory for 10,000 specs", "500 MB", megabytes, 500, limit=1, unit="MB")
 
 
-def _cost(project: Path) -> tuple[float, float]:
+def cost(apply: Sequence[str], project: Path) -> tuple[float, float]:
     """The seconds that `apply` takes, and the megabytes of its largest process."""
     began = time.perf_counter()
-    process = subprocess.Popen(APPLY, cwd=project, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(apply, cwd=project, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if code := os.waitstatus_to_exitcode(status):
-        raise subprocess.CalledProcessError(code, APPLY)
+        raise subprocess.CalledProcessError(code, apply)
     return time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
