@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import sys
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from nyx_orch.backends.birdcage import policy
 from nyx_orch.backends.birdcage.child import SupervisedChild
 from nyx_orch.backends.birdcage.copies import Copies
 from nyx_orch.backends.birdcage.isolation import describe
+from nyx_orch.backends.birdcage.kernel import nobody
 from nyx_orch.backends.birdcage.kernel.syscalls import ARCHITECTURES, MACHINE
 from nyx_orch.backends.birdcage.layers import Layers
 from nyx_orch.backends.birdcage.listing import Listing, Listings
@@ -45,6 +47,7 @@ from nyx_orch.backends.errors import (
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
 from nyx_orch.backends.host_command import HostCommand, features, new_layout, resolve
 from nyx_orch.backends.values import replace
+from nyx_orch.backends.view.copying import copy_tree
 
 if TYPE_CHECKING:
     from nyx_orch.backends.birdcage.forking import Forker
@@ -76,7 +79,7 @@ class LinuxBackend:
 
     def __init__(self, namespaces: bool, highest_abi: int) -> None:
         self.private_network = self._namespaces = namespaces
-        self.features = features(can_leave_root=namespaces)
+        self.features = features(can_leave_root=namespaces or nobody.is_possible())
         readable, devices = policy.system_paths(), list(policy.DEVICES)
         self.supervisors = Supervisors(
             Setup(namespaces=namespaces, abi=highest_abi, readable=readable, devices=devices)
@@ -111,6 +114,10 @@ class LinuxBackend:
             except _NoOverlay:
                 self._cannot_overlay.add(options.workspace)
                 return self._start(options, layout)
+        except SpawnError as error:
+            if options.not_root and os.geteuid() == 0 and not self._namespaces and "denied" in str(error):
+                raise SpawnError(f"{error}; here it is really `nobody`, to whom /root is closed") from None
+            raise
         except OSError as error:
             raise SpawnError(f"cannot make a sandbox: {error}") from error
         finally:
@@ -139,15 +146,19 @@ class LinuxBackend:
         plan, refusals = _plan(options, layout, launch)
         with ExitStack() as cleanup:
             joined: list[int] = []
+            listing = None
+            leaves_root = options.not_root and os.geteuid() == 0
             if first := options.inside:
                 assert isinstance(first, SupervisedChild)
                 plan.stage, plan.lower, plan.small = first.view_parts
                 if self._namespaces:
                     cleanup.callback(close_all, joined := first.open_namespaces())
+            elif leaves_root and not self._namespaces:
+                _stage_for_nobody(plan, options, cleanup)
             else:
                 self._stage(plan, listing := self._listings.of(options.workspace), cleanup)
-            take = partial(self.supervisors.take, options.not_root and os.geteuid() == 0, joined)
-            forked = self._fork(plan, options.preload, listing, take) if options.preload and not first else ""
+            take = partial(self.supervisors.take, leaves_root, joined)
+            forked = self._fork(plan, options.preload, listing, take) if options.preload and listing else ""
             started = self._hand_over(plan, take) if isinstance(forked, str) else forked
             child = SupervisedChild(
                 started.supervisor,
@@ -247,6 +258,20 @@ class LinuxBackend:
                 started.drop()
         with self._changed:
             self._children.discard(child)
+
+
+def _stage_for_nobody(plan: Plan, options: RunOptions, cleanup: ExitStack) -> None:
+    """A copy of its own, since one that had changed owner could serve no other child."""
+    (stage := Path(plan.view).parent).mkdir(0o700)
+    cleanup.callback(remove_tree, stage)
+    copy_tree(options.workspace, stage / "view")
+    if options.home:
+        plan.home = str(shutil.copytree(options.home, stage / "given-home", symlinks=True))
+    for folder, folders, files in os.walk(stage, topdown=False):
+        for name in (*folders, *files, "."):
+            os.lchown(os.path.join(folder, name), nobody.USER, -1)
+    plan.stage, plan.lower, plan.small = str(stage), [], False
+    temporary_folder().chmod(0o710)
 
 
 def _plan(options: RunOptions, layout: Layout, launch: HostCommand) -> tuple[Plan, list[str]]:

@@ -17,6 +17,9 @@ _HEADER = struct.Struct("IHHII")
 # Of struct inet_diag_msg: the state, the owner and the inode.
 _ANSWER = struct.Struct("xB62xII")
 
+# Read now, since a helper may later become another user.
+_OPERATOR = os.geteuid()
+
 _kernel_tells: list[bool] = []
 
 
@@ -37,7 +40,7 @@ def is_stranger(connection: socket.socket) -> bool:
     except OSError as error:
         return error.errno != errno.ENOTCONN
     owner, is_open = found
-    return owner != os.geteuid() and (is_open or owner != 0)
+    return owner != _OPERATOR and (is_open or owner != 0)
 
 
 def open_to_strangers() -> list[str]:

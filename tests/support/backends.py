@@ -4,16 +4,18 @@
 kernel whose Landlock is that old.
 """
 
+import os
 import socket
 import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nyx_orch.backends.contract import Needs, RunOptions
+from nyx_orch.backends.contract import Feature, Needs, RunOptions
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.selection import Selector
+from nyx_orch.backends.values import replace
 from support.host import lacking
 
 TIERS = ("namespaces", "landlock")
@@ -74,6 +76,16 @@ def run(backend, options):
 
 def run_inside(sandbox, argv, **options):
     return run(sandbox.interior(), RunOptions(argv=argv, workspace=Path("/"), **options))
+
+
+def as_nobody(backend, options):
+    """Where it can be. The real `nobody` of the landlock tier may not reach root's own Python."""
+    if Feature.NOT_ROOT not in backend.features:
+        return options
+    is_real = os.geteuid() == 0 and not backend.private_network and options.argv[0] == "python3"
+    return replace(
+        options, not_root=True, argv=("/usr/bin/python3", *options.argv[1:]) if is_real else options.argv
+    )
 
 
 def free_port():

@@ -38,6 +38,7 @@ _SIGNAL_OWNER = (0x8901, 0x8902)
 
 ATTRIBUTES = ("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr")
 SOCKET_CALLS = ("socket", "bind", "listen", "connect", "accept", "accept4")
+SHARED_MEMORY = ("shmget", "shmat", "shmctl")
 SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 SCHEDULING = ("sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
 
@@ -150,7 +151,8 @@ def _sanitizers_reads() -> dict[str, Code]:
 
 def _shared_processes(abi: int) -> dict[str, Code]:
     found = {
-        **_each("shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl", _DENY),
+        **{name: always(ASK_SUPERVISOR) for name in SHARED_MEMORY},
+        **_each("semget semop semtimedop semctl msgget msgsnd msgrcv msgctl", _DENY),
         **_each("setns mq_open mq_unlink migrate_pages move_pages", _REFUSE),
         **{name: when(ALLOW, equals(0, 0)) + always(ASK_SUPERVISOR) for name in SCHEDULING},
         "setpriority": when(ALLOW, equals(0, _PRIO_PROCESS), equals(1, 0)) + always(_REFUSE),

@@ -94,6 +94,7 @@ _TABLE = {
     "setxattrat": (463, 463),
     "shmat": (30, 196),
     "shmctl": (31, 195),
+    "shmdt": (67, 197),
     "shmget": (29, 194),
     "socket": (41, 198),
     "socketpair": (53, 199),

@@ -8,7 +8,7 @@ import signal
 import time
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.kernel import landlock, libc
+from nyx_orch.backends.birdcage.kernel import landlock, libc, nobody
 from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.supervisor import namespaces
 from nyx_orch.backends.birdcage.supervisor.main import Supervisor, compile_filter, wake_on_child_exit
@@ -91,6 +91,8 @@ class ForkServer:
                     namespaces.enter(hide_root)
                 if os.fork():
                     return
+            elif hide_root:
+                nobody.leave_root()
             host_pid = int(os.readlink("self", dir_fd=host_proc))
             os.close(host_proc)
             supervisor = Supervisor(

@@ -5,7 +5,7 @@ import select
 import signal
 from contextlib import closing, suppress
 
-from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, seccomp, syscalls
+from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, nobody, seccomp, syscalls
 from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.supervisor import namespaces
 from nyx_orch.backends.birdcage.supervisor.network import Network
@@ -56,7 +56,8 @@ class Supervisor:
         else:
             libc.become_subreaper()
             # It acts for the child, so it must be able to do no more than the child's user.
-            libc.drop_privileges()
+            if not nobody.has_left_root:
+                libc.drop_privileges()
         self._tools = Tools(
             setup=setup,
             tree=ProcessTree(setup.namespaces),

@@ -10,6 +10,7 @@ from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.syscall_broker import metadata, sanitizers
 from nyx_orch.backends.birdcage.syscall_broker.events import RunEvents
 from nyx_orch.backends.birdcage.syscall_broker.notify import Call, Denied, next_call, refusal
+from nyx_orch.backends.birdcage.syscall_broker.shared_memory import SharedMemory
 from nyx_orch.backends.birdcage.syscall_broker.sockets import Sockets
 from nyx_orch.backends.birdcage.wire import Plan
 
@@ -21,11 +22,13 @@ class Broker:
         self._events = events
         self._writable = (plan.view, plan.scratch, *plan.writable)
         self._sockets = Sockets(plan, abi, tree, events)
+        self._shared_memory = SharedMemory(plan.memory)
         events.watch(listener, select.POLLIN, self._serve)
         events.at_each_sample = self._sockets.tend
 
     def close(self) -> None:
         self._sockets.close()
+        self._shared_memory.close()
         os.close(self._listener)
 
     def _serve(self, listener: int) -> None:
@@ -39,6 +42,8 @@ class Broker:
             elif call.name in (*seccomp.SIGNALLING, *seccomp.SCHEDULING):
                 self._check_target(call)
                 call.proceed()
+            elif call.name in seccomp.SHARED_MEMORY:
+                self._shared_memory.serve(call)
             elif call.name in ("open", "openat"):
                 sanitizers.open_own_file(call)
             elif call.name in seccomp.ATTRIBUTES:

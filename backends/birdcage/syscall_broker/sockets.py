@@ -13,7 +13,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from nyx_orch.backends.birdcage.kernel import landlock
+from nyx_orch.backends.birdcage.kernel import landlock, nobody
 from nyx_orch.backends.birdcage.kernel.libc import list_folder
 from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.kernel.seccomp import AF_NETLINK
@@ -161,6 +161,7 @@ class Sockets:
             if not is_runs_own and any(port == other for other, _ in _listening()):
                 raise Denied(errno.ECONNREFUSED, f"connect to the host's port {port}")
             raise refusal(errno.ECONNREFUSED)
+        nobody.claim(copy)
         # The flag is shared with the child, and the supervisor must not wait.
         blocking = os.get_blocking(copy.fileno())
         os.set_blocking(copy.fileno(), False)

@@ -74,7 +74,7 @@ class Prepared:
                 workspace=kept / "view",
                 home=kept / "home",
                 # The rest was laid in or taken out before `prepare`, which may have changed it since.
-                hide=usual.capture_files,
+                hide=(),
                 files={path: data for path, data in usual.files.items() if path in new or path[0] == "/"},
                 links={path: target for path, target in usual.links.items() if path in new},
             )
@@ -131,12 +131,13 @@ class Prepared:
 @contextmanager
 def open_prepared(context: PassContext) -> Iterator[Prepared]:
     run = context.variant_plan.run_context
-    key: tuple[object, ...] = "prepared", context.backend, _digest(context)
+    # Like a build, it is not used again once the sources may have been edited.
+    key: tuple[object, ...] = "prepared", run.builds, context.backend, _digest(context)
     folder = partial(run.archive.tree, key, "prepared", Prepared)
     stand_ins = context.variant_plan.stand_ins
     if not (stand_ins.folders or stand_ins.files):
         # Today's lasts for the run. A baseline's goes when newer ones need the room, as its tree does.
-        run.scope.get(Resource(Lifetime.RUN, key, lambda _: folder()))
+        run.builds.get(Resource(Lifetime.RUN, key, lambda _: folder()))
     with folder() as prepared:
         prepared.make(context)
         yield prepared
