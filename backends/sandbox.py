@@ -173,6 +173,7 @@ class _Interior:
             timeout=own.timeout,
             files=own.files,
             capture_files=own.capture_files,
+            reach_ports=(*self._first.reach_ports, *self._first.listen_ports),
             memory=own.memory or self._first.memory,
             # What the view holds is the first child's work, and stays.
             hide=(),

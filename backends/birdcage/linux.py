@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import stat
 import sys
 import tempfile
 import threading
@@ -148,6 +149,10 @@ class LinuxBackend:
             joined: list[int] = []
             listing = None
             leaves_root = options.not_root and os.geteuid() == 0
+            if leaves_root and not self._namespaces:
+                # The operator's own interpreters may lie where that user cannot go. No spec asked for them.
+                asked = set(map(os.path.realpath, options.allow_read))
+                plan.readable = tuple(path for path in plan.readable if path in asked or _is_open(path))
             if first := options.inside:
                 assert isinstance(first, SupervisedChild)
                 plan.stage, plan.lower, plan.small = first.view_parts
@@ -258,6 +263,11 @@ class LinuxBackend:
                 started.drop()
         with self._changed:
             self._children.discard(child)
+
+
+def _is_open(path: str) -> bool:
+    ours = temporary_folder()
+    return all(each == ours or each.stat().st_mode & stat.S_IXOTH for each in Path(path).parents)
 
 
 def _stage_for_nobody(plan: Plan, options: RunOptions, cleanup: ExitStack) -> None:

@@ -14,7 +14,7 @@ from nyx_orch.backends.contract import Exited, Feature, Killed, Lane, Output, Ru
 from nyx_orch.backends.errors import ConfigError, SandboxError, SpawnError, StateError
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.values import replace
-from support.backends import EVERY, free_port, greeter, opened, python, run, run_inside, sh
+from support.backends import EVERY, as_nobody, free_port, greeter, opened, python, run, run_inside, sh
 from support.processes import carrying, eventually
 
 _TOUR = """
@@ -354,9 +354,9 @@ open("answer", "w").write("second")
     port, not_root = free_port(), Feature.NOT_ROOT in backend.features
     with greeter(b"service") as service, Sandbox(backend) as sandbox:
         first = python(_SERVER, tmp_path, port, listen_ports=(port,), reach_ports=(service,))
-        sandbox.run(replace(first, env={"WHOSE": "first"}, not_root=not_root))
+        sandbox.run(first := as_nobody(backend, replace(first, env={"WHOSE": "first"})))
         assert eventually(lambda: sandbox.logs().stdout.data)
-        argv = ("python3", "-c", script, str(port), str(service))
+        argv = (first.argv[0], "-c", script, str(port), str(service))
         if Feature.INSIDE not in backend.features:
             with pytest.raises(ConfigError, match=f"cannot {Feature.INSIDE}"):
                 run_inside(sandbox, argv)

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support import fixes
 from support.command import ROOT, apply
+from support.host import lacking
 
 EXAMPLES = ["path-traversal", "sql-injection", "slow-regex", "blind-request", "two-services"]
 
@@ -15,7 +17,14 @@ EXAMPLES = ["path-traversal", "sql-injection", "slow-regex", "blind-request", "t
 def test_no_example_is_left_out():
     # two-repos needs images and crash-files a compiler, so they are tested with compose and with builds.
     folders = {path.name for path in (ROOT / "specs").iterdir() if path.is_dir()}
-    assert folders == {*EXAMPLES, "access-table", "two-repos", "crash-files", "existing-tests"}
+    assert folders == {
+        *EXAMPLES,
+        "access-table",
+        "two-repos",
+        "crash-files",
+        "flask-postgres",
+        "existing-tests",
+    }
 
 
 def test_the_access_table_shows_its_hole(tmp_path):
@@ -43,3 +52,11 @@ def test_example(tmp_path, example):
     code, results = apply(example, "--only", "baseline", "--name", results[-1]["name"], cwd=tmp_path)
     assert (code, results[-1]["verdict"]) == (0, "confirmed")
     assert {path: path.read_bytes() for path in (tmp_path / example).rglob("*") if path.is_file()} == before
+
+
+def test_the_app_with_postgresql(tmp_path):
+    if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
+        lacking("Debian's postgresql")
+    shutil.copytree(ROOT / "specs/flask-postgres", tmp_path / "app")
+    code, results = apply("app", "--allow-install", "--var", f"postgres={found[-1].parent}", cwd=tmp_path)
+    assert (code, [(each["verdict"], each["proofs"]) for each in results]) == (0, [("fixed", ["undo"])] * 3)

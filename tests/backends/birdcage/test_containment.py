@@ -18,11 +18,11 @@ from pathlib import Path
 
 import pytest
 
-from nyx_orch.backends.contract import Exited, Feature, Lane
+from nyx_orch.backends.contract import Exited, Lane
 from nyx_orch.backends.errors import ConfigError
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.values import replace
-from support.backends import TIERS, greeter, opened, python, run, run_inside, sh
+from support.backends import TIERS, as_nobody, greeter, opened, python, run, run_inside, sh
 from support.processes import carrying, eventually
 
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
@@ -97,6 +97,7 @@ OTHERS = {
     "use-the-parents-descriptors": "os.readlink(f'/proc/{os.getppid()}/fd/1')",
     "write-to-a-terminal": "os.write(os.open(terminal, os.O_WRONLY | os.O_NOCTTY), b'x')",
     "share-memory": "checked(libc.shmget(memory_key, 0, 0))",
+    "attach-memory-by-its-id": "libc.shmat.restype = ctypes.c_long; checked(libc.shmat(memory_id, None, 0))",
 }
 
 
@@ -113,7 +114,7 @@ def run_second(backend, options):
 
 
 def run_as_nobody(backend, options):
-    return run(backend, replace(options, not_root=Feature.NOT_ROOT in backend.features, stdin=b"fed"))
+    return run(backend, as_nobody(backend, replace(options, stdin=b"fed")))
 
 
 @pytest.fixture(params=[run, run_second, run_as_nobody])
@@ -149,7 +150,7 @@ class Canaries:
             "granted": self._bind(socket.AF_INET, ("127.0.0.2", 0))[1],
             "udp": self._bind(socket.AF_INET, ("127.0.0.1", 0), socket.SOCK_DGRAM)[1],
             "terminal": self._terminal(),
-            "memory_key": self._shared_memory(),
+            **self._shared_memory(),
             "bystander": self._bystander(),
         }
         self._bind(socket.AF_UNIX, str(self.outside / "stream"))
@@ -185,8 +186,8 @@ class Canaries:
 
     def _shared_memory(self):
         libc, key, create_new, remove = ctypes.CDLL(None), secrets.randbits(30) + 1, 0o3600, 0
-        self._cleanup.callback(libc.shmctl, libc.shmget(key, 4096, create_new), remove, None)
-        return key
+        self._cleanup.callback(libc.shmctl, segment := libc.shmget(key, 4096, create_new), remove, None)
+        return {"memory_key": key, "memory_id": segment}
 
     def _bystander(self):
         process = self._cleanup.enter_context(subprocess.Popen(["sleep", "99"], start_new_session=True))
@@ -217,6 +218,22 @@ def test_sockets_processes_and_terminals_outside_are_out_of_reach(cage, canaries
     before = canaries.state()
     assert [name for name, answer in canaries.attempt(cage, OTHERS, enter).items() if answer == "done"] == []
     assert canaries.state() == before
+
+
+def test_a_run_has_system_v_memory_of_its_own_which_goes_with_it(cage, tmp_path):
+    script = """if True:
+        import ctypes, os
+        libc, create_new = ctypes.CDLL(None), 0o3600
+        libc.shmat.restype = ctypes.c_void_p
+        segment = libc.shmget(5432001, 4099, create_new)
+        if not os.fork():
+            ctypes.memmove(libc.shmat(libc.shmget(5432001, 0, 0), None, 0), b"told", 4)
+            os._exit(0)
+        os.wait()
+        print(ctypes.string_at(libc.shmat(segment, None, 0)), libc.shmget(5432001, 4099, create_new))
+    """
+    assert [run(cage, python(script, tmp_path)).stdout.data for _ in range(2)] == [b"b'told' -1\n"] * 2
+    assert eventually(lambda: " 4099 " not in Path("/proc/sysvipc/shm").read_text())
 
 
 def test_grants_open_what_they_name_and_end_with_the_run(cage, tmp_path):
