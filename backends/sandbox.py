@@ -174,6 +174,7 @@ class _Interior:
             files=own.files,
             capture_files=own.capture_files,
             reach_ports=(*self._first.reach_ports, *self._first.listen_ports),
+            listen_ports=(),
             memory=own.memory or self._first.memory,
             # What the view holds is the first child's work, and stays.
             hide=(),
