@@ -35,7 +35,7 @@ class RemoteCase:
         self._loop = asyncio.get_running_loop()
         self._backend = NO_BACKEND
         self._lock = threading.Lock()
-        self._under_way: Future[Reply] | None = None
+        self._under_way: list[Future[Reply]] = []
         self._is_given_up = False
 
     async def result(self, threads: Executor, step_aside: StepAside) -> Result:
@@ -48,15 +48,16 @@ class RemoteCase:
             # Cancelling the task does not stop its thread.
             with self._lock:
                 self._is_given_up = True
-                if self._under_way:
-                    self._under_way.cancel()
+                for each in self._under_way:
+                    each.cancel()
 
     def _run_trial(self, trial: Trial) -> list[Run]:
         with self._lock:
             if self._is_given_up:
                 raise CancelledError
-            self._under_way = asyncio.run_coroutine_threadsafe(self._send(trial), self._loop)
-        answer = self._under_way.result()
+            sent = asyncio.run_coroutine_threadsafe(self._send(trial), self._loop)
+            self._under_way = [sent, *(each for each in self._under_way if not each.done())]
+        answer = sent.result()
         if answer.backend is None:
             raise WorkerRefused(answer.refusal)
         self._backend = answer.backend

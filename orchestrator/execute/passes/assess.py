@@ -1,6 +1,7 @@
 """From a walked pass to its `Run`: wait for late effects, then ask the oracle."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from nyx_orch.backends.contract import Lane, Output
 from nyx_orch.backends.values import replace
@@ -169,7 +170,10 @@ def _control_failure(
 
 def _versions(runner: PassRunner) -> Iterator[tuple[str, str]]:
     for service in runner.target.environment.services:
-        yield from versions_of(service, runner.context.variant_plan).items()
+        key = "versions", runner.context.backend, service.name, service.runtime, service.requirements
+        yield from runner.context.once(
+            key, partial(versions_of, service, runner.context.variant_plan)
+        ).items()
     for taken in runner.taken:
         yield from taken.attempt.versions.items()
 

@@ -22,6 +22,8 @@ class Sharing(Enum):
     """What a trial does on a shared environment. Only the first runs passes."""
 
     RUN = auto()
+    # Start the services of a baseline that will probably be needed.
+    START = auto()
     # The spec has had its last pass, and its result is the expected one, or is not.
     HAND_OVER = auto()
     GIVE_UP = auto()
@@ -56,6 +58,9 @@ def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
         variant_plan = _prepared(job, trial)
     except EnvironmentFailed as failure:
         return not_started(trial, str(failure))
+    if trial.sharing is Sharing.START:
+        visit.start_ahead(job, variant_plan)
+        return []
     plans = [plan for role in trial.roles for plan in plan_passes(variant_plan.target, role)]
     wanted = [
         replace(plan, awaits_death=not trial.is_repeat) for plan in plans if trial.only in (None, plan.index)

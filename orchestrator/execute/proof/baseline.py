@@ -52,6 +52,21 @@ def run_baseline(trials: Trials) -> BaselineRun:
     return _find_and_undo(trials, earlier) if needs_the_fix else _without_build_output(trials, earlier)
 
 
+def likely_code(trials: Trials) -> list[Code]:
+    """What `run_baseline` will probably run on. Raises `HistoryError` or `OSError`."""
+    case, baselines = trials.case, trials.baselines
+    assert case.baseline
+    if case.baseline.undo or not baselines.old or case.baseline.is_against or case.accepts_silence:
+        return [baselines.declared()]
+    if known := remembered(trials):
+        return [Code(edits=known.undo(baselines).edits)]
+    pin, *others = baselines.old
+    head = pin.repository.commit("HEAD")
+    if others or pin.repository.parents(head) != [pin.commit]:
+        return [baselines.declared()]
+    return [baselines.declared(), Code(edits=baselines.undo_of([replace(pin, commit=head)]).edits)]
+
+
 def run_again(trials: Trials, first: BaselineRun) -> BaselineRun:
     if first.code is None or (first.failure and first.claim.proof is not Proof.VARS):
         return replace(first, runs=[])

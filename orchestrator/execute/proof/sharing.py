@@ -1,20 +1,24 @@
 """Take a case to its result on a shared environment, and again on a fresh one unless that result is safe."""
 
+import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.execute.passes.trial import Sharing, Trial
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.execute.resources.groups import shared_environment_key
+from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision, satisfies
 from nyx_orch.orchestrator.results import BackendUsed, Reason, Result, Run, Verdict
 
 # While it is entered the case only waits, and the next may have its place.
 StepAside = Callable[[], AbstractContextManager[object]]
 
+_SLOW_TRIAL_SECONDS = 0.1
 _FLAKY_ADVICE = (
     "Either an earlier pass left something that lets it fire, which may be a bug of its own, or it fires "
     "only sometimes. Clear that state in `environment.reset`, or add `attempts`."
@@ -50,14 +54,42 @@ class _InDoubt(Exception):
 def _on_the_shared_one(trials: Trials, backend: Callable[[], BackendUsed]) -> Result | None:
     """None if a doubt came up before its last trial."""
 
+    starts_ahead = bool(trials.case.baseline) and trials.case.subject.expected is not Verdict.CONFIRMED
+
     def run_trial(trial: Trial) -> list[Run]:
-        if runs := trials.run_trial(replace(trial, sharing=Sharing.RUN)):
-            return runs
-        raise _InDoubt
+        nonlocal starts_ahead
+        with _baselines_starting(trials) if starts_ahead else nullcontext():
+            starts_ahead, runs = False, trials.run_trial(replace(trial, sharing=Sharing.RUN))
+        if not runs:
+            raise _InDoubt
+        return runs
 
     with suppress(_InDoubt):
         return verify(replace(trials, run_trial=run_trial), backend)
     return None
+
+
+@contextmanager
+def _baselines_starting(trials: Trials) -> Iterator[None]:
+    """If a trial is slow its services are starting, and so may those of the baselines meanwhile."""
+    from nyx_orch.orchestrator.execute.proof.baseline import likely_code
+
+    starting = replace(trials, run_trial=lambda each: trials.run_trial(replace(each, sharing=Sharing.START)))
+    is_over = threading.Event()
+
+    def start_all() -> None:
+        if not is_over.wait(_SLOW_TRIAL_SECONDS):
+            # Whatever goes wrong here is met again when the baseline has its turn.
+            with suppress(HistoryError, OSError), ThreadPoolExecutor() as threads:
+                list(threads.map(starting.run, likely_code(trials)))
+
+    with ThreadPoolExecutor(1) as thread:
+        started = thread.submit(start_all)
+        try:
+            yield
+        finally:
+            is_over.set()
+    started.result()
 
 
 def _flaky(shared: Result, fresh: Result) -> Result:

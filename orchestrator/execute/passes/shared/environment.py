@@ -16,6 +16,7 @@ from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 class Visit:
     """One spec's use of them, from its first trial until it leaves."""
 
+    has_run: bool = False
     today: RunningCopy | None = None
     # The keys of the baselines that it has run on.
     baselines: dict[Hashable, None] = field(default_factory=dict)
@@ -39,6 +40,8 @@ class SharedEnvironment:
         self.visits: dict[str, Visit] = {}
         self._today: RunningCopy | None = None
         self._baselines: dict[Hashable, RunningCopy] = {}
+        # Baselines may be started ahead, while a pass holds `lock`.
+        self._listing = threading.Lock()
         # Earlier copies of today's code, on which a spec still waits out `settle`.
         self._retired: list[RunningCopy] = []
 
@@ -55,29 +58,31 @@ class SharedEnvironment:
             if self._today and self._today.is_worn():
                 self.retire()
             visit.today = self._today = self._today or RunningCopy(variant_plan)
-        return visit.today
+        return visit.today.started()
 
     def baseline(self, visit: Visit, variant_plan: VariantPlan) -> RunningCopy:
         stand_ins = variant_plan.stand_ins
         key = environment_key(variant_plan.target), *stand_ins.folders.items(), *stand_ins.files.items()
-        if key not in visit.baselines and key in self._baselines and self._baselines[key].is_worn():
-            self._baselines.pop(key).close()
-        if key not in self._baselines:
-            # A search goes through many. The next spec will start where this one did.
-            used = list(visit.baselines)
-            for other in self._baselines.keys() - {*used[:1], *used[-1:]}:
-                self._baselines.pop(other).close()
-            self._baselines[key] = RunningCopy(variant_plan)
-        visit.baselines[key] = None
-        return self._baselines[key]
+        with self._listing:
+            if key not in visit.baselines and key in self._baselines and self._baselines[key].is_worn():
+                self._baselines.pop(key).close()
+            if not (copy := self._baselines.get(key)):
+                # A search goes through many. The next spec will start where this one did.
+                used = list(visit.baselines)
+                for other in self._baselines.keys() - {*used[:1], *used[-1:]}:
+                    self._baselines.pop(other).close()
+                copy = self._baselines[key] = RunningCopy(variant_plan)
+            visit.baselines[key] = None
+        return copy.started()
 
     def retire(self) -> None:
         """From now on specs get new copies. One that did not start is not tried again."""
         if self._today and self._today.environment:
             self._retired.append(self._today)
             self._today = None
-        while self._baselines:
-            self._baselines.popitem()[1].close()
+        with self._listing:
+            while self._baselines:
+                self._baselines.popitem()[1].close()
         self.close_unused()
 
     def close_unused(self) -> None:

@@ -1,7 +1,10 @@
 """One running copy of a shared environment, and what has been done to it."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Self
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.env_builder.environment import Environment
@@ -18,7 +21,6 @@ Logs = Mapping[str, tuple[Output, ...]]
 
 class RunningCopy:
     def __init__(self, variant_plan: VariantPlan) -> None:
-        """A failure to start is the result of each pass."""
         self._scope = ResourceScope(Lifetime.TRIAL, variant_plan.run_context.scope)
         self._most_output = variant_plan.target.sandbox.max_output
         # Each pass that it has had, in order, by its spec's label, its role and its index.
@@ -26,16 +28,18 @@ class RunningCopy:
         # By service, URL and body: the steps of each spec that has sent that.
         self._senders: dict[tuple[str, str, int], set[tuple[Action, ...]]] = {}
         self.environment: Environment | None = None
-        began = time.monotonic()
-        try:
-            with open_pass_context(variant_plan, self._scope) as context:
-                self.environment = context.environment
-        except NOT_RUN:
-            pass
-        except BaseException:
-            self.close()
-            raise
-        self.seconds_to_start = time.monotonic() - began
+        self.seconds_to_start = 0.0
+        self._to_start: VariantPlan | None = variant_plan
+        self._starting = threading.Lock()
+
+    def started(self) -> Self:
+        """Only the first call acts. A failure to start is the result of each pass."""
+        with self._starting, suppress(*NOT_RUN):
+            variant_plan, self._to_start, began = self._to_start, None, time.monotonic()
+            if variant_plan:
+                with open_pass_context(variant_plan, self._scope) as context:
+                    self.environment, self.seconds_to_start = context.environment, time.monotonic() - began
+        return self
 
     def run(self, label: str, variant_plan: VariantPlan, plan: PassPlan) -> Run:
         run = run_pass(variant_plan, self._scope, plan, is_first=not self.history, is_last=False)
@@ -67,7 +71,9 @@ class RunningCopy:
         return bool(self.dead() or self.hindered()) or max(sizes, default=0) > self._most_output // 2
 
     def close(self) -> None:
-        self._scope.close()
+        with self._starting:
+            self._to_start = None
+            self._scope.close()
 
 
 def from_the_payload(run: Run, otherwise: int = -1) -> tuple[StepRecord, ...]:

@@ -33,12 +33,17 @@ def run_shared(job: Job, variant_plan: VariantPlan, plans: list[PassPlan]) -> li
     return []
 
 
+def start_ahead(job: Job, baseline: VariantPlan) -> None:
+    shared = SharedEnvironment.of(job.current)
+    shared.baseline(shared.visits.setdefault(_name(job), Visit()), replace(baseline, is_shared=True))
+
+
 def hand_over(job: Job, is_spent: bool) -> None:
     """Leave the environment fit for the next spec."""
     shared = SharedEnvironment.of(job.current)
     with shared.lock:
         visit = shared.visits.get(_name(job), Visit())
-        if (visit.today or visit.baselines) and (is_spent or visit.spends_them or visit.doubt):
+        if visit.has_run and (is_spent or visit.spends_them or visit.doubt):
             shared.retire()
         if is_spent:
             visit.settled = None
@@ -84,10 +89,10 @@ class _Series:
         if self._target.environment.reuse:
             plans = [*self._controls, *(plan for plan in plans if plan.role is not Role.CONTROL)]
         visit = self._visit
-        is_first = not (visit.today or visit.baselines)
+        is_first, visit.has_run = not visit.has_run, True
         runs = self._run_on(copy := self._copy(), plans)
         if is_first and self._may_be_stale(copy, runs):
-            self._shared.visits[self._label] = self._visit = Visit()
+            self._shared.visits[self._label] = self._visit = Visit(has_run=True)
             self._shared.retire()
             runs = self._run_on(self._copy(), plans)
         return runs
@@ -126,7 +131,7 @@ class _Series:
         if was_used and any(run.role is Role.CONTROL and not control_stands(run) for run in runs):
             self._doubt("the control failed or fired")
         if triggers := [run for run in runs if run.role is Role.TRIGGER and run.steps]:
-            self._check_after(copy, triggers, was_used)
+            self._check_after(copy, triggers, was_used, has_controls=len(triggers) < len(runs))
         return runs
 
     def _run_pass(self, copy: RunningCopy, plan: PassPlan) -> Run:
@@ -145,13 +150,19 @@ class _Series:
         visit.spends_them |= self._is_harmed_by(run)
         return run
 
-    def _check_after(self, copy: RunningCopy, triggers: list[Run], was_used: bool) -> None:
+    def _check_after(
+        self, copy: RunningCopy, triggers: list[Run], was_used: bool, has_controls: bool
+    ) -> None:
         """A lockout looks like a rejection. These passes only raise doubts, so no result keeps them."""
-        for plan in self._controls:
+        fired = next((run for run in triggers if run.fired), None)
+        # A baseline that fires again is not locked out, and was seen to keep nothing that fires.
+        is_checked = fired and not (
+            self._is_today or has_controls or self._target.oracle.sample.needs.effects
+        )
+        for plan in () if is_checked else self._controls:
             run = self._run_pass(copy, plan)
             if not control_stands(run) or run.rejected or run.faults:
                 self._doubt(f"the control {'fired' if run.fired else 'failed'} after the trigger")
-        fired = next((run for run in triggers if run.fired), None)
         is_refused = any(run.rejected and not run.is_own_control for run in triggers)
         if was_used and is_refused and not (self._controls or self._target.has_witness):
             self._doubt("nothing shows that the way to the bug was still open")
