@@ -10,7 +10,7 @@ import yaml
 
 from nyx_orch.orchestrator.drafts import curl, har, raw_http
 from nyx_orch.orchestrator.drafts.recorded import BadRecording, Exchange, value_of
-from nyx_orch.orchestrator.drafts.references import EarlierStep, Substitutes, unused
+from nyx_orch.orchestrator.drafts.references import EarlierStep, Secrets, Substitutes, unused
 from nyx_orch.orchestrator.drafts.request import Numeral, RequestWriter, mark
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.parse.yaml_parser import MARK
@@ -29,7 +29,7 @@ def draft_chain(text: str, name: str, hosts: Collection[str], payload: str | Non
         word = re.match(r"(?:www\.)?(?!localhost)([a-z][a-z0-9]*)", host)
         services[host] = unused(word[1] if word else "web", services.values())
     # A secret may stand in an early request under a harmless name. So the first round only learns.
-    secrets: dict[str, str] = {}
+    secrets: Secrets = {}
     steps = _steps(exchanges, Substitutes(services, secrets, payload, in_part=False))
     # An id such as 7 is part of many values. Where it is a whole one, that is what was meant.
     in_part = not any("payload" in step for step in steps)
@@ -52,7 +52,9 @@ def draft_chain(text: str, name: str, hosts: Collection[str], payload: str | Non
             }
         },
         "steps": steps,
-        "oracle": mark("what shows the bug, such as {output_contains: TEXT}"),
+        "oracle": mark(
+            f"what shows the bug in the last step, {steps[-1]['id']}. Delete steps after the telling one"
+        ),
     }
     head = f"# A draft. Fill in each {MARK.rstrip(':')}, and read it for secrets before you commit it.\n"
     if substitutes.variables:
@@ -67,7 +69,7 @@ def _read(text: str, notes: list[str]) -> list[Exchange]:
         return raw_http.read_burp_items(text)
     if raw_http.REQUEST_LINE.match(text) or raw_http.ZAP_DIVIDER.match(text):
         return list(raw_http.read_messages(text))
-    if re.search(r"(?im)^[$ \t]*(\S*[/\\])?curl(\.exe)?\s", text):
+    if re.search(r"(?im)^[$ \t]*+(\S*[/\\])?curl(\.exe)?\s", text):
         return list(curl.read_curl(text, notes))
     raise BadRecording("this is not a curl command, an HTTP request, Burp's XML or a HAR file")
 
@@ -81,7 +83,9 @@ def _chosen(
         ):
             return False
         is_preflight = each.method == "OPTIONS" and value_of(each.headers, "access-control-request-method")
-        return bool(is_preflight or (each.method == "GET" and _ASSET.fullmatch(each.address.target)))
+        target, kind = each.address.target, value_of(each.answer.headers, "content-type")
+        is_asset = _ASSET.fullmatch(target) or ("?" not in target and re.search("javascript|/css", kind))
+        return bool(is_preflight or (each.method == "GET" and is_asset))
 
     wanted = [
         each
@@ -93,8 +97,8 @@ def _chosen(
         raise BadRecording(f"no request is for that --host; they are for {known}")
     kept = [each for each in wanted if not is_incidental(each)] or wanted
     if len(kept) < len(wanted):
-        places = ", ".join(each.place for each in wanted if is_incidental(each))
-        notes.append(f"left out images, styles, scripts, fonts and preflights: {places}")
+        places = ", ".join(each.place.split()[1] for each in wanted if is_incidental(each))
+        notes.append(f"left out images, styles, scripts, fonts and preflights, which are numbers {places}")
     if not kept:
         raise BadRecording("it holds no request")
     if len(kept) > limits.STEPS:
@@ -129,6 +133,7 @@ def _steps(exchanges: list[Exchange], substitutes: Substitutes) -> list[dict[str
         steps.append(step)
         substitutes.sources.append(EarlierStep(step["id"], exchange.answer))
         for cookie, value in exchange.answer.cookies().items():
+            substitutes.jar[cookie] = value
             substitutes.learn(cookie, value)
     for step, source in zip(steps, substitutes.sources, strict=True):
         step |= {"outputs": source.outputs} if source.outputs else {}

@@ -17,11 +17,13 @@ _NEARBY = 300
 
 
 def output_for(value: str, answer: RecordedAnswer) -> Found | None:
+    if value not in answer.body and value not in unquote(headers := str(answer.headers)) + headers:
+        return None
     for name, cookie in answer.cookies().items():
         if value in (cookie, unquote(cookie)) and re.fullmatch(_NAME, name):
             return {"header": "Set-Cookie"}, _between(f"{name}=", ";") + " | urldecode" * (value != cookie)
     with suppress(ValueError, RecursionError):
-        if value in answer.body and (path := next(_json_paths(json.loads(answer.body), value, ""), None)):
+        if path := next(_json_paths(json.loads(answer.body), value, ""), None):
             return {"json": path.removeprefix(".")}, ""
     for name, header in answer.headers:
         if header == value:

@@ -17,7 +17,7 @@ from nyx_orch.orchestrator.drafts.recorded import (
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 
 REQUEST_LINE = re.compile(
-    r"([A-Za-z-]+) ((?:[/*]|(?i:https?://))[^\r\n]*) HTTP/\d(?:\.\d)?[ \t]*(?=\r?\n|\Z)"
+    r"([A-Za-z-]{1,30}) ((?:[/*]|(?i:https?://))[^\r\n]*) HTTP/\d(?:\.\d)?[ \t]*(?=\r?\n|\Z)"
 )
 ZAP_DIVIDER = re.compile(r"^(?:==== |===)\d+ =+\r?\n", re.MULTILINE)
 _STATUS_LINE = re.compile(r"^HTTP/\d(?:\.\d)? (\d{3})", re.MULTILINE)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from nyx_orch.orchestrator.drafts.outputs import output_for
 from nyx_orch.orchestrator.drafts.recorded import RecordedAnswer
 from nyx_orch.orchestrator.redaction import is_credential
+from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.spec.parse.yaml_parser import MARK
 
 # Reports go by a name's last word. A draft is committed, so it suspects more.
@@ -18,17 +19,20 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_IF_RANDOM = re.compile(r"(?i)code|key|token|auth|sess|ticket|assertion|saml")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.:~-]{16,}", re.ASCII)
-# In text of no known form. The group `name` is that of the last group.
+_STEPS_BACK = 100
+# For text of no known form: what names a value, and the value that follows, in the last group.
 _WITHIN = [
-    re.compile(pattern)
-    for pattern in (
-        r"""(?<![\w.-])(?P<name>[\w.-]++)\]?\\?["']?\s?[=:]\s*+"""
-        r"""(?=\\"(.+?)\\"|"((?:\\.|[^\\"])++)"|'([^']++)'|(?!true|false|null)([^\s&;,"'<>(){}[\]$\\]++))""",
-        r"<(?:\w+:)?(?P<name>[\w.-]++)[^<>]*+>(?:<!\[CDATA\[(.+?)\]\]>|([^<]++)</)",
-        r'name="(?P<name>[^"]++)"\r?\n\r?\n([^\r\n]+)',
-        r"(?P<name>://)[^/?#\s:@]*+:([^/?#\s]+)@",
-        r"(?P<name>)(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]++\.[\w-]*+)",
-        r"(?P<name>)\bBearer ([\w.~+/=-]{8,})",
+    (re.compile(name), re.compile(value))
+    for name, value in (
+        (
+            r"""(?<![\w.-])([\w.-]++)\]?\\?["']?\s?[=:]\s*""",
+            r"""\\"(.+?)\\"|"((?:\\.|[^\\"])++)"|'([^']++)'|(?!true|false|null)([^\s&;,"'<>(){}[\]$\\]++)""",
+        ),
+        (r"<(?:\w+:)?([\w.-]++)[^<>]*+>", r"<!\[CDATA\[(.+?)\]\]>|([^<]++)</"),
+        (r'name="([^"]++)"\r?\n\r?\n', r"([^\r\n]+)"),
+        (r"()://[^/?#\s:@]*+:", r"([^/?#\s]+)@"),
+        (r"()(?<![\w-])(?=eyJ)", r"([\w-]{11,}+\.[\w-]++\.[\w-]*+)"),
+        (r"\b(Bearer) ", r"([\w.~+/=-]{8,})"),
     )
 ]
 
@@ -37,6 +41,8 @@ class Reference(Struct, frozen=True):
     expression: str
 
 
+# A name and a value, by each way in which the value may be written.
+Secrets = dict[str, tuple[str, str]]
 Pieces = list[str | Reference]
 _Span = tuple[int, int, Callable[[], str]]
 
@@ -54,6 +60,18 @@ def is_secret(name: str, value: str) -> bool:
         return False
     is_random = _SECRET_IF_RANDOM.search(name) and _RANDOM.fullmatch(value)
     return bool(is_credential(name.rstrip("]")) or _SECRET_NAME.search(name) or is_random)
+
+
+def _secrets_within(text: str) -> Iterator[tuple[str, str, int]]:
+    """Each with its name, and where it starts."""
+    for names, values in _WITHIN:
+        for named in names.finditer(text):
+            name = named[1] or "secret"
+            is_suspect = _SECRET_IF_RANDOM.search(name) or is_secret(name, "x")
+            if is_suspect and (found := values.match(text, named.end())):
+                last = found.lastindex or 0
+                if is_secret(name, found[last]):
+                    yield name, found[last], found.start(last)
 
 
 def unused(name: str, taken: Iterable[str]) -> str:
@@ -86,13 +104,14 @@ def _as_text(text: str, active: str) -> str:
 
 class Substitutes:
     def __init__(
-        self, services: dict[str, str], secrets: dict[str, str], payload: str | None, *, in_part: bool
+        self, services: dict[str, str], secrets: Secrets, payload: str | None, *, in_part: bool
     ) -> None:
-        """`services` has the name for each host. `secrets` has a name for each value, and grows.
+        """`services` has the name for each host. `secrets` grows.
 
         With `in_part`, the payload is looked for within values too.
         """
         self.sources: list[EarlierStep] = []
+        self.jar: dict[str, str] = {}
         # The variables that the operator has to pass.
         self.variables: list[str] = []
         # Of the step that is being written.
@@ -106,7 +125,8 @@ class Substitutes:
         """Look for this secret under other names too, unless it could well be an ordinary word."""
         is_word = value.isalpha() and (value.islower() or value.istitle())
         if len(value) >= (12 if is_word else 6):
-            self._secrets.setdefault(value, name)
+            for form in (value, quote(to_bytes(value), safe=""), quote_plus(to_bytes(value))):
+                self._secrets.setdefault(form, (name, value))
 
     def secret(self, name: str, value: str) -> str:
         """The Jinja that stands for it: an earlier step's output, or else a variable."""
@@ -158,19 +178,13 @@ class Substitutes:
 
         if self.payload and self.has_payload(text):
             yield from each(self.payload, self._use_payload)
-        for value, name in list(self._secrets.items()):
-            yield from each(value, secret(name, value))
-            if "%" in text or "+" in text:
-                for form in {quote(value, "", errors="replace"), quote_plus(value, errors="replace")} - {
-                    value
-                }:
-                    yield from each(form, secret(name, value, " | urlencode"))
-        for found in (found for pattern in _WITHIN for found in pattern.finditer(text)):
-            last = found.lastindex or 0
-            name, value = found["name"].replace("://", "password"), found[last]
-            if (not name or is_secret(name, value)) and not self.has_payload(value):
+        for form in [form for form in self._secrets if form in text]:
+            name, value = self._secrets[form]
+            yield from each(form, secret(name, value, " | urlencode" * (form != value)))
+        for name, value, start in _secrets_within(text):
+            if not self.has_payload(value):
                 self.learn(name, unquote(value))
-                yield *found.span(last), secret(name, value)
+                yield start, start + len(value), secret(name, value)
         for host, service in self.services.items():
             for scheme in ("http", "https"):
                 yield from each(
@@ -181,7 +195,7 @@ class Substitutes:
         """Whether it has a reference already, or gets one from an answer. A short match may be chance."""
         if value in self._known:
             return True
-        for source in reversed(self.sources) if len(value) >= 8 else ():
+        for source in reversed(self.sources[-_STEPS_BACK:]) if len(value) >= 8 else ():
             if found := output_for(value, source.answer):
                 word = re.sub("[^a-z0-9]+", "_", name[:40].lower()).strip("_")
                 key = unused(word if word[:1].isalpha() else "value", source.outputs)

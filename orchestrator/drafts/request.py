@@ -159,14 +159,11 @@ class RequestWriter:
     def _cookies(self) -> Iterator[str]:
         """Those that the jar will not have, since no earlier step was given them."""
         substitutes = self._substitutes
-        in_jar = {
-            name: value for each in substitutes.sources for name, value in each.answer.cookies().items()
-        }
         for header in values_of(self._exchange.headers, "cookie"):
             for name, value in cookies_in(header):
                 substitutes.learn(name, unquote(value))
                 if substitutes.has_payload(value) or not (
-                    in_jar.get(name) == value or _ANALYTICS_COOKIE.fullmatch(name)
+                    substitutes.jar.get(name) == value or _ANALYTICS_COOKIE.fullmatch(name)
                 ):
                     pieces: Pieces = substitutes.pieces(name, value, is_credential=True)
                     yield template([name and f"{name}=", *pieces])

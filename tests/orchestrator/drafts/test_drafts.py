@@ -236,11 +236,12 @@ def test_what_an_answer_gave_is_taken_from_it_again(answer, source, sent):
 
 def test_hosts_and_what_a_page_loads():
     urls = ["https://www.shop.test/", "https://www.shop.test/a.css", "data:,a", "http://127.0.0.1:81/b"]
-    recording = har(*({"url": url} for url in urls))
+    script = {"url": "https://www.shop.test/i18n", "gives": {"Content-Type": "text/javascript"}}
+    recording = har(*({"url": url} for url in urls), script)
     assert [step["http"]["service"] for step in steps_of(recording)] == ["shop", "web"]
     assert [step["http"]["path"] for step in steps_of(recording, hosts=["127.0.0.1"])] == ["/b"]
     notes = draft(io.BytesIO(recording.encode()), "a.har", (), None)[1]
-    assert [re.search(r"entry \d", note)[0] for note in notes] == ["entry 3", "entry 2"]
+    assert [re.findall(r"\d", note) for note in notes] == [["3"], ["2", "5"]]
 
 
 @pytest.mark.parametrize(
