@@ -25,7 +25,7 @@ from nyx_orch.orchestrator.spec.rewrite import in_one_line, with_baseline
 
 def with_fix(case: Case, old: str | None, commits: Sequence[str]) -> Case:
     """The case with the baseline that `--from` or `--commit` names."""
-    if not (old or commits):
+    if not (old or commits) or case.current.allows_every_role:
         return case
     undo = tuple(UndoCommit(commit) for commit in commits)
     return replace(case, baseline=replace(case.baseline or Baseline(case.current), git=old, undo=undo))

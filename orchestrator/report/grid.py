@@ -31,7 +31,7 @@ def grids(entries: Iterable[Entry]) -> list[Grid]:
             # What follows the name is the combination of the matrix.
             title = rule.table + entry.label.removeprefix(entry.name)
             tables.setdefault((title, rule.roles), []).append((rule.id, entry))
-    return [_grid(title, roles, rules) for (title, roles), rules in tables.items()]
+    return [_grid(*key, rules) for key, rules in tables.items() if any(entry.cells for _, entry in rules)]
 
 
 def _grid(title: str, roles: tuple[str, ...], rules: list[tuple[str, Entry]]) -> Grid:

@@ -295,6 +295,11 @@ class Target(Keyed, frozen=True, kw_only=True):
     # What that request sees of the logins, in the pass of a role that has none.
     blank_steps: Mapping[str, Any] = {}
 
+    @property
+    def allows_every_role(self) -> bool:
+        """Such a rule has no trigger, so no baseline could fire."""
+        return bool(self.access_roles) and all(role.is_allowed for role in self.access_roles)
+
     def of_role(self, role: AccessRole | None) -> "Target":
         """With the steps that one pass walks."""
         return replace(self, steps=(*role.steps, self.steps[-1])) if role else self

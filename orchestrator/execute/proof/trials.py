@@ -52,7 +52,7 @@ class Trials(Struct, frozen=True):
         return [replace(run, left_out=stand_ins.left_out) for run in runs]
 
     def decide(self, runs: Sequence[Run], baseline_confirmed: bool = False) -> Decision:
-        if not runs and self.case.current.access_roles:
+        if not runs and self.case.current.allows_every_role:
             return Decision(Verdict.NOT_CONFIRMED, Reason.ORACLE_SILENT, "the rule allows every role")
         return decide(
             runs,

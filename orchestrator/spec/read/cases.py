@@ -121,8 +121,7 @@ class _CaseReader(Struct):
         if self.overrides.against:
             baseline = Baseline(current, self.overrides.against, is_against=True)
         has_baseline = "baseline" in spec or baseline is not None
-        if current.access_roles and all(role.is_allowed for role in current.access_roles):
-            # No variant of the code could let in someone who is not allowed.
+        if current.allows_every_role:
             baseline, has_baseline = None, False
         subject = read_subject(spec, current, matrix, has_baseline)
         if rule is not None and current.access_roles:
