@@ -40,12 +40,15 @@ class Candidate:
     @property
     def restored(self) -> tuple[str, ...]:
         edits = joined(self.pieces) if self.with_fix is not None else {}
-        pairs = ((read_today(path), file) for path, file in edits.items())
         return tuple(
             name
-            for today, file in pairs
-            if today and file
-            for name in python_code.changed_definitions(today.text, file.text)
+            for path, file in edits.items()
+            if (today := read_today(path)) and file
+            for name in (
+                python_code.changed_definitions(today.text, file.text)
+                if path.suffix == ".py"
+                else [path.name]
+            )
         )
 
 
@@ -77,6 +80,18 @@ def _all_candidates(undo: Undo) -> Iterator[Candidate]:
     # In some projects such files are the product.
     if not code:
         yield Candidate(hunks)
+
+
+def with_old_files(undo: Undo) -> Iterator[Candidate]:
+    """For languages whose functions we cannot tell apart."""
+    files = [
+        each
+        for each in undo.fixed_files
+        if each.before and each.after and read_today(each.path) and not _is_prose(each.path)
+    ]
+    # The oldest commit is the last.
+    if old := tuple(split({each.path: each.before for each in files})):
+        yield Candidate(old, with_fix=tuple(split({each.path: each.after for each in reversed(files)})))
 
 
 def split(edits: Edits) -> Iterator[Piece]:

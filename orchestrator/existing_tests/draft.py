@@ -43,6 +43,7 @@ class Draft:
     timeout: str
     build: str | None = None
     tools: tuple[str, ...] = ()
+    oracle: dict[str, Any]
     runner: Runner | None = None
     # Where a runner's tests are looked for, once a run has named them.
     texts: tuple[TestText, ...] = ()
@@ -76,6 +77,7 @@ class Draft:
             *self.harness(self.tests),
             *(["control:"] if self.controls else []),
             *(f"  - {in_one_line(test)}" for test in self.controls),
+            *([f"oracle: {in_one_line(self.oracle)}"] if self.oracle else []),
             f"baseline: {in_one_line(baseline or {'undo': {'commit': self.fix.commit}})}",
         ]
         return "\n".join([*lines, ""])

@@ -29,6 +29,9 @@ class ProveOptions:
     runner: Runner | None = None
     build: str | None = None
     tools: Sequence[str] = ()
+    # What counts beside a failed assertion.
+    raised: Sequence[str] = ()
+    slower_than: str | None = None
 
 
 def drafts_for(options: ProveOptions, repository: Repository, current_folder: Path) -> list[Draft]:
@@ -43,7 +46,7 @@ def drafts_for(options: ProveOptions, repository: Repository, current_folder: Pa
         os.path.relpath(current_folder / path, workspace) + colons + rest
         for path, colons, rest in (each.partition("::") for each in options.tests)
     ]
-    drafts = []
+    drafts, oracle = [], {"raised": list(options.raised), "slower_than": options.slower_than}
     for commit in repository.describe(list(fixes)):
         draft = Draft(
             fix=Fix(repo=".", commit=commit.commit, subject=commit.subject),
@@ -55,6 +58,7 @@ def drafts_for(options: ProveOptions, repository: Repository, current_folder: Pa
             timeout=options.timeout,
             build=options.build,
             tools=tuple(options.tools),
+            oracle={key: value for key, value in oracle.items() if value},
             runner=options.runner,
         )
         if options.runner:

@@ -1,5 +1,6 @@
 """What `prove` says of a commit, where that is more than the verdict table's own words."""
 
+import shlex
 from collections.abc import Sequence
 
 from nyx_orch.backends.values import replace
@@ -82,9 +83,12 @@ def nearly(draft: Draft, runs: Sequence[Run]) -> Decision | None:
         return None
     advice = "Only an assertion that fails is a proof, since broken code raises errors too."
     if any(each.status is not TestStatus.REWORDED for each in results):
+        raised = next((each.raised for each in results if each.status is TestStatus.RAISED), None)
+        flag = f"--raised {shlex.quote(raised.names[0])}" if raised else "--slower-than TIME"
         harness = "".join(f"  {line}\n" for line in draft.harness(draft.tests[:_MOST_NAMED]))
         advice += (
-            "\nTo add that oracle, save this as a spec with it, and run `nyx-orch pin --write` on that:\n"
+            f"\nTo add that oracle, pass {flag}. Or save this as a spec with it, "
+            "and run `nyx-orch pin --write` on that:\n"
             f"  apiVersion: nyx-orch/v1\n  kind: Harness\n  name: {draft.name}\n"
             f'{harness}  baseline: {{undo: {{commit: "{draft.fix.commit}"}}}}'
         )
@@ -95,7 +99,8 @@ def nearly(draft: Draft, runs: Sequence[Run]) -> Decision | None:
 def no_undo_fires(draft: Draft, undo: Undo, tries: int, at_first: str) -> Decision:
     if tries:
         why = f"no undo makes a test fail for want of this fix, while the controls pass ({tries} tried)"
-        return cannot_undo(draft, [why, f"With the most of it undone: {at_first}", *undo.missed])
+        first = [f"With the most of it undone: {at_first}"] if at_first else []
+        return cannot_undo(draft, [why, *first, *undo.missed])
     if undo.edits and not undo.missed:
         return cannot_undo(draft, ["without it the code does not compile, or uses a name that is gone"])
     return cannot_undo(draft, undo.missed or ["it changes no code, apart from tests"])

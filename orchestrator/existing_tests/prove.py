@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.edits import as_patch
-from nyx_orch.orchestrator.baselines.pieces import Candidate, candidates, joined
+from nyx_orch.orchestrator.baselines.pieces import Candidate, candidates, joined, with_old_files
 from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.conditions import named_tests
@@ -34,7 +34,10 @@ from nyx_orch.orchestrator.spec.model import Case
 
 _NO_PROOF_YET = (Reason.BASELINE_NOT_CONFIRMED, Reason.UNDO_FAILED)
 _CANNOT_RUN = (TestStatus.MISSING, TestStatus.ERROR)
+_MAY_HAVE_FAILED = (TestStatus.FAILED, TestStatus.TIMED_OUT, TestStatus.UNFINISHED, TestStatus.NOT_RUN)
 _MOST_CHOICES = 4
+# Seconds. Where one run takes longer, a smaller patch is not worth the many tries.
+_SLOW_RUN = 30
 _COMPILED = {".c", ".cc", ".cpp", ".h", ".hpp", ".pxd", ".pxi", ".pyx", ".rs"}
 
 
@@ -147,7 +150,7 @@ class Prover:
         search = UndoSearch(trials)
         if first and then:
             search.tried[first.pieces] = then
-        others = islice(candidates(undo), 1, None)
+        others = chain(islice(candidates(undo), 1, None), with_old_files(undo) if self.draft.runner else ())
         while found := search.first_of(others):
             if (again := self._verified(found)).reason not in _NO_PROOF_YET:
                 return self._smaller(found, again)
@@ -184,7 +187,8 @@ class Prover:
         self.job = self.plan(draft.case(self.job.current.permissions))
 
     def _smaller(self, candidate: Candidate, result: Result) -> Result:
-        if not (self.is_kept and result.verdict is Verdict.FIXED):
+        is_slow = any(run.duration > _SLOW_RUN for run in result.runs)
+        if is_slow or not (self.is_kept and result.verdict is Verdict.FIXED):
             return result
         before = self._pinned, self._patches
         smallest = UndoSearch(self._trials(self.job)).shrunk(candidate)
@@ -210,7 +214,9 @@ class Prover:
         result = verify(self._trials(patched), lambda: job.backend_used)
         if result.verdict is Verdict.FIXED and candidate.with_fix:
             with_fix = self._trials(job).run(Code(edits=joined(candidate.with_fix)), Role.TRIGGER)
-            if _have(result.runs, TestStatus.FAILED) <= _have(with_fix, TestStatus.FAILED):
+            cured = _have(result.runs, TestStatus.FAILED) - _have(with_fix, *_MAY_HAVE_FAILED)
+            # A whole old file may not even compile, and then there are no results.
+            if not (cured & _have(with_fix, TestStatus.PASSED) if self.draft.runner else cured):
                 return findings.guards_later_work(result)
         return result
 

@@ -69,15 +69,25 @@ def _tests_in(text: TestText, ran: Sequence[str]) -> Iterator[tuple[str, bool, b
         if re.search(rf"\b{re.escape(text.stem)}(\$\w+)*::", test) and text.stem[:1].isupper()
     ]
     for test in dict.fromkeys(re.sub(r"(::\w+)[\[/].*", r"\1", each) for each in own or ran):
-        if after := _bodies(test.rpartition("::")[2], text.after):
-            yield test, not after <= _bodies(test.rpartition("::")[2], text.before), text.before != text.after
+        if after := _bodies(test, text.after):
+            yield test, not after <= _bodies(test, text.before), text.before != text.after
 
 
-def _bodies(name: str, source: str) -> set[str]:
+def _bodies(test: str, source: str) -> set[str]:
     """From each line that defines this function or has this title, for as long as lines are indented."""
+    owner, _, name = test.rpartition("::")
     if name not in source:
         return set()
     quoted = re.escape(name)
     start = rf"""(?:\b(?:void|def|fn|func|fun|function) +{quoted}\b|\w\W{{1,3}}(?<=['"`]){quoted}['"`])"""
-    bodies = re.finditer(rf"(?m)^([ \t]*+).*{start}.*(?:\n(?:\1[ \t{{].*|\s*?$))*", source)
-    return {"".join(each[0].split()) for each in bodies}
+    bodies = list(re.finditer(rf"(?m)^([ \t]*+).*{start}.*(?:\n(?:\1[ \t{{].*|\s*?$))*", source))
+    # Groups may have tests of the same title.
+    own = [each for each in bodies if _lies_in(owner, source[: each.start()], len(each[1]))]
+    return {"".join(each[0].split()) for each in own or bodies}
+
+
+def _lies_in(owner: str, above: str, indent: int) -> bool:
+    """Whether `owner` ends in the title of the nearest group above that is indented less."""
+    groups = re.findall(r"""(?m)^([ \t]*)[\w.]*(?:describe|context|suite)[ (](['"`])(.+?)\2""", above)
+    titles = [title for spaces, _, title in groups if len(spaces) < indent]
+    return bool(titles) and owner.endswith(titles[-1])

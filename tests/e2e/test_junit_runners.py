@@ -114,9 +114,12 @@ def test_prove_with_a_runner_and_a_build(tmp_path):
     repo = Repo(tmp_path)
     repo.commit({"clean.js": CODE % "", "test/clean.js": OLD})
     repo.commit({"clean.js": CODE % "  if (name === '..') throw Error()\n", "test/clean.js": OLD + NEW})
+    # The fix no longer reverts.
+    repo.commit({"clean.js": CODE % "  if (name.includes('..')) throw Error()\n"})
     flags = ("--runner", RUNNER, "--runner-xml", "out.xml", "--build", "cp clean.js built.js", "--tool", "cp")
-    code, (result,) = prove("HEAD", *flags, "--write", "security", cwd=tmp_path)
+    code, (result,) = prove("HEAD~", *flags, "--write", "security", cwd=tmp_path)
     assert code == 0, result["message"]
+    assert "puts back the old clean.js" in result["message"]
     (saved,) = tmp_path.glob("security/*.yaml")
     written = yaml.safe_load(saved.read_text())
     assert (written["harness"]["only"], written["control"]) == (['refuses ".."'], ["trims"])

@@ -84,6 +84,8 @@ def test_another_exception_is_offered_as_an_oracle(tmp_path):
     offered = yaml.safe_load(result["advice"].partition("on that:\n")[2])
     (tmp_path / "spec.yaml").write_text(yaml.dump(offered | {"oracle": {"raised": "KeyError"}}))
     assert run("apply", "spec.yaml", cwd=tmp_path).returncode == 0
+    assert "pass --raised KeyError" in result["advice"]
+    assert prove("HEAD", "--raised", "KeyError", cwd=tmp_path)[0] == 0
 
 
 def test_a_test_that_hangs_without_the_fix(tmp_path):

@@ -67,6 +67,9 @@ TESTS = """
         monkeypatch.setattr(os, "name", "nt")
         assert not is_open()
 
+    def test_sleeps():
+        time.sleep(600)
+
     def test_exits():
         os._exit(0)
 
@@ -116,6 +119,7 @@ TABLE = {
     "subtest": ((FIXED, "ValueError not raised"), spec("Unit")),
     "patched-os": ((FIXED, "test_other_platform"), spec("test_other_platform")),
     "open": (("confirmed oracle_fired", "assert 1 == 2"), spec("test_exits_not", "test_fails")),
+    "fails-then-sleeps": (("confirmed oracle_fired", "1 == 2"), spec("test_fails", "test_sleeps", undo=None)),
     "blind": ((BLIND, "silent"), spec("test_harmless")),
     "reworded": ((BLIND, "in other words"), spec("test_raises", undo="raise ValueError('no')")),
     "reworded-unit": ((BLIND, "in other words"), spec("Unit", undo="raise ValueError('no')")),
@@ -160,6 +164,11 @@ def results(tmp_path_factory):
 def test_outcomes(results, name):
     (wanted, words), result = TABLE[name][0], results[name]
     assert (outcome(result), words in result["message"]) == (wanted, True), result["message"]
+
+
+def test_a_long_run_ends_once_a_test_has_failed(results):
+    (run,) = results["fails-then-sleeps"]["runs"]
+    assert "test_sleeps never ended" in str(run["faults"])
 
 
 def test_no_pytest(tmp_path):

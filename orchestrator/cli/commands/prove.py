@@ -42,6 +42,12 @@ _TIMEOUT = 180.0
     metavar="TIME",
     help=f"For one run of the tests.  [default: {show_duration(_TIMEOUT)}]",
 )
+@click.option(
+    "--raised", multiple=True, metavar="NAME", help="A test that raises this exception has failed too."
+)
+@click.option(
+    "--slower-than", type=positive(parse_duration), metavar="TIME", help="So has one that takes longer."
+)
 @click.option("--runner", metavar="COMMAND", help="A test runner that writes JUnit XML, in place of pytest.")
 @click.option("--runner-xml", metavar="FILE", help="What --runner writes: a file, folder or pattern.")
 @click.option("--build", metavar="SCRIPT", help="Run this first, on today's code and with the fix undone.")
@@ -61,6 +67,8 @@ def command(
     since: str | None,
     write: str | None,
     timeout: float | None,
+    raised: tuple[str, ...],
+    slower_than: float | None,
     runner: str | None,
     runner_xml: str | None,
     build: str | None,
@@ -111,6 +119,8 @@ def command(
         runner=Runner(argv, runner_xml) if runner_xml else None,
         build=build,
         tools=tools,
+        slower_than=show_duration(slower_than) if slower_than else None,
+        raised=raised,
         timeout=show_duration(timeout or min(_TIMEOUT, permissions.max_timeout)),
     )
     caps = Caps(jobs or max(2, min(8, os.cpu_count() or 2)), None, None)

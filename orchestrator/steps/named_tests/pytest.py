@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from nyx_orch.backends.contract import Layout, Outcome
+from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.base import Command, Language
 from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.languages.python import python_module
 from nyx_orch.orchestrator.languages.table import LANGUAGES
+from nyx_orch.orchestrator.results import TestStatus
 from nyx_orch.orchestrator.spec.model import NamedTests, Step
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import StepContext
@@ -37,6 +39,12 @@ class Pytest(Process):
         files[f"{layout.scratch}/exceptions"] = " ".join(run.invocation(layout).exceptions).encode()
         argv = (self.runtime.program, "-c", _START, layout.scratch, *self.tests.args)
         return Command(argv, files, reports_in=(_records_path(layout),))
+
+    def is_decided(self, run: ProcessRun, sandbox: Sandbox) -> bool:
+        """One failed test fires the oracle, and without the fix the others may take minutes each."""
+        written = None if run.inputs.is_control else sandbox.peek(_records_path(sandbox.layout))
+        report = read_report(written.content.data if written else b"", named_in(run.inputs))
+        return any(each.status is TestStatus.FAILED for each in report.results)
 
     def conclude(
         self, run: ProcessRun, attempt: Attempt, outcome: Outcome, notes: Notes, layout: Layout

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -63,6 +63,10 @@ class Process(StepKind):
     @abstractmethod
     def command(self, run: "ProcessRun", layout: Layout) -> Command: ...
 
+    def is_decided(self, run: "ProcessRun", sandbox: Sandbox) -> bool:
+        """Whether it may be ended, since nothing that is still to come could change its verdict."""
+        return False
+
     def conclude(
         self, run: "ProcessRun", attempt: Attempt, outcome: Outcome, notes: Notes, layout: Layout
     ) -> Attempt:
@@ -90,7 +94,7 @@ class ProcessRun(Struct, frozen=True, dict=True):
                 given, cold_because = with_preload(self, given, layout)
             sandbox.run(given)
             watch = ProcessWatch(sandbox, language is not None, self.context.cancel)
-            watched = watch.wait(self.step.timeout, stop_after)
+            watched = watch.wait(self.step.timeout, stop_after, partial(self.process.is_decided, self))
             outcome = sandbox.wait()
         bytecode.learn(outcome)
         stop_if_cancelled(self.context.cancel)

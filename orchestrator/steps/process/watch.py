@@ -1,6 +1,7 @@
 """Wait for a step's process, time its `invoke`, and end it at its timeout or its `slower_than`."""
 
 import threading
+from collections.abc import Callable
 
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
@@ -11,6 +12,8 @@ from nyx_orch.orchestrator.steps.process.endings import Watched
 # Most runs are over before the clock could matter, and watching costs them a part of their time.
 _MOST_UNWATCHED = 0.3
 _QUICK_TICK = 0.005
+# Whether a long run has shown enough already.
+_ASK_EVERY = 3.0
 # An emulated guest works hard to answer each look, and that must not pass for the code's own work.
 _EMULATED_TICK = 0.25
 # Emulation makes work up to about this many times slower. It does not stretch waiting.
@@ -27,8 +30,13 @@ class ProcessWatch:
         # The least that `invoke` would have taken on an idle machine with a real processor.
         self._at_least = 0.0
 
-    def wait(self, timeout: float, stop_after: float | None) -> Watched:
-        sandbox = self._sandbox
+    def wait(
+        self,
+        timeout: float,
+        stop_after: float | None,
+        is_decided: Callable[[Sandbox], bool] = lambda _: False,
+    ) -> Watched:
+        sandbox, next_question = self._sandbox, _ASK_EVERY
         clock = FairClock(lambda: [sandbox.pid])
         if stop_after is None:
             tick = TICK
@@ -43,9 +51,13 @@ class ProcessWatch:
                 if self._at_least >= stop_after:
                     sandbox.kill()
                     return Watched(self._at_least, was_stopped=True)
-            if clock.elapsed() >= timeout:
+            if (elapsed := clock.elapsed()) >= timeout:
                 sandbox.kill()
                 return Watched(self._at_least, timed_out=True)
+            if elapsed >= next_question:
+                next_question = elapsed + _ASK_EVERY
+                if is_decided(sandbox):
+                    sandbox.kill()
         return Watched(self._at_least)
 
     def at_most(self) -> float:
