@@ -12,6 +12,7 @@ from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestStatus, Verdict
 
 _MOST_NAMED = 5
+_SLOW_SECONDS = 30
 _NEAR_MISSES = (TestStatus.RAISED, TestStatus.TIMED_OUT, TestStatus.REWORDED)
 
 
@@ -21,7 +22,13 @@ def proved(result: Result, draft: Draft, pinned: Pinned) -> Result:
         lines.append(f"The code has changed since, so the undo puts back the old {_listed(pinned.restored)}.")
     if not draft.controls:
         lines.append("No older test could serve as a control, so check that the undo breaks nothing else.")
+    if is_slow(result) and not (draft.runner or "slower_than" in draft.oracle):
+        lines.append("If the bug is that it is slow, --slower-than 5s proves it sooner.")
     return replace(result, message="\n".join(lines), fixed_by=(draft.fix,))
+
+
+def is_slow(result: Result) -> bool:
+    return any(run.duration > _SLOW_SECONDS for run in result.runs)
 
 
 def with_left_out(result: Result, draft: Draft) -> Result:

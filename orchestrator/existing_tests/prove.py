@@ -36,8 +36,6 @@ _NO_PROOF_YET = (Reason.BASELINE_NOT_CONFIRMED, Reason.UNDO_FAILED)
 _CANNOT_RUN = (TestStatus.MISSING, TestStatus.ERROR)
 _MAY_HAVE_FAILED = (TestStatus.FAILED, TestStatus.TIMED_OUT, TestStatus.UNFINISHED, TestStatus.NOT_RUN)
 _MOST_CHOICES = 4
-# Seconds. Where one run takes longer, a smaller patch is not worth the many tries.
-_SLOW_RUN = 30
 _COMPILED = {".c", ".cc", ".cpp", ".h", ".hpp", ".pxd", ".pxi", ".pyx", ".rs"}
 
 
@@ -187,8 +185,8 @@ class Prover:
         self.job = self.plan(draft.case(self.job.current.permissions))
 
     def _smaller(self, candidate: Candidate, result: Result) -> Result:
-        is_slow = any(run.duration > _SLOW_RUN for run in result.runs)
-        if is_slow or not (self.is_kept and result.verdict is Verdict.FIXED):
+        # A smaller patch is not worth many slow tries.
+        if findings.is_slow(result) or not (self.is_kept and result.verdict is Verdict.FIXED):
             return result
         before = self._pinned, self._patches
         smallest = UndoSearch(self._trials(self.job)).shrunk(candidate)

@@ -71,6 +71,7 @@ def test_a_crash_is_named_and_never_offered_as_a_rejection(results):
     message = results["other-oracle"]["message"]
     assert "SIGSEGV" in message
     assert "rejected_when" not in message
+    assert [run["rejection_hint"] for run in results["own-exit-code"]["runs"]] == ["", ""]
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,7 @@ class StepTaker(Struct, frozen=True):
 
 def rejection_hint(seen: Observation) -> str:
     """The `rejected_when` that would describe this failure, to paste."""
-    if seen.crash or seen.signal:
+    if seen.crashes or seen.signal:
         return ""
     if seen.raised:
         return f"{{raised: {seen.raised.names[0]}}}"

@@ -104,7 +104,9 @@ def _result(case: Element, test: str, has_panicked: bool) -> TestResult:
             return TestResult(id=test, status=TestStatus.ERROR, message="it did not pass at its first try")
         return TestResult(id=test, status=TestStatus.PASSED)
     body = "".join(failure.itertext()).strip()
-    message = _short(failure.get("message", "").replace("&quot;", '"') or body.partition("\n")[0])
+    # PHPUnit begins with the test's own name.
+    first = next((line for line in body.splitlines() if not line.startswith(test.partition("[")[0])), "")
+    message = _short(failure.get("message", "").replace("&quot;", '"') or first)
     text = "\n".join(
         [failure.get("type", ""), failure.get("message", "").partition("\n")[0], body[:_MOST_SEARCHED]]
     )
