@@ -11,11 +11,12 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nyx_orch.backends.contract import Feature, Needs, RunOptions
+from nyx_orch.backends.contract import Feature, Needs, Preload, RunOptions
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.selection import Selector
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.languages.python import preload_files, python_module
 from support.host import lacking
 
 TIERS = ("namespaces", "landlock")
@@ -31,6 +32,11 @@ def opened(name):
         yield backend
     finally:
         backend.close()
+
+
+def needs_tier(tier):
+    with opened(tier):
+        pass
 
 
 def _open_tier(tier, abi):
@@ -86,6 +92,34 @@ def as_nobody(backend, options):
     return replace(
         options, not_root=True, argv=("/usr/bin/python3", *options.argv[1:]) if is_real else options.argv
     )
+
+
+_FORK_AND_BECOME = """
+import os, sys
+sys.path.insert(0, sys.argv[1])
+if os.path.exists(sys.argv[1] + "/warm"):
+    import _nyx_fork, sitecustomize
+    _nyx_fork.serve(lambda: exec(sys.argv[2]), [])
+argv = eval(open(sys.argv[1] + "/argv").read())
+os.execvp(argv[0], argv)
+"""
+
+
+def run_forked(backend, options, preload="", owner=None):
+    """The command takes the place of a fork, where the backend can make one."""
+    with Sandbox(backend) as sandbox:
+        layout = sandbox.layout
+        offer = Preload(
+            files=preload_files("", (), layout) | python_module(layout, "sitecustomize"),
+            hide=options.hide,
+            cancel=owner or threading.Event(),
+        )
+        argv = ("python3", "-BS", "-c", _FORK_AND_BECOME, layout.scratch, preload)
+        files = {f"{layout.scratch}/argv": ascii(options.argv).encode(), **options.files}
+        sandbox.run(replace(options, argv=argv, files=files, preload=offer))
+        outcome = sandbox.wait()
+    assert outcome.forked == backend.private_network, outcome.cold_because
+    return outcome
 
 
 def free_port():

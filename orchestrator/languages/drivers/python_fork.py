@@ -124,7 +124,10 @@ def has_work_left(thing: "Any") -> bool:
     if kind in (io.FileIO, io.BufferedReader, io.StringIO, io.BytesIO):
         return False
     if kind in (io.TextIOWrapper, io.BufferedWriter):
-        return thing not in (sys.__stdin__, sys.__stdout__, sys.__stderr__) and not thing.closed
+        try:
+            return not thing.closed and thing not in (sys.__stdin__, sys.__stdout__, sys.__stderr__)
+        except ValueError:  # It was detached from its file.
+            return False
     return True
 
 
@@ -132,15 +135,14 @@ def end(code: int, own_names: "dict[str, object]") -> None:
     """Taking modules apart is most of a short run. It is skipped unless an object has code to run then."""
     if "threading" in sys.modules:
         sys.modules["threading"]._shutdown()
-    gc.collect()
-    try:
-        is_needed = any(map(has_work_left, with_finalizers + have_finalizers(gc.get_objects())))
-    except Exception:
-        is_needed = True
-    if is_needed:
+    if any(map(has_work_left, with_finalizers)):
         gc.unfreeze()
         return
     atexit._run_exitfuncs()
+    gc.collect()
+    if any(map(has_work_left, have_finalizers(gc.get_objects()))):
+        gc.unfreeze()
+        return
     own_names.clear()
     for stream in (sys.stdout, sys.stderr):
         if stream and not getattr(stream, "closed", False):

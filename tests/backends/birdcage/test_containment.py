@@ -22,7 +22,7 @@ from nyx_orch.backends.contract import Exited, Lane
 from nyx_orch.backends.errors import ConfigError
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.values import replace
-from support.backends import TIERS, as_nobody, greeter, opened, python, run, run_inside, sh
+from support.backends import TIERS, as_nobody, greeter, opened, python, run, run_forked, run_inside, sh
 from support.processes import carrying, eventually
 
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
@@ -117,7 +117,7 @@ def run_as_nobody(backend, options):
     return run(backend, as_nobody(backend, replace(options, stdin=b"fed")))
 
 
-@pytest.fixture(params=[run, run_second, run_as_nobody])
+@pytest.fixture(params=[run, run_second, run_as_nobody, run_forked])
 def enter(request):
     """Each way in which a command gets into a sandbox."""
     return request.param

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from nyx_orch.backends.contract import DEFAULT_OPEN_FILES, MIB, Exited, Limit, RunOptions
-from support.backends import TIERS, opened, python, run
+from support.backends import TIERS, opened, python, run, run_forked
 from support.host import lacking
 from support.processes import carrying
 
@@ -60,6 +60,14 @@ def test_reaching_a_limit_is_reported(cage, tmp_path, name):
     )
     assert outcome.limits_reached == (limit,), outcome
     assert carrying(mark) == []
+
+
+def test_a_forked_run_has_the_same_limits(tmp_path):
+    floods = FLOODS | {"shared-files": (Limit.DISK, "open('/dev/shm/file', 'wb').write(bytes(8 << 20))")}
+    with opened("namespaces") as backend:
+        for name, (limit, flood) in floods.items():
+            options = python(f"{_PRELUDE}HOLD = 20\n{flood}", tmp_path, **{limit.value: _LIMITS[limit.value]})
+            assert run_forked(backend, options).limits_reached == (limit,), name
 
 
 @pytest.mark.parametrize("name", FLOODS)
