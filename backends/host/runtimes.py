@@ -125,6 +125,9 @@ def _find(name: str, search_path: str) -> Installation | None:
         candidate = Path(folder, name)
         if not (os.path.isfile(candidate) and os.access(candidate, os.X_OK)):
             continue
+        # It would start the next of this name on the child's PATH, which is itself.
+        if shims.is_compiler_cache(candidate):
+            continue
         if not shims.is_shim(candidate):
             return inspect(candidate)
         if target := shims.target(candidate):

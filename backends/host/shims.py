@@ -15,6 +15,11 @@ def is_shim(program: Path) -> bool:
     return program.parent.name == "shims" or os.path.realpath(program).endswith("/volta-shim")
 
 
+def is_compiler_cache(program: Path) -> bool:
+    """Whether it is ccache or one of its kin, under a compiler's name."""
+    return os.path.basename(os.path.realpath(program)) in {"ccache", "sccache", "distcc"} - {program.name}
+
+
 def read_target(shim: Path) -> Path | None:
     """Where a shim of pyenv or one of its kin leads, from files alone."""
     if not is_shim(shim) or not (manager := _env_manager(shim)):

@@ -108,3 +108,13 @@ def test_a_link_in_the_project_widens_no_tool(tmp_path):
     script = f"go; cat {host}/secret {project}/.git/token"
     done = nyx("exec", "--spec", spec, "--", "sh", "-c", script, cwd=tmp_path / "elsewhere", env=env)
     assert (done.stdout, done.stderr.count("Permission denied")) == ("ran go\n", 2)
+
+
+def test_a_compiler_cache_is_passed_over(tmp_path):
+    write(tmp_path, {"cache/ccache": "#!/bin/sh\necho cached", "real/cc": SCRIPT})
+    for program in ("cache/ccache", "real/cc"):
+        (tmp_path / program).chmod(0o755)
+    (tmp_path / "cache/cc").symlink_to("ccache")
+    env = {"PATH": f"{tmp_path}/cache:{tmp_path}/real:{os.defpath}"}
+    (project := tmp_path / "project").mkdir()
+    assert nyx("exec", "--", "cc", cwd=project, env=env).stdout == "ran cc\n"
