@@ -6,6 +6,8 @@ import urllib.request
 
 import pytest
 
+from nyx_orch.orchestrator import api
+from nyx_orch.orchestrator.permissions import Permissions
 from support.backends import TIERS, opened
 from support.command import nyx, write
 from support.images import bare_image, shell_image
@@ -33,6 +35,7 @@ caller = socket.create_connection(("127.0.0.1", int(os.environ["NYX_SERVICE_DB_U
 caller.sendall(sys.argv[1].encode())
 print(caller.recv(999).decode())
 """
+CALL = "python3 -c 'import sys, urllib.request as web; web.urlopen(sys.argv[1])' $URL"
 FILES = {"store.py": STORE, "tell.py": TELL, "gate": "shut", "old": "there"}
 DB = {"command": ["python3", "store.py"]}
 IDLE = {"command": "echo up; exec python3 store.py", "ready": {"log": "up"}}
@@ -115,6 +118,23 @@ TABLE = {
             shows=r"^[1-9]\d*\n[1-9]\d*\n$",
         ),
     ),
+    "not-root-reaches-the-callback": (
+        FIRED,
+        on(
+            {"web": IDLE | {"user": "nobody"}},
+            inside(CALL, env={"URL": "{{ callback_url }}"}),
+            oracle={"callback": True},
+        ),
+    ),
+    "prepare-follows-the-build": (
+        FIRED,
+        on(
+            {"web": IDLE | {"prepare": "echo prepared >> made"}},
+            inside("cat made"),
+            build={"run": "echo built > made"},
+            shows=r"^built\nprepared\n$",
+        ),
+    ),
     "in-shares-files-and-variables": (
         FIRED,
         on(
@@ -168,6 +188,17 @@ def test_equal_specs_are_prepared_once_and_others_apart(tmp_path):
     results = run_table(tmp_path / "specs", table, "--allow-write", out, files=FILES)
     assert [outcome(each) for each in results.values()] == [FIRED] * 3
     assert sorted((out / "count").read_text().split()) == ["one", "two"]
+
+
+def test_a_session_prepares_again_after_an_edit(tmp_path):
+    write(tmp_path, FILES)
+    path = save(tmp_path, on({"web": IDLE | {"prepare": "cp gate built"}}, inside("cat built"), shows="open"))
+    permissions = Permissions(current_folder=tmp_path)
+    with api.Session(permissions) as session:
+        [before] = session.results(cases := api.load([str(path)], permissions))
+        write(tmp_path, {"gate": "open"})
+        [after] = session.results(cases)
+    assert (before.verdict == "confirmed", after.verdict) == (False, "confirmed")
 
 
 @pytest.mark.parametrize(

@@ -206,7 +206,9 @@ def _features_of(target: Target) -> Iterator[tuple[KeyPath, Feature]]:
             yield ("environment", "services", service.name, "prepare"), Feature.KEEP
         if service.not_root:
             yield ("environment", "services", service.name, "user"), Feature.NOT_ROOT
-        if any(step.action.host_service == service.name for step in target.steps):
+        if any(
+            step.action.host_service == service.name for step in (*target.steps, *target.environment.reset)
+        ):
             yield ("environment", "services", service.name), Feature.INSIDE
 
 
