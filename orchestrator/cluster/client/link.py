@@ -136,7 +136,9 @@ class SchedulerLink:
 
 async def _answered(ask: Callable[[], Awaitable[T]], within: float | None) -> T:
     try:
-        return await asyncio.wait_for(ask(), within)
+        # Before Python 3.12, `wait_for` drops a cancellation that comes just as the answer does.
+        async with asyncio.timeout(within):
+            return await ask()
     except Exception as error:  # Dask has no common class for a lost peer.
         raise Lost(str(error) or "no answer came") from error
 

@@ -32,6 +32,7 @@ class Workers:
         self._on_loss = on_loss
         self._warn = warn
         self._unfit: set[str] = set()
+        self._is_closed = False
         self._attending: dict[RemoteWorker, asyncio.Task[None]] = {}
         self._leaving: list[asyncio.Task[None]] = []
 
@@ -42,6 +43,8 @@ class Workers:
             self.has_scheduler = True
         except Lost:
             self.has_scheduler = False
+        if self._is_closed:
+            return  # Nobody would dismiss a worker that joined now.
         paused = {address: info.name for address, info in present.items() if info.is_paused}
         for address in paused.keys() - self.paused.keys():
             self._warn(f"worker {paused[address]} takes no work for now: {_PAUSED}")
@@ -72,6 +75,7 @@ class Workers:
 
     async def close(self) -> None:
         """Return when all that can be reached have cleaned up."""
+        self._is_closed = True
         for leaving in self._leaving:
             leaving.cancel()
         for member in list(self._attending):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -16,12 +17,16 @@ from nyx_orch.orchestrator.cluster.messages import Bundle, Reply, Request, Terms
 
 # By the client's token: the socket to each runner, and the thread that waits for its end.
 _runners: dict[str, tuple[socket.socket, threading.Thread]] = {}
+# Each call has a connection of its own, so a run's `end` may overtake its `begin`.
+_ended: deque[str] = deque(maxlen=1000)
 # Plenty, so that a renewal never waits behind workspaces that are being unpacked.
 _waiting = ThreadPoolExecutor(256, "nyx-orch")
 
 
 async def begin(token: str, terms: Terms, lease: float) -> Reply | None:
     """The runner ends by itself once it has had no request for `lease` seconds."""
+    if token in _ended:
+        return None
     control, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
@@ -55,6 +60,7 @@ def run(token: str, bundle: Bundle) -> Reply | None:
 
 async def end(token: str) -> None:
     """Stop all its work, and return when it has cleaned up."""
+    _ended.append(token)
     with suppress(KeyError, OSError):
         control, reaper = _runners[token]
         control.shutdown(socket.SHUT_WR)
