@@ -18,6 +18,7 @@ class _Group(Struct):
     """The warm processes of one key."""
 
     members: int = 0
+    waiting: int = 0
     is_loading: bool = False
     # The paths that runs replace. A warm process has a link to nowhere at each.
     watched: frozenset[str] = frozenset()
@@ -54,8 +55,12 @@ class WarmPool:
         while True:
             with self._changed:
                 group = self._groups.setdefault(key, _Group())
-                if warm := self._await_idle(key, group, own):
-                    return warm
+                group.waiting += 1
+                try:
+                    if warm := self._await_idle(key, group, own):
+                        return warm
+                finally:
+                    group.waiting -= 1
                 group.members, group.is_loading, group.waited = group.members + 1, True, 0.0
                 group.watched = watched = (group.watched | later() | own) - group.looked_for
             began, warm = time.monotonic(), None
@@ -86,12 +91,19 @@ class WarmPool:
     def drop(self, warm: Warm) -> None:
         warm.supervisor.channel.close()
         with self._changed:
-            self._groups[warm.key].members -= 1
+            (group := self._groups[warm.key]).members -= 1
+            # The key holds an undo's files.
+            if not (group.members or group.cold_because or group.looked_for or group.waiting):
+                del self._groups[warm.key]
             self._changed.notify_all()
 
     def close(self) -> None:
         while self._idle:
             self.drop(self._idle.pop())
+
+    @property
+    def _lent(self) -> int:
+        return sum(group.members for group in self._groups.values()) - len(self._idle)
 
     def _await_idle(self, key: Hashable, group: _Group, own: frozenset[str]) -> Warm | None:
         """None if it is better to load one."""
@@ -109,8 +121,8 @@ class WarmPool:
             if group.is_loading:
                 self._changed.wait()
                 continue
-            # One long wait is for a run that sleeps. Many short ones mean that a core is idle.
-            is_due = group.members < _cores() and group.waited > group.members * group.load_seconds
+            # One long wait is for a run that sleeps. Many short ones count while a core has nothing to do.
+            is_due = group.waited > group.members * group.load_seconds and self._lent < _cores()
             if not group.members or waited >= group.load_seconds or is_due:
                 return None
             began = time.monotonic()

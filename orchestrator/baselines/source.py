@@ -150,6 +150,10 @@ class Baselines:
 
     def undo_of(self, commits: Sequence[Pin], uncommitted: Sequence[Pin] = ()) -> "Undo":
         """Today's code without these commits, and without the uncommitted work in those trees."""
+        with self._archive.undoing:
+            return self._undo_of(commits, uncommitted)
+
+    def _undo_of(self, commits: Sequence[Pin], uncommitted: Sequence[Pin]) -> "Undo":
         from nyx_orch.orchestrator.baselines.undo import Undo
 
         key, known = (tuple(commits), self._target.workspace, self._spec_folder), self._archive.last_undo

@@ -32,6 +32,7 @@ class Archive:
         self._lock = threading.Lock()
         # The latest undo of commits, which the next spec often needs too.
         self.last_undo: tuple[Hashable, Mapping[Path, Hashable], Undo] | None = None
+        self.undoing = threading.Lock()
 
     def repository(self, folder: Path, may_read: MayRead) -> Repository:
         if not (root := work_tree(folder)):

@@ -46,8 +46,8 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
 
     def edits(self, workspace: Path) -> dict[str, bytes | None]:
         """What a baseline lays over a view of this workspace. None takes a path away."""
-        inside = (path for path in self.stand_ins.files if workspace in path.parents)
-        return {str(path.relative_to(workspace)): self.stand_ins.files[path] for path in inside}
+        named, top = ((str(path), data) for path, data in self.stand_ins.files.items()), f"{workspace}/"
+        return {path.removeprefix(top): data for path, data in named if path.startswith(top)}
 
     def withheld(self, folder: Path) -> tuple[Path, ...]:
         return self.permissions.withheld(folder, self.spec_folder)
@@ -64,10 +64,13 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         """The folder that holds them. Raises `InstallFailed`."""
+        key = "packages", self.backend, runtime, requirements
+        return self.run_context.scope.once(key, partial(self._packages, runtime, requirements))
+
+    def _packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         run, interpreter = self.run_context, self.interpreter(runtime)
         if (folder := folder_for(interpreter, requirements)).is_dir():
             return folder.resolve()
         if not self.permissions.install:
             raise InstallFailed("its `requirements` are not in the cache: pass --allow-install")
-        installed = partial(install, interpreter, requirements, run.cancel, run.note)
-        return run.scope.once(("packages", folder), installed)
+        return install(interpreter, requirements, run.cancel, run.note)
