@@ -109,7 +109,7 @@ class MemoryOver(StepCondition, frozen=True):
     def of_step(self, seen: Observation) -> Answer:
         least, most = seen.memory
         if least < self.size < most:
-            why = "a step's memory is measured only against its largest `memory_over`, within its limits"
+            why = "only a step's largest `memory_over` is measured, within its limits, and none under `in`"
             raise matching.CannotTell(Reason.LIMIT_REACHED, why)
         return self.yes_if(least >= self.size)
 

@@ -38,6 +38,8 @@ class InService(Process):
     def attempt(self, context: StepContext, step: Step, inputs: StepInputs) -> Attempt:
         if ending := context.environment.services[self.service].death():
             return Attempt(seen=Observation(ending="not run"), broken=f"{self.service} has ended ({ending})")
+        # It is under the service's limits, so its own memory is not measured.
+        inputs = replace(inputs, stop_at_memory=None)
         return self.process.attempt(inside(context, self.service), step, inputs)
 
     def command(self, run: ProcessRun, layout: Layout) -> Command:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.specs import errors, harness, outcome, run_table
+from support.specs import chain, errors, harness, outcome, run_table
 
 FIRED = "confirmed oracle_fired"
 SILENT = "not_confirmed oracle_silent"
@@ -49,6 +49,14 @@ TABLE = {
     "memory-is-no-crash": (
         "inconclusive timed_out",
         python(f"{EAT}; time.sleep(600)", oracle=OVER | {"crashed": True}),
+    ),
+    "memory-in-a-service": (
+        "inconclusive limit_reached",
+        chain(
+            {"run": "echo @PAYLOAD", "in": "web", "payload": "bad", "control": "good"},
+            environment={"services": {"web": {"command": "python3 -m http.server $PORT"}}},
+            oracle=OVER,
+        ),
     ),
     "two-sizes": (
         "inconclusive limit_reached",

@@ -139,7 +139,10 @@ class Planner(Struct):
         for position, name in enumerate(target.tools):
             if name not in found:
                 hint = f"{tools.how_to_get(name)}, or put its folder on PATH"
-                self.problems.append(case.problem(("tools", position), f"there is no `{name}` on PATH", hint))
+                # A harness brings its own, after those that the spec names.
+                is_named = position < len(case.document.data.get("tools", ()))
+                place = ("tools", position) if is_named else ("harness",)
+                self.problems.append(case.problem(place, f"there is no `{name}` on PATH", hint))
         for file in tools.grant(found, target.workspace).closed:
             self.warnings[f"{file} may hold a credential, so tools run without it"] = None
 
