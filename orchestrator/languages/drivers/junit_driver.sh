@@ -1,11 +1,11 @@
 # Runs a test runner, and gathers the JUnit XML that it wrote.
 # Arguments: the file to gather it in, the view, the XML's file, folder or pattern there, and the runner.
+# shellcheck disable=SC2231,SC2317
 gathered=$1 view=$2 pattern=$3
 shift 3
 IFS=
 
 for_each_report() {
-    # shellcheck disable=SC2086
     for file in "$view"/$pattern "$view"/$pattern/*.xml; do
         [ ! -f "$file" ] || "$1" "$file" || exit 125
     done
