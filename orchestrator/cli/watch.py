@@ -37,7 +37,7 @@ class Files:
 
     def __init__(self, paths: Iterable[str], outputs: Outputs) -> None:
         self._roots = {os.path.realpath(path) for path in paths}
-        written = (*(each.path for each in outputs.destinations), *outputs.writable, outputs.out)
+        written = (*(each.path for each in outputs.destinations), outputs.out)
         self._ours = {os.path.realpath(path) for path in (*written, "/dev/stdout", "/dev/stderr") if path}
         self.stamps: Stamps = {}
         self.specs: set[str] = set()
@@ -54,6 +54,9 @@ class Files:
                 if (roots := {os.path.realpath(each.place.file) for each in invalid.problems}) <= self._roots:
                     raise
             else:
+                writable = (each for case in cases for each in case.current.sandbox.allow_write)
+                self._ours.update(map(str, writable))
+                self.stamps = {path: each for path, each in self.stamps.items() if not self._is_ours(path)}
                 self.specs |= {_spec_file(case) for case in cases}
                 if (roots := {str(path) for case in cases for path in _inputs(case)}) <= self._roots:
                     return cases
@@ -72,10 +75,13 @@ class Files:
                 return changed
         return set()
 
+    def _is_ours(self, path: str) -> bool:
+        return any(path == each or path.startswith(f"{each}/") for each in self._ours)
+
     def _scan(self) -> Stamps:
         began, stamps, pending = time.thread_time(), Stamps(), list(self._roots)
         while pending:
-            if (path := pending.pop()) in stamps or path in self._ours:
+            if (path := pending.pop()) in stamps or self._is_ours(path):
                 continue
             with suppress(OSError):
                 info = os.lstat(path)
@@ -141,6 +147,7 @@ def _is_left_out(name: str) -> bool:
 
 def _keep_groups(session: CommandSession, cases: Sequence[api.Case]) -> None:
     keys = {key for case in cases for key in group_keys(case)}
+    session.planner.run_context.archive.forget_revisions()
     session.planner.run_context.keep_groups(keys if len(keys) <= _MOST_KEPT_GROUPS else set())
 
 

@@ -15,6 +15,7 @@ FIXED, OPEN = "fixed rejected at s0", "confirmed oracle_fired"
 NO_PROOF = {"baseline": None}
 LOCKS = {"env": {"LOCK_AT": "2"}}
 RESET = [{"id": "clear"} | get("/reset/all")]
+CANARY = {"env": {"SECRET": "{{ canary }}"}, "oracle": {"output_contains": "{{ canary }}"}}
 CACHED = {"query": {"cached": "1"}, "bugs": "b"}
 
 
@@ -50,6 +51,33 @@ TABLE = {
         reads("promote", "a", get("/promote/ann"), expect="confirmed", **NO_PROOF),
     ),
     "promoted": (("inconclusive flaky", None), reads("promote", "b")),
+    **{
+        name: entry
+        for kind, text, oracle in [
+            ("callback", "{{ callback_url }}", {"callback": True}),
+            ("line", "a late line", {"log_contains": {"service": "web", "text": "a late line"}}),
+        ]
+        for name, entry in {
+            f"queues_{kind}": (
+                ("not_confirmed rejected at s1", None),
+                reads(kind, "a", get("/queue/it", query={"text": text}), **NO_PROOF),
+            ),
+            f"meets_{kind}": (
+                ("not_confirmed rejected at s0", "the trigger fired only once"),
+                reads(kind, "z", query={"unused": text}, oracle=oracle, expect="confirmed", **NO_PROOF),
+            ),
+        }.items()
+    },
+    "leaks_canary": ((FIXED, None), reads("canary", "a", **CANARY)),
+    "sees_canary": (
+        ("inconclusive baseline_not_confirmed at s0", "baseline_not_confirmed"),
+        reads("canary", "z", **CANARY),
+    ),
+    "posts": (
+        ("not_confirmed rejected at s1", None),
+        reads("post", "a", get("/delete/bob", method="POST"), bugs="b", **NO_PROOF),
+    ),
+    "unproved": ((OPEN, "it was confirmed"), reads("post", "b", bugs="b", **NO_PROOF)),
     "dies_late": (
         ("inconclusive service_died at s0", "web died"),
         reads("die", "a", query={"dies": "1"}, settle="500ms", **NO_PROOF),

@@ -43,15 +43,8 @@ class Ledger(BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def answer(self, path, owner, query):
-        if path == "reset":
-            STATE.update(refused=0, deleted=set())
-        if path == "delete":
-            STATE["deleted"].add(owner)
-        if path == "promote":
-            STATE["is_admin"] = True
-        if path == "call" and "url" in query:
-            later(0.3, lambda: urllib.request.urlopen(query["url"]).close())
-        if path in ("reset", "delete", "promote", "call"):
+        self.change_state(path, owner, query)
+        if path in ("reset", "delete", "promote", "queue"):
             return 200, "done"
         if STATE["refused"] >= int(os.environ.get("LOCK_AT", 999)):
             return 403, "locked"
@@ -63,12 +56,27 @@ class Ledger(BaseHTTPRequestHandler):
             return 403, "no"
         if STATE["is_admin"] or {path, self.headers["X-Path"]} & {*BUGS, UNDONE}:
             STATE["is_admin"] |= self.command == "POST"
-            return 200, f"HIT: the invoice of {owner}"
+            return 200, f"HIT: the invoice of {owner} {os.environ.get('SECRET', '')}"
         if "swallows" in query:
             later(0.2, fail)
             return 200, "nothing"
         STATE["refused"] += 1
         return 429 if STATE["refused"] > int(query.get("limit", 999)) else 403, "no"
+
+    def change_state(self, path, owner, query):
+        if path == "reset":
+            STATE.update(refused=0, deleted=set())
+        if path == "delete":
+            STATE["deleted"].add(owner)
+        if path == "promote":
+            STATE["is_admin"] = True
+        if path == "queue":
+            STATE["queued"] = query["text"]
+        # What an earlier spec queued comes out just as a later one sends its payload.
+        if path == "z" and owner == "bob" and (text := STATE.pop("queued", "")):
+            print(text, file=sys.stderr, flush=True)
+            if text.startswith("http://127.0.0.1:"):
+                urllib.request.urlopen(text).close()
 
     def log_message(self, *_):
         print("asked", self.path, file=sys.stderr, flush=True)

@@ -43,6 +43,10 @@ class Archive:
         repository.check_permitted(may_read)
         return repository
 
+    def forget_revisions(self) -> None:
+        """A name such as HEAD may have moved. Nothing may be running."""
+        self._repositories.clear()
+
     def close(self) -> None:
         while self._trees:
             remove_tree(self._trees.popitem()[1][0].parent)

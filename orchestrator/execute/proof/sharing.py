@@ -18,7 +18,7 @@ from nyx_orch.orchestrator.results import BackendUsed, Reason, Result, Run, Verd
 # While it is entered the case only waits, and the next may have its place.
 StepAside = Callable[[], AbstractContextManager[object]]
 
-_SLOW_TRIAL_SECONDS = 0.1
+_SLOW_TRIAL_SECONDS = 0.05
 _FLAKY_ADVICE = (
     "Either an earlier pass left something that lets it fire, which may be a bug of its own, or it fires "
     "only sometimes. Clear that state in `environment.reset`, or add `attempts`."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nyx_orch.orchestrator.effects.log import since
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.shared.environment import Visit
-from nyx_orch.orchestrator.execute.passes.shared.running_copy import from_the_payload
+from nyx_orch.orchestrator.execute.passes.shared.running_copy import from_the_payload, only_read
 from nyx_orch.orchestrator.execute.passes.stray_evidence import TRACEBACK, logged_errors
 from nyx_orch.orchestrator.results import Role, Run
 
@@ -34,9 +34,7 @@ def lockout(run: Run) -> str:
 def may_have_done_harm(run: Run) -> bool:
     """What an exploit has written could let a later spec fire, or keep it silent."""
     steps = from_the_payload(run, otherwise=-1 if run.access_role else 0)
-    requests = (step.observations[0].request for step in steps)
-    only_read = all(request and request.method in ("GET", "HEAD") for request in requests)
-    return run.role is Role.TRIGGER and run.fired and not only_read
+    return run.role is Role.TRIGGER and run.fired and not only_read(steps)
 
 
 def afterwards(visit: Visit) -> Iterator[str]:

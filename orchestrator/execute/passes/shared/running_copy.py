@@ -27,6 +27,8 @@ class RunningCopy:
         self.history: dict[tuple[str, Role, int], tuple[VariantPlan, PassPlan]] = {}
         # By service, URL and body: the steps of each spec that has sent that.
         self._senders: dict[tuple[str, str, int], set[tuple[Action, ...]]] = {}
+        # The specs that have done more than read.
+        self.writers: set[str] = set()
         self.environment: Environment | None = None
         self.seconds_to_start = 0.0
         self._to_start: VariantPlan | None = variant_plan
@@ -43,6 +45,8 @@ class RunningCopy:
 
     def run(self, label: str, variant_plan: VariantPlan, plan: PassPlan) -> Run:
         run = run_pass(variant_plan, self._scope, plan, is_first=not self.history, is_last=False)
+        if not only_read(run.steps):
+            self.writers.add(label)
         if (key := (label, plan.role, plan.index)) not in self.history:
             self.history[key] = variant_plan, plan
             for request in _requests(run.steps):
@@ -71,7 +75,7 @@ class RunningCopy:
         return bool(self.dead() or self.hindered()) or max(sizes, default=0) > self._most_output // 2
 
     def close(self) -> None:
-        with self._starting:
+        with self._starting, suppress(*NOT_RUN):
             self._to_start = None
             self._scope.close()
 
@@ -79,6 +83,11 @@ class RunningCopy:
 def from_the_payload(run: Run, otherwise: int = -1) -> tuple[StepRecord, ...]:
     first = next((at for at, step in enumerate(run.steps) if step.payload is not None), otherwise)
     return run.steps[first:]
+
+
+def only_read(steps: tuple[StepRecord, ...]) -> bool:
+    requests = (step.observations[0].request for step in steps)
+    return all(request and not request.is_raw and request.method in ("GET", "HEAD") for request in requests)
 
 
 def _actions(target: Target) -> tuple[Action, ...]:

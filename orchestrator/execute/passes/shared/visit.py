@@ -175,11 +175,13 @@ class _Series:
     def _may_be_stale(self, copy: RunningCopy, runs: list[Run]) -> bool:
         """A firing that was not expected goes to a fresh environment anyway."""
         triggers = [run for run in runs if run.role is Role.TRIGGER]
-        is_unexpected = self._case.subject.expected is not Verdict.CONFIRMED and any(
-            r.fired for r in triggers
-        )
-        if is_unexpected or self._target.environment.reset:
+        expects_the_bug = self._case.subject.expected is Verdict.CONFIRMED
+        if self._target.environment.reset or (any(run.fired for run in triggers) and not expects_the_bug):
             return False
+        # No proof will follow, which could show what the others' writes have changed.
+        is_unproved = expects_the_bug or not (self._case.baseline or self._target.has_witness)
+        if is_unproved and copy.writers - {self._label}:
+            return True
         return any(copy.was_asked_before(self._target, run) for run in triggers)
 
     def _is_harmed_by(self, run: Run) -> bool:
