@@ -63,7 +63,7 @@ def rendered(case):
     names = {
         "canary": "real-canary",
         "callback_url": "http://127.0.0.1:9",
-        "payload": "real-payload",
+        "payload": '["real-payload"]',
         "services": dict.fromkeys(services, address),
         "steps": {
             step.id: {"stdout": "1", "status": 200, "outputs": dict.fromkeys(step.outputs.sample, "1")}
