@@ -44,7 +44,6 @@ def draft_chain(text: str, name: str, hosts: Collection[str], payload: str | Non
         "apiVersion": "nyx-orch/v1",
         "kind": "Chain",
         "name": re.sub("[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "draft",
-        "expect": "confirmed",
         "environment": {
             "services": {
                 service: {"command": mark(f"what starts a throwaway copy of {host} on 127.0.0.1:$PORT")}
@@ -69,8 +68,11 @@ def _read(text: str, notes: list[str]) -> list[Exchange]:
         return raw_http.read_burp_items(text)
     if raw_http.REQUEST_LINE.match(text) or raw_http.ZAP_DIVIDER.match(text):
         return list(raw_http.read_messages(text))
+    if re.search(r"(?im)\A[^']*? `\r?$|^Invoke-(WebRequest|RestMethod) ", text):
+        raise BadRecording("PowerShell cannot be read; copy the request as cURL, for bash or cmd")
     if re.search(r"(?im)^[$ \t]*+(\S*[/\\])?curl(\.exe)?\s", text):
-        return list(curl.read_curl(text, notes))
+        # It may be pasted from a ticket, with Markdown's fences.
+        return list(curl.read_curl(re.sub(r"(?m)^```\w*\r?$", "", text), notes))
     raise BadRecording("this is not a curl command, an HTTP request, Burp's XML or a HAR file")
 
 

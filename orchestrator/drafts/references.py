@@ -16,8 +16,11 @@ from nyx_orch.orchestrator.spec.parse.yaml_parser import MARK
 # Reports go by a name's last word. A draft is committed, so it suspects more.
 _SECRET_NAME = re.compile(
     r"(?i)passw|passcode|passphrase|pwd|secret|signature|nonce|csrf|xsrf|token.?id|totp|mfa"
+    r"|authentication$"
 )
-_SECRET_IF_RANDOM = re.compile(r"(?i)code|key|token|auth|sess|ticket|assertion|saml")
+_SECRET_IF_RANDOM = re.compile(
+    r"(?i)code|key|token|auth|sess|ticket|assertion|saml|reset|invit|verif|confirm|activat"
+)
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.:~-]{16,}", re.ASCII)
 _STEPS_BACK = 100
 # For text of no known form: what names a value, and the value that follows, in the last group.
@@ -55,11 +58,15 @@ class EarlierStep(Struct):
     outputs: dict[str, dict[str, object]] = {}
 
 
+def is_random(value: str) -> bool:
+    return _RANDOM.fullmatch(value) is not None
+
+
 def is_secret(name: str, value: str) -> bool:
     if not value.strip():
         return False
-    is_random = _SECRET_IF_RANDOM.search(name) and _RANDOM.fullmatch(value)
-    return bool(is_credential(name.rstrip("]")) or _SECRET_NAME.search(name) or is_random)
+    is_suspect = _SECRET_IF_RANDOM.search(name) and is_random(value)
+    return bool(is_credential(name.rstrip("]")) or _SECRET_NAME.search(name) or is_suspect)
 
 
 def _secrets_within(text: str) -> Iterator[tuple[str, str, int]]:
@@ -144,7 +151,7 @@ class Substitutes:
             return [Reference(self._use_payload())]
         if is_credential and not self.has_payload(text):
             return [Reference(self.secret(name, text))]
-        if _RANDOM.fullmatch(text) and not self.has_payload(text) and self._given(name, text):
+        if is_random(text) and not self.has_payload(text) and self._given(name, text):
             return [Reference(self._known[text])]
         pieces: Pieces = []
         at = 0

@@ -10,7 +10,14 @@ from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlencode
 
 from nyx_orch.orchestrator.drafts.raw_http import form_parts
 from nyx_orch.orchestrator.drafts.recorded import Address, Exchange, FormPart, cookies_in, value_of, values_of
-from nyx_orch.orchestrator.drafts.references import Pieces, Reference, Substitutes, is_secret, template
+from nyx_orch.orchestrator.drafts.references import (
+    Pieces,
+    Reference,
+    Substitutes,
+    is_random,
+    is_secret,
+    template,
+)
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 from nyx_orch.orchestrator.spec.parse.yaml_parser import MARK
 
@@ -20,7 +27,7 @@ T = TypeVar("T")
 _CLIENTS_OWN = re.compile(
     r"(?i)(accept-(charset|encoding|language)|alt-used|cache-control|connection|dnt|expect|keep-alive|pragma"
     r"|if-modified-since|if-none-match|priority|proxy-.*|sec-.*|te|upgrade-insecure-requests|x-client-data):"
-    r"|accept: (\*/\*$|text/html,application/xhtml)|user-agent: (mozilla|curl)/"
+    r"|accept: (\*/\*$|text/html,application/xhtml)|user-agent: (mozilla|curl|wget|postman\w*|python-\w+)/"
 )
 _ANALYTICS_COOKIE = re.compile(r"_(ga(_\w+)?|gid|gat\w*|gcl_\w+|fbp|hj\w+|_utm\w)")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -64,8 +71,11 @@ class RequestWriter:
         # A payload may span segments.
         if self._substitutes.has_payload(path):
             return self._substitutes.text("", path)
+        # As in /reset/TOKEN, the segment before a random one names it.
+        segments = path.split("/")
         return "/".join(
-            self._in_url("", each, unquote(each, errors="surrogateescape")) for each in path.split("/")
+            self._in_url(name * is_random(each), each, unquote(each, errors="surrogateescape"))
+            for name, each in zip(["", *segments], segments, strict=False)
         )
 
     def _in_url(self, name: str, written: str, decoded: str) -> str:
@@ -224,8 +234,10 @@ class RequestWriter:
         if depth > _DEEPEST_JSON:
             raise ValueError
         if isinstance(data, dict):
+            # jQuery and others send a form as a list of {name, value}.
+            names = {key: key for key in data} | {"value": str(data.get("name", "value"))}
             return {
-                text("", key): self._json(name if is_secret(name, "x") else key, each, depth + 1)
+                text("", key): self._json(name if is_secret(name, "x") else names[key], each, depth + 1)
                 for key, each in data.items()
             }
         if isinstance(data, list):

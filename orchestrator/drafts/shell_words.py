@@ -37,7 +37,8 @@ class ShellCommand(Struct):
 
 def commands_in(text: str) -> list[ShellCommand]:
     text = text.replace("\r\n", "\n")
-    is_cmd = re.match(r"""[^']*? \^["\n]""", text)
+    # By its carets, or by the doubled quotes in JSON that an older Firefox writes.
+    is_cmd = re.match(r"""[^']*?( \^["\n]|[{\[:,] ?""\w)""", text)
     return [command for command in (_cmd if is_cmd else _bash)(text) if command.words]
 
 

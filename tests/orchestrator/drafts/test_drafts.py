@@ -85,6 +85,7 @@ SAME_REQUEST = {
   --globoff -X POST -H ^"Content-Type: application/json^" ^
   --data-raw ^"{\"a\": \"it's 50^%^off ^& \\\"é😀\\\" \$HOME \`x\` \\\\ ^!\"}^"
 """,
+    "firefox, older cmd": r'''curl "https://shop.test/a?b[]=1" -H "Content-Type: application/json" --data-raw "{""a"": ""it's 50%off & \\""é😀\\"" $HOME `x` \\\\ !""}"''',
     "burp's curl": r"""curl --path-as-is -i -s -k -X $'POST' -H $'Host: shop.test' -H $'Content-Length: 9' \
     -H $'Content-Type: application/json' \
     --data-binary $'{\"a\": \"it\'s 50%off & \\\"\xc3\xa9\xf0\x9f\x98\x80\\\" $HOME `x` \\\\ !\"}' $'http://shop.test/a?b[]=1'""",
@@ -111,6 +112,10 @@ def test_as_windows_saves_it(tool, encoding):
     assert drafted(recording.replace("\n", "\r\n").encode(encoding)) == drafted(recording)
 
 
+def test_as_a_ticket_quotes_it():
+    assert drafted(f"```sh\n{SAME_REQUEST['chrome']}\n```\n") == drafted(SAME_REQUEST["chrome"])
+
+
 def test_words_are_those_of_bash():
     line = r"""a\ b 'c'"d\e\"\$"$'\x41\101\t\q\u00e9\cA'f \
     "" g#h '$' $ "i\
@@ -125,6 +130,8 @@ j" # no word"""
     "recording",
     [
         f"curl -u 'ann:{SECRET}' shop.test -d 'q={ENCODED}'",
+        "curl shop.test/reset/s3cr3t0123456789abcdef -H 'Authentication: s3cr3t'",
+        POST(JSON, '[{"name": "password", "value": "s3cr3t"}]'),
         f"curl http://ann:{ENCODED}@shop.test/",
         f"curl shop.test -H 'Authorization: Basic {base64.b64encode(f'a:{SECRET}'.encode()).decode()}'",
         f"curl shop.test -H 'Authorization: Bearer {SECRET}' -H 'X-Api-Key: s3cr3t'",
@@ -260,7 +267,8 @@ def test_what_is_not_read_is_marked(options, tmp_path):
     ("recording", "said"),
     [
         ("", "not a curl command"),
-        ("Invoke-WebRequest -Uri s3cr3t", "not a curl command"),
+        ("Invoke-WebRequest -Uri s3cr3t", "PowerShell"),
+        ("curl.exe a `\r\n -u s3cr3t `\r\n -i", "PowerShell"),
         ("curl a \\\n -u 'a:s3cr3t", "line 2: a quote is never closed"),
         ('curl ^"a^" -u ^"a:s3cr3t', "a quote is never closed"),
         ("curl a --frob=s3cr3t", "`--frob` cannot be read"),

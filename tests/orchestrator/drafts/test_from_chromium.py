@@ -62,4 +62,4 @@ def test_only_its_marks_are_left_to_fill_in(tmp_path):
 
     spec.write_text(re.sub(r'(\w+): "TODO.*', lambda mark: f"{mark[1]}: {FILLED[mark[1]]}", done.stdout))
     code, [result] = apply(spec.name, "--env", "WEB_PASSWORD", cwd=tmp_path, env={"WEB_PASSWORD": "an0ther"})
-    assert (code, result["verdict"]) == (0, "confirmed"), result["message"]
+    assert (code, result["verdict"]) == (1, "confirmed"), result["message"]
