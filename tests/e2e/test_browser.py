@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import re
+import shutil
 import socket
 import sys
 
@@ -36,6 +38,10 @@ SITE = """
                 return 200, "<h1>Wall</h1>", {"Content-Length": "999"}
             case "/slow":
                 time.sleep(600)
+            case "/late":
+                time.sleep(1)
+            case "/worker":
+                return 200, "", {"Content-Type": "text/javascript"}
             case "/error":
                 return 500, "", {}
         return 200, "", {}
@@ -54,6 +60,12 @@ SITE = """
 """
 SCRIPT = '<script>console.log("ran", 6 * 7)</script>'
 SESSION = "s3ss10n-0f-ann"
+LATE = """<script>new SharedWorker("/worker");
+    onload = () => document.body.innerHTML = "<img src=/late onerror='console.log(`ran`, 6 * 7)'>"</script>"""
+# Chromium, told that one more port is worth a try.
+UNGUARDED = """#!/bin/bash
+exec {program} "${{@/#--host-resolver-rules=/--host-resolver-rules=MAP 127.0.0.1:{port} 127.0.0.1:{port}, }}"
+"""
 FORM = """
     <form action=/cookie><input name=set><button>Go</button></form>
     <script>console.log(`[${document.cookie}]`); document.cookie = "theme=dark"</script>
@@ -86,6 +98,10 @@ TABLE = {
     "loading": (
         "inconclusive timed_out at s1",
         site(get("/post", text="<script>fetch('/slow')</script>"), view() | {"timeout": "2s"}),
+    ),
+    "late": (
+        "confirmed oracle_fired",
+        site(get("/post", text=LATE), view()),
     ),
     "no-data": (
         "inconclusive evidence_unreadable",
@@ -132,6 +148,10 @@ def test_the_evidence_of_a_script_that_ran_and_of_one_that_was_refused(results):
     assert f'base64,{today["screenshot"]["jpeg"]}"' in (results["folder"] / "report.html").read_text()
 
 
+def test_a_shared_worker_does_not_keep_a_page_loading(results):
+    assert results["late"]["runs"][0]["clean"]
+
+
 def test_a_page_that_shows_a_secret_has_no_screenshot(results):
     assert results["cookies"]["runs"][0]["steps"][3]["screenshot"] == {"jpeg": None}
     assert SESSION not in json.dumps(results["cookies"])
@@ -140,22 +160,29 @@ def test_a_page_that_shows_a_secret_has_no_screenshot(results):
 @pytest.mark.parametrize("tier", ["namespaces", "landlock"])
 @pytest.mark.usefixtures("_browser")
 def test_a_page_reaches_its_callback_and_no_other_listener(tmp_path, tier):
-    env = {"NYX_ORCH_BIRDCAGE_TIER": tier}
-    write(tmp_path, {"site_.py": SITE})
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    """The browser's own rules keep it from one listener. From the other only the sandbox does."""
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        port, unguarded = first.getsockname()[1], second.getsockname()[1]
+        program = installation.chromium()
+        wrapper = UNGUARDED.format(program=shutil.which(program), port=unguarded)
+        write(tmp_path, {"spec/site_.py": SITE, f"bin/{program}": wrapper})
+        (tmp_path / "bin" / program).chmod(0o755)
+        env = {"NYX_ORCH_BIRDCAGE_TIER": tier, "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+        if nyx("exec", "--", "true", cwd=tmp_path / "spec", env=env).returncode:
+            lacking(f"the {tier} tier does not work here")
         page = f"""<img src="http://localhost:{port}/"><iframe src="http://127.0.0.1:{port}/"></iframe><script>
             new WebSocket("ws://127.0.0.1:{port}/");
-            fetch("http://127.0.0.1:{port}/").catch(() => fetch("{{{{ callback_url }}}}"))</script>"""
+            fetch("http://127.0.0.1:{unguarded}/").catch(() => fetch("{{{{ callback_url }}}}"))</script>"""
         spec = site(get("/post", text=page), view(), oracle={"callback": True})
-        if nyx("exec", "--", "true", cwd=tmp_path, env=env).returncode:
-            lacking(f"the {tier} tier does not work here")
-        result = run_one(tmp_path, spec, env=env)
+        result = run_one(tmp_path / "spec", spec, env=env)
         assert outcome(result) == "confirmed oracle_fired", result["message"]
-        assert result["runs"][0]["denied"]
-        listener.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            listener.accept()
+        [run] = result["runs"]
+        assert run["denied"]
+        assert re.search(rf":{unguarded}/ \(net::ERR_(CONNECTION_REFUSED|\w*ACCESS_DENIED)", json.dumps(run))
+        for listener in (first, second):
+            listener.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                listener.accept()
 
 
 @pytest.mark.parametrize(

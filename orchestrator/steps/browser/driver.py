@@ -19,6 +19,8 @@ _VIEWPORT = 1024, 640
 _MOST_TROUBLES = 20
 # What a page's scripts depend on. Streams never end, and a picture that is missing hides no bug.
 _NEEDED = ("document", "script", "xhr", "fetch")
+# A picture's `onerror` runs only once it has failed.
+_AWAITED = (*_NEEDED, "image", "stylesheet")
 # The browser's own decisions, and an answer that there was nothing to show of.
 _NO_FAULT = re.compile(
     r"^(?!net::)|ERR_(ABORTED|FAILED|BLOCKED_BY_\w+|HTTP_RESPONSE_CODE_FAILURE|INVALID_AUTH_CREDENTIALS)$"
@@ -48,6 +50,7 @@ class Visit:
             viewport={"width": width, "height": height}, ignore_https_errors=True, accept_downloads=False
         )
         self.page = self.context.new_page()
+        self.inspector = self.context.new_cdp_session(self.page)
         self.deadline = time.monotonic() + job["timeout"]
         self.context.on("console", self._logged)
         self.context.on("dialog", self._asked_the_user)
@@ -107,18 +110,26 @@ class Visit:
         self.last_news = time.monotonic()
         # With a last `wait` the spec says when the page is ready, as one with a long poll has to.
         is_ready = [kind for kind, _, _ in self.job["actions"][-1:]] == ["wait"]
-        awaited = ("document", "script") if is_ready else _NEEDED
+        awaited = ("document", "script") if is_ready else _AWAITED
         while True:
             self.page.wait_for_timeout(20)
             if (now := time.monotonic()) - self.last_news >= self.job["settle"]:
                 # On a busy machine the page may be behind. It answers once it has caught up.
                 with suppress(Error):
                     self.page.title()
+                self._forget_shared_workers()
             loading = [each.url for each in self.pending if each.resource_type in awaited]
             if not loading and now - self.last_news >= self.job["settle"]:
                 return
             if self._left() == 1:
                 raise Error(f"it was still loading {min(loading, default='more')}")
+
+    def _forget_shared_workers(self) -> None:
+        """The end of the request for such a worker's script is never told."""
+        if any(each.resource_type == "script" for each in self.pending):
+            targets = self.inspector.send("Target.getTargets")["targetInfos"]
+            workers = {each["url"] for each in targets if each["type"] == "shared_worker"}
+            self.pending = {each for each in self.pending if each.url not in workers}
 
     def _describe(self) -> None:
         answers, request = [], self.answer and self.answer.request
@@ -150,9 +161,8 @@ class Visit:
 
     def _photograph(self) -> None:
         """With all the text that is laid out, in frames and fields too, which is searched for secrets."""
-        session = self.context.new_cdp_session(self.page)
-        image = session.send("Page.captureScreenshot", {"format": "jpeg", "quality": 70})["data"]
-        snapshot = session.send("DOMSnapshot.captureSnapshot", {"computedStyles": []})
+        image = self.inspector.send("Page.captureScreenshot", {"format": "jpeg", "quality": 70})["data"]
+        snapshot = self.inspector.send("DOMSnapshot.captureSnapshot", {"computedStyles": []})
         drawn, written = list[int](), list[int]()
         for document in snapshot["documents"]:
             nodes, shown = document["nodes"], document["layout"]["nodeIndex"]
