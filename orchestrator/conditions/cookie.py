@@ -78,9 +78,13 @@ class Cookie(StepCondition, frozen=True):
         # Until the head is whole, a line may yet be continued.
         if seen.http_status is None:
             return CANNOT_TELL
-        for header in matching.header_values(seen, "set-cookie"):
-            if self._fits(SetCookie.parse(header)):
-                return Answer(True, (Evidence(says=f"{self.describe()}: {masked('set-cookie', header)}"),))
+        given = {header: SetCookie.parse(header) for header in matching.header_values(seen, "set-cookie")}
+        for header in (header for header, cookie in given.items() if self._fits(cookie)):
+            says = f"{self.describe()}: {masked('set-cookie', header)}"
+            # Under `not`, a cookie that has the flag must not hide its twin that lacks it.
+            twins = (each for each in given.values() if each.name == self.name and each.expiry > time.time())
+            disputed = "" if all(map(self._fits, twins)) else "it is set twice, with different attributes"
+            return Answer(True, (Evidence(says=says),), disputed=disputed)
         matching.require_all_headers(seen)
         return NO
 

@@ -1,5 +1,6 @@
 """The head of an HTTP response: `http_status` and `http_header`."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from nyx_orch.orchestrator.conditions import matching
@@ -8,7 +9,7 @@ from nyx_orch.orchestrator.conditions.logic import Absent
 from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.credentials import masked
 from nyx_orch.orchestrator.results import Evidence, Observation
-from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition
+from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Effects
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import to_bytes
 
@@ -28,6 +29,28 @@ class HttpStatus(StepCondition, frozen=True):
 
     def of_step(self, seen: Observation) -> Answer:
         return self.yes_if(seen.http_status in self.codes)
+
+
+class Success(HttpStatus, frozen=True):
+    """What a rule of an access table `shows` by default."""
+
+    codes: tuple[int, ...] = tuple(range(200, 300))
+
+    def describe(self) -> str:
+        return "it answered with a 2xx status"
+
+    def evaluate(self, seen: Sequence[Observation], effects: Effects | None) -> Answer:
+        answer = super().evaluate(seen, effects)
+        if answer.holds and (path := led_elsewhere(seen)):
+            says = f"{self.describe()}, from {path}; if that page is a refusal, give the rule `shows`"
+            return Answer(True, (Evidence(says=says),))
+        return answer
+
+
+def led_elsewhere(seen: Sequence[Observation]) -> str:
+    """The path at which redirects ended, if it is another than was asked for."""
+    paths = [each.request.target.partition("?")[0] for each in seen if each.request]
+    return paths[-1] if paths and paths[-1].rstrip("/") != paths[0].rstrip("/") else ""
 
 
 class HttpHeader(StepCondition, frozen=True):

@@ -182,16 +182,6 @@ def doubt(today: Sequence[Run], declares_rejection: bool, is_waived: bool) -> De
     return None
 
 
-def unread_stream(today: Sequence[Run]) -> Decision | None:
-    """Only a proof shows that what `until` let through is where the bug would be."""
-    for run in today:
-        if run.role is Role.TRIGGER and not run.rejected and any(seen.is_unfinished for seen in _seen(run)):
-            message = f"the oracle stayed silent, but in {name_of(run, today)} `until` ended a stream unread"
-            advice = "Add a `baseline` or a `witness`, which shows that enough of it is read."
-            return Decision(Verdict.INCONCLUSIVE, Reason.OUTPUT_TRUNCATED, message, advice)
-    return None
-
-
 def _seen(run: Run) -> Iterator[Observation]:
     return (seen for step in run.steps for seen in step.observations)
 

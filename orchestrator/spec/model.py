@@ -159,10 +159,15 @@ class Step(Keyed, frozen=True, kw_only=True):
 
 
 class AccessRole(Struct, frozen=True):
+    """One role at one rule of an access table."""
+
     name: str
-    # They log it in.
-    steps: tuple[Step, ...]
+    login: tuple[Step, ...]
+    request: Step
+    shows: Deferred[Condition]
     is_allowed: bool
+    # The same role at a rule that allows it, if no `check` shows that its login works.
+    login_proof: "AccessRole | None" = None
 
 
 class SandboxSettings(Struct, frozen=True, kw_only=True):
@@ -302,7 +307,7 @@ class Target(Keyed, frozen=True, kw_only=True):
 
     def of_role(self, role: AccessRole | None) -> "Target":
         """With the steps that one pass walks."""
-        return replace(self, steps=(*role.steps, self.steps[-1])) if role else self
+        return replace(self, steps=(*role.login, role.request), oracle=role.shows) if role else self
 
     @property
     def has_control(self) -> bool:
@@ -324,7 +329,7 @@ class Target(Keyed, frozen=True, kw_only=True):
     @property
     def needs_control(self) -> bool:
         """A witness shows that the way to the bug is open, and so does a test that passes."""
-        return not (self.has_witness or self.named_tests)
+        return not (self.has_witness or self.named_tests or self.access_roles)
 
     @property
     def declares_rejection(self) -> bool:
@@ -350,6 +355,7 @@ class Target(Keyed, frozen=True, kw_only=True):
     @property
     def conditions(self) -> list[Deferred[Condition]]:
         own = [c for c in (self.oracle, self.control_shows) if c]
+        own += (role.login_proof.shows for role in self.access_roles if role.login_proof)
         return own + [condition for step in self.steps for condition in step.conditions]
 
 

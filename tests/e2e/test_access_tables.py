@@ -16,6 +16,12 @@ DESK = """
         match path.split("/")[1:]:
             case ["login", name]:
                 return 200, name
+            case ["logout"]:
+                return (200, "bye") if user else (401, "refused")
+            case ["settings"]:
+                return (200, "settings") if user == "ada" else (302, "")
+            case ["signin"]:
+                return 200, "refused"
             case ["home"]:
                 return 200, "home"
             case ["tickets"]:
@@ -33,10 +39,13 @@ DESK = """
             user = self.headers.get("Token") or self.headers.get("Cookie", "").removeprefix("sid=")
             status, body = answer(self.path, user)
             self.send_response(status)
-            if self.path.startswith("/login"):
-                self.send_header("Set-Cookie", f"sid={body}; Path=/")
+            self.send_header("Location", "/signin")
+            if self.path.startswith("/log"):
+                self.send_header("Set-Cookie", f"sid={self.path[7:]}; Path=/")
             self.end_headers()
             self.wfile.write(body.encode())
+
+        do_POST = do_GET
 
     HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
@@ -77,11 +86,28 @@ TABLES = {
         rule("mine", "admin", shows={"output_contains": "of ada"}),
         rule("tikcets", "admin"),
         rule("crash", "admin"),
+        rule("settings", "admin", http={"client": "user", "follow_redirects": True}),
+        rule("export", "admin", id="no-client", http={}),
+        rule("tickets", "admin", "support", id="login"),
+        rule("debug"),
+        rule("debug", id="accepted", expect="not_confirmed"),
+        rule("export", id="for-nobody"),
         bug="yes",
     ),
     "mended": table(EXPORT, baseline={"vars": {"bug": "yes"}}, replay=None),
     "known": table(BY_TOKEN | {"expect": "confirmed"}, bug="yes"),
     "logged-out": table(EXPORT, TICKETS, roles={"support": login("nobody")}),
+    "logout": table(
+        rule("logout", "admin", "support", http={"client": "user", "method": "POST"}),
+        EXPORT,
+        roles={"support": login("sam")},
+        bug="yes",
+    ),
+    "closed": table(
+        rule("export"),
+        roles={"admin": checked("eve")},
+        baseline={"vars": {"bug": "yes"}},
+    ),
     "weak": table(EXPORT, TICKETS, roles={"support": checked("nobody")}),
     "no-admin": table(EXPORT, roles={"admin": login("ada", check={"http_status": 302})}),
 }
@@ -106,9 +132,17 @@ def run(tmp_path_factory):
         ("desk/mine", "not_confirmed rejected", "denied hidden allowed"),
         ("desk/tikcets", "inconclusive witness_silent", "unclear unclear unclear"),
         ("desk/crash", "inconclusive step_failed", "unclear unclear allowed"),
+        ("desk/settings", "not_confirmed rejected", "denied denied allowed"),
+        ("desk/no-client", "inconclusive witness_silent", "unclear unclear unclear"),
+        ("desk/login", "not_confirmed rejected", "denied allowed allowed"),
+        ("desk/debug", "inconclusive unproven", "denied denied denied"),
+        ("desk/accepted", "not_confirmed rejected", "denied denied denied"),
+        ("desk/for-nobody", "confirmed oracle_fired", "denied open open"),
+        ("closed/export", "fixed rejected", "denied denied denied"),
+        ("logout/export", "confirmed oracle_fired", "denied open allowed"),
         ("mended/export", "fixed rejected", "denied denied allowed"),
         ("known/export", "confirmed oracle_fired", "denied open allowed"),
-        ("logged-out/export", "errored login_failed", "denied unclear allowed"),
+        ("logged-out/export", "inconclusive witness_silent", "denied unclear allowed"),
         ("logged-out/tickets", "inconclusive witness_silent", "denied locked_out allowed"),
         ("no-admin/export", "errored login_failed", "unclear unclear unclear"),
     ],
@@ -140,12 +174,10 @@ def test_the_grid_is_shown_again_from_the_record(run):
             "`support` could be logged out unnoticed",
         ),
         (table(EXPORT, roles={"support": checked("sam", client="sam")}), "not carry the login of `support`"),
-        (table(rule("export", "admin", http={})), "not carry the login of `support`"),
+        (table(rule("export", http={})), "not carry the login of `support`"),
         (table(BY_TOKEN, roles={"support": checked("sam", id="other")}), "login"),
         (table(rule("export", "amdin")), "there is no role `amdin`"),
-        (table(rule("export")), "`allow` is empty"),
         (table(EXPORT, EXPORT), "an earlier rule is called `export` too"),
-        (table(rule("login", "admin")), "a step of a role is called `login` too"),
         (table(EXPORT, oracle={"http_status": 200}), "exclude each other"),
         (table(EXPORT) | {"access": {"rules": [EXPORT]}}, "`access` lacks `roles`"),
         (table(EXPORT) | {"access": []}, "`access` cannot be"),

@@ -99,7 +99,7 @@ CASES = {
         shop(ask("/", times=200), ask("/", times=100, together=True), oracle=count(fewer_than=100)),
     ),
     "stream": (FIXED, shop(EVENTS, then="leak", settle="300ms")),
-    "stream-without-a-proof": ("inconclusive output_truncated", shop(EVENTS)),
+    "stream-without-a-proof": ("not_confirmed oracle_silent", shop(EVENTS)),
     "raw": (FIRED, shop(ask(raw=RAW), server="wire_server.py", oracle={"output_contains": RAW})),
     "second-response": (
         FIRED,

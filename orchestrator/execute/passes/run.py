@@ -34,11 +34,10 @@ NOT_RUN = (SandboxError, OSError, EnvironmentFailed, EnvironmentRefused, Install
 def plan_passes(target: Target, role: Role) -> list[PassPlan]:
     """A step with no control, or no witness, keeps its payload in those passes."""
     if target.access_roles:
-        roles = (
-            each
-            for each in target.access_roles
-            if role is (Role.WITNESS if each.is_allowed else Role.TRIGGER)
-        )
+        denied = [each for each in target.access_roles if not each.is_allowed]
+        allowed = [each for each in target.access_roles if each.is_allowed]
+        allowed += (each.login_proof for each in denied if each.login_proof)
+        roles = {Role.TRIGGER: denied, Role.WITNESS: allowed, Role.CONTROL: []}[role]
         return [PassPlan(role, index, {}, access_role=each) for index, each in enumerate(roles)]
     steps = [step for step in target.steps if step.payloads]
     own = [
@@ -155,7 +154,7 @@ def run_pass(
     # What was killed by the interruption would look like a failure of its own.
     stop_if_cancelled(variant_plan.run_context.cancel)
     if plan.access_role:
-        run = as_role(run, plan.access_role.name, len(plan.access_role.steps))
+        run = as_role(run, plan.access_role)
     return replace(run, duration=time.monotonic() - began)
 
 

@@ -88,9 +88,7 @@ class _Verifier(Struct):
         today = [run for run in self.runs if run.variant is Variant.CURRENT]
         if doubt := proof.doubt(today, case.current.declares_rejection, is_waived):
             return doubt
-        if self.proofs:
-            return decision
-        return (proof.unread_stream(today) or decision) if case.accepts_silence else proof.unproven(decision)
+        return decision if self.proofs or case.accepts_silence else proof.unproven(decision)
 
     def only_the_baseline(self) -> Decision:
         self.baseline = self._run_baseline()
@@ -137,7 +135,9 @@ class _Verifier(Struct):
         failure = self._witness(repeat)
         if (theirs := self.trials.decide(self.runs[before:])).verdict is Verdict.ERRORED:
             return theirs
-        return (failure or access.held(decision, rule)) if decision.verdict in _SILENT else decision
+        if decision.verdict not in _SILENT:
+            return decision
+        return access.locked_out(failure) if failure else access.held(decision, rule)
 
     def _run_baseline(self) -> "BaselineRun":
         from nyx_orch.orchestrator.execute.proof.baseline import run_again, run_baseline
@@ -146,7 +146,7 @@ class _Verifier(Struct):
 
     def _witness(self, repeat: int) -> Decision | None:
         failure = proof.witness_silent(self._keep(self.trials.run(None, Role.WITNESS), repeat))
-        self.witness_fired = failure is None
+        self.witness_fired = failure is None and self.trials.case.current.has_witness
         return failure
 
     def _repeat(self, repeat: int, decision: Decision) -> Decision | None:

@@ -124,8 +124,10 @@ class _CaseReader(Struct):
         if current.allows_every_role:
             baseline, has_baseline = None, False
         subject = read_subject(spec, current, matrix, has_baseline)
+        expect = spec.value.get("expect")
         if rule is not None and current.access_roles:
-            subject = with_rule(subject, spec, spec["access"]["rules"][rule], current)
+            subject = with_rule(subject, spec, row := spec["access"]["rules"][rule], current)
+            expect = row.value.get("expect", expect)
         if self.overrides.only_baseline:
             subject = replace(subject, expected=Verdict.CONFIRMED, accepted_until=None)
         return Case(
@@ -137,7 +139,7 @@ class _CaseReader(Struct):
             mentions=spec.reading.mentions,
             replay=spec.get("replay", lambda replay: int(replay.value), None),
             attempts=spec.get("attempts", lambda attempts: int(attempts.value), 1),
-            accepts_silence=spec.value.get("expect") == Verdict.NOT_CONFIRMED,
+            accepts_silence=expect == Verdict.NOT_CONFIRMED,
             only_baseline=self.overrides.only_baseline,
         )
 

@@ -45,7 +45,7 @@ def read_subject(spec: Field, target: Target, matrix: Mapping[str, Any], has_bas
 
 def with_rule(table: Subject, spec: Field, rule: Field, target: Target) -> Subject:
     """The subject of one rule of an access table. What the rule says beats what the spec does."""
-    rule_id, roles = target.steps[-1].id, target.access_roles
+    rule_id, roles = rule["id"].as_typed(), target.access_roles
     finding = rule.get("finding", read_finding, table.finding)
     expected = rule.get("expect", lambda expect: Verdict(expect.value), table.expected)
     last_day = table.accepted_until if expected is Verdict.CONFIRMED else None

@@ -63,6 +63,8 @@ ROWS = [
     (NO_FLAG, sets(b"sid=1;httponly=no", b"Sid=1", b"xsid=1"), False),
     (NO_FLAG, sets(b"sid=; Max-Age=0", b"sid=; Expires=Thu, 01 Jan 1970 00:00:00 GMT"), False),
     (NO_FLAG, OK + b"Set-Cookie: sid=1\r\n", None),
+    (Not(Cookie("sid", has=("HttpOnly",))), sets(b"sid=1; HttpOnly", b"sid=2"), None),
+    (Not(Cookie("sid", has=("HttpOnly",))), sets(b"sid=; Max-Age=0", b"sid=1; HttpOnly"), False),
     (Cookie("sid", has=("Max-Age=0",)), sets(b"sid=; Max-Age=0"), True),
     (Cookie("sid", lacks=("HttpOnly", "Secure")), sets(b"sid=1; Secure"), True),
     (Cookie("sid", has=("HttpOnly", "Secure")), sets(b"sid=1; Secure"), False),
