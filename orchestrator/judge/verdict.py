@@ -39,7 +39,10 @@ _ADVICE = {
     Reason.EVIDENCE_UNREADABLE: "Point the oracle at what can be read, or declare the refusal.",
     Reason.SANDBOX_DENIED: "Aim the payload at a canary in `files`, or grant the path in `allow_read`.",
     Reason.SERVICE_DIED: "Read the service's log. A crash may be a bug of its own, but it is no fix.",
-    Reason.TEST_ERROR: "Only an assertion that fails shows the bug, unless the oracle names more.",
+    Reason.TEST_ERROR: (
+        "Get the test to pass in the sandbox, which has no `.git`, no network and none of your variables. "
+        "An error shows the bug only if the oracle names it."
+    ),
     Reason.NO_TEST: "Name a test that exists, and that runs here.",
     Reason.NO_CONTROL: (
         "Give the step that has the payload a harmless `control` too. "

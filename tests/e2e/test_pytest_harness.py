@@ -191,6 +191,22 @@ def test_a_copy_that_shadows_the_tree_never_passes(tmp_path):
     assert "which shadows the project's own in lib/" in result["message"]
 
 
+def test_coverage_is_off_before_it_starts(tmp_path):
+    """pytest-cov does not wait for the last parsing of the flags, and nor does this stand-in."""
+    plugin = """
+        def pytest_addoption(parser):
+            parser.addoption("--no-cov", action="store_true")
+
+        def pytest_load_initial_conftests(early_config):
+            assert early_config.known_args_namespace.no_cov
+    """
+    settings = "[pytest]\naddopts = -p pytest_cov"
+    write(
+        tmp_path, {"app.py": APP, "tests/test_app.py": TESTS, "pytest_cov.py": plugin, "pytest.ini": settings}
+    )
+    assert run_one(tmp_path, spec("test_fails", undo=None), *OURS)["verdict"] == "confirmed"
+
+
 @pytest.mark.parametrize("baseline", [{"git": "old"}, {"undo": {"commit": "HEAD"}}])
 def test_tests_never_go_back(tmp_path, baseline):
     repo = Repo(tmp_path)

@@ -105,7 +105,8 @@ def shadowing() -> str:
             place = os.path.relpath(folder, VIEW)
             return (
                 f"`{name}` was imported from {file}, which shadows the project's own in {place}/\n"
-                f"Install the project with `pip install -e`, or add `{place}` to pytest's `pythonpath`."
+                f"Run `pip install -e {'.' if place in ('.', 'src', 'lib') else './' + place}`, "
+                f"or add `{place}` to pytest's `pythonpath`."
             )
     return ""
 
@@ -132,6 +133,8 @@ def plugin_for(pytest: "Any", wanted: "list[str]") -> "Any":  # noqa: C901
             ):
                 if early_config.pluginmanager.hasplugin(plugin):
                     args += flags
+            # pytest-cov starts in this same hook, from what was parsed before it.
+            early_config.known_args_namespace.no_cov = True
             yield
 
         def pytest_collectreport(self, report: "Any") -> None:
