@@ -119,4 +119,4 @@ def _is_folder(path: Path) -> bool:
 def _with_blanks(plan: Plan, preload: Preload) -> dict[str, str]:
     """A fork writes its values over these, so that /proc/self/environ shows what a cold run's does."""
     sizes = {name: max(64, 1 << len(os.fsencode(plan.env[name])).bit_length()) for name in preload.variables}
-    return plan.env | {name: "-" * size for name, size in sizes.items()}
+    return plan.env | {name: _NOWHERE.ljust(size, "-") for name, size in sizes.items()}

@@ -27,6 +27,14 @@ CASES = {
     "has-the-canary": ("", bug("import os", "os.system('echo $NYX_CANARY')", oracle=CANARY)),
     "has-it-in-proc": ("", bug("import os", "print(open('/proc/self/environ').read())", oracle=CANARY)),
     "lists-variables": ("", bug("import os; [0 for _ in os.environ.items()]", "print('HIT')")),
+    "passes-them-on": (
+        "",
+        bug("import os, subprocess; subprocess.run('true', env=os.environ.copy())", "print('HIT')"),
+    ),
+    "searches-the-heap": (
+        "",
+        bug("import gc; kept = ['HIT']", "[print(e) for e in gc.get_objects() if e is kept]"),
+    ),
     "keeps-its-folder": ("", bug("import os; os.chdir('data')", "print(open('word').read())")),
     "keeps-its-output": ("", bug("print('HI', end='')", "print('T')")),
     "runs-at-exit": ("", bug("import atexit", "atexit.register(print, 'HIT')")),
@@ -95,10 +103,29 @@ CASES = {
         "reads $NYX_CANARY",
         bug("import os; s = os.getenv('NYX_CANARY')", "print(s)", oracle=CANARY),
     ),
-    "a-copy-of-it": (
-        "reads $NYX_",
-        bug("import os; e = {**dict(os.environ.items())}", "print(e)", oracle=CANARY),
+    "its-bytes": (
+        "reads $NYX_CANARY",
+        bug("import os; s = os.environb[b'NYX_CANARY']", "print(s)", oracle=CANARY),
     ),
+    "a-copy-of-it": ("keeps a copy", bug("import os; e = os.environ.copy()", "print(e)", oracle=CANARY)),
+    "a-text-with-it": ("keeps a copy", bug("import os; e = repr(os.environ)", "print(e)", oracle=CANARY)),
+    "a-childs-word-for-it": (
+        "keeps a copy",
+        bug("import subprocess; e = [subprocess.getoutput('echo $NYX_CANARY')]", "print(e)", oracle=CANARY),
+    ),
+    "a-change-to-it": (
+        "changes $NYX_CANARY",
+        bug("import os; os.environ['NYX_CANARY'] = 'HIT'", "print(os.getenv('NYX_CANARY'))"),
+    ),
+    "a-listing": (
+        "looks for other",
+        bug(
+            "import os; found = [e.name for e in os.scandir('data') if not e.is_symlink()]",
+            "'other' in found and print('HIT')",
+            files={"data/other": ""},
+        ),
+    ),
+    "chance": ("`attempts`", bug("import app", "print('HIT')", attempts=2)),
     "its-own-variable": (
         "`env` uses `canary`",
         bug(

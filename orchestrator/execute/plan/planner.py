@@ -116,6 +116,7 @@ class Planner(Struct):
             variant=variant,
             target=target,
             lane=case.lane,
+            attempts=case.attempts,
             backend=choice.backend,
             permissions=self.permissions,
             run_context=self.run_context,

@@ -64,6 +64,10 @@ class PassContext(Struct, frozen=True):
         return self.variant_plan.target
 
     @property
+    def attempts(self) -> int:
+        return self.variant_plan.attempts
+
+    @property
     def backend(self) -> Backend:
         return self.variant_plan.backend
 

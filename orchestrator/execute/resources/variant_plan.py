@@ -27,6 +27,7 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
     permissions: Permissions
     run_context: RunContext
     spec_folder: Path
+    attempts: int = 1
     compose_services: tuple[str, ...] = ()
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)
     # Its passes run on an environment that other specs use too.

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import random
+import resource
 import signal
 import sys
 import types
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 LIBC = ctypes.PyDLL(None)
 LIBC.getenv.restype = ctypes.c_void_p
+WARM_PID = os.getpid()
 # The preload's objects that would run code if Python ended in the usual way.
 with_finalizers: "list[Any]" = []
 
@@ -59,39 +61,104 @@ def serve(preload: "Callable[[], None]", variables: "list[str]") -> None:
 
 def run_watched(preload: "Callable[[], None]", variables: "list[str]") -> str:
     """What it did that only shows from in here, and that a fork could not make up for."""
-    usual: Any = type(os.environ)
-    blanks = {name: os.environ[name] for name in variables}
-    asked_for, listed = [], [""]
-
-    def each_name(self: "Any") -> "Any":
-        for listed[0] in usual.__iter__(self):
-            yield listed[0]
-        listed[0] = ""
-
-    def look_up(self: "Any", name: str) -> object:
-        # Going through all variables does no harm, unless the value is kept.
-        if name in blanks and name != listed[0]:
-            asked_for.append(name)
-        return blanks[name] if name in blanks else usual.__getitem__(self, name)
-
-    holders = {name: sys.getrefcount(blanks[name]) for name in blanks}
+    watch = VariableWatch(variables)
     # After this draw, the next 623 change only the last number of the state.
     random.random()
     seed = random.getstate()[1][:-1]
-    os.environ.__class__ = type(usual.__name__, (usual,), {"__iter__": each_name, "__getitem__": look_up})
+    sys.addaudithook(on_event)
     try:
         preload()
     except BaseException:
-        return f"reads ${asked_for[0]}" if asked_for else "failed"
-    os.environ.__class__ = usual
-    gc.collect()
-    asked_for += [name for name in blanks if sys.getrefcount(blanks[name]) > holders[name]]
-    if asked_for:
-        return f"reads ${asked_for[0]}"
+        return watch.objection() or "failed"
+    objection = watch.objection()
+    if objection:
+        return objection
     if random.getstate()[1][:-1] != seed:
         return "seeds `random`, which a fork would seed again"
     timers = signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF
     return "left a timer running" if any(signal.getitimer(each)[0] for each in timers) else ""
+
+
+class VariableWatch:
+    """Tells if the preload depends on a variable that is blank until a run gives it its value."""
+
+    def __init__(self, variables: "list[str]") -> None:
+        self.blanks = {name: os.environb[name.encode()] for name in variables}
+        self.asked_for: list[str] = []
+        # Each variable's name, as the very object that going through all of them gave.
+        self.listed: dict[int, object] = {}
+        self.usual: Any = type(os.environ)
+        self.mappings = os.environ, os.environb
+
+        def each_name(mapping: "Any") -> "Any":
+            for name in self.usual.__iter__(mapping):
+                yield self.listed.setdefault(id(name), name)
+
+        def look_up(mapping: "Any", name: "Any") -> object:
+            value = self.usual.__getitem__(mapping, name)
+            if os.fsdecode(name) in self.blanks and id(name) not in self.listed:
+                self.asked_for.append(os.fsdecode(name))
+            return value
+
+        def show(mapping: "Any") -> object:
+            list(mapping)
+            return self.usual.__repr__(mapping)
+
+        methods = {"__iter__": each_name, "__getitem__": look_up, "__repr__": show}
+        for mapping in self.mappings:
+            mapping.__class__ = type(self.usual.__name__, (self.usual,), methods)
+
+    def objection(self) -> str:
+        for mapping in self.mappings:
+            mapping.__class__ = self.usual
+        if self.asked_for:
+            return f"reads ${self.asked_for[0]}"
+        for name, blank in self.blanks.items():
+            if os.environb.get(name.encode()) is not blank:
+                return f"changes ${name}"
+        # To copy all variables, as for a child process, does no harm unless a blank is kept.
+        has_had_children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        if (self.listed or has_had_children) and is_copied(list(self.blanks.values())):
+            return "keeps a copy of the variables, which lacks $NYX_CANARY"
+        return ""
+
+
+def is_copied(blanks: "list[bytes]") -> bool:
+    """Whether any other text in memory holds the words with which each blank starts."""
+    gc.unfreeze()
+    gc.collect()
+    holders, words = gc.get_objects(), blanks[0].rstrip(b"-")
+    marks: dict[type, Any] = {str: words.decode(), bytes: words}
+    own = {*map(id, blanks), *map(id, marks.values())}
+    while holders:
+        held = gc.get_referents(*holders)
+        if any(marks[type(each)] in each and id(each) not in own for each in held if type(each) in marks):
+            return True
+        # The collector does not list those that hold only plain values.
+        holders = [each for each in held if type(each) in (dict, tuple) and not gc.is_tracked(each)]
+    return False
+
+
+def on_event(event: str, arguments: "Any") -> None:
+    if event in ("os.listdir", "os.scandir") and os.getpid() == WARM_PID:
+        # Importing lists folders too, but then opens what it takes from them.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if "importlib" not in caller and not caller.startswith("_nyx"):
+            follow_links(arguments[0])
+    elif event in ("gc.get_objects", "gc.get_referrers"):
+        # A payload may search the heap for what the preload made.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not caller.startswith("_nyx") and caller != "sitecustomize":
+            gc.unfreeze()
+
+
+def follow_links(folder: "Any") -> None:
+    """A link stands where each fixture will be, and the supervisor sees which were followed."""
+    try:
+        for entry in os.scandir(folder):
+            entry.is_file()
+    except OSError:
+        pass
 
 
 def take_order(orders: "Any", blanks: "dict[str, tuple[int, int]]") -> None:
@@ -135,7 +202,9 @@ def end(code: int, own_names: "dict[str, object]") -> None:
     """Taking modules apart is most of a short run. It is skipped unless an object has code to run then."""
     if "threading" in sys.modules:
         sys.modules["threading"]._shutdown()
-    if any(map(has_work_left, with_finalizers)):
+    is_work_left = any(map(has_work_left, with_finalizers))
+    with_finalizers.clear()
+    if is_work_left:
         gc.unfreeze()
         return
     atexit._run_exitfuncs()

@@ -13,6 +13,8 @@ def with_preload(run: ProcessRun, options: RunOptions, layout: Layout) -> tuple[
     context, step, code = run.context, run.step, run.process.preload
     if uses := context.target.env.uses | step.env.uses:
         return options, f"its `env` uses `{min(uses)}`, which differs from run to run"
+    if context.attempts > 1:
+        return options, "its `attempts` would share one hash seed, and all that its preload drew"
     if options.allow_write:
         return options, "its preload could depend on what another run wrote under `allow_write`"
     variables = tuple(run.variables(layout))
