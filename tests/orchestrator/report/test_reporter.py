@@ -12,10 +12,12 @@ import pytest
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.redaction import Redactor
+from nyx_orch.orchestrator.report import document
 from nyx_orch.orchestrator.report.events import Note, Warned
 from nyx_orch.orchestrator.report.outputs import Destination, Outputs
 from nyx_orch.orchestrator.report.records import record
 from nyx_orch.orchestrator.report.reporter import Reporter
+from nyx_orch.orchestrator.results import Observation, Result, Run, StepRecord, Subject
 from support import results
 from support.command import ROOT
 from support.results import run_through
@@ -279,3 +281,15 @@ def test_a_terminal_gets_progress_and_then_the_lines(env):
     assert b"\x1b]0;" not in screen
     assert (b"\x1b[31m" in screen) == (not env)
     assert screen.rindex(b"\x1b[?25h") > screen.rindex(b"\x1b[?25l"), "the cursor is shown again"
+
+
+def test_every_stored_field_has_a_source():
+    """Fields are copied by name, so one that was renamed on one side would silently keep its default."""
+    sources = {
+        document.Run: ([Run], {"service_logs", "callbacks"}),
+        document.Step: ([StepRecord, Observation], {"other_answers"}),
+        document.Entry: ([Result, Subject], {"id", "broken_by"}),
+    }
+    for stored, (origins, computed) in sources.items():
+        known = {name for origin in origins for name in dir(origin)}
+        assert set(stored.__struct_fields__) - known == computed
