@@ -230,8 +230,6 @@ class Observation(Struct, frozen=True, kw_only=True):
     is_interim: bool = False
     # One of a repeated request's answers that met `rejected_when`.
     is_refusal: bool = False
-    # A stream that `until` ended.
-    is_unfinished: bool = False
     # Seconds that `invoke` or the request took, less any time spent waiting for a busy CPU.
     elapsed: float = 0.0
     # Where load or emulation leaves `elapsed` in doubt: the longest that it may really have taken.

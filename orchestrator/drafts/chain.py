@@ -18,6 +18,7 @@ from nyx_orch.orchestrator.spec.parse.yaml_parser import MARK
 _ASSET = re.compile(r"(?i)[^?]*\.(avif|css|eot|gif|ico|jpe?g|m?js|map|otf|png|svg|ttf|webp|woff2?)(\?.*)?")
 _PLAIN = re.compile(r"(?!(?i:none|null|true|false)$)[A-Za-z_/][\w/.-]*", re.ASCII)
 _PAYLOAD = "the input that shows the bug. Write {{ payload }} in its place in the request"
+_CONTROL = "a harmless input of the same kind"
 
 
 def draft_chain(text: str, name: str, hosts: Collection[str], payload: str | None) -> tuple[str, list[str]]:
@@ -39,7 +40,7 @@ def draft_chain(text: str, name: str, hosts: Collection[str], payload: str | Non
             raise BadRecording(
                 "no request holds the text of --payload; give it as it is in one field or path"
             )
-        steps[-1] |= {"payload": mark(_PAYLOAD), "control": mark("a harmless input of the same kind")}
+        steps[-1] |= {"payload": mark(_PAYLOAD), "control": mark(_CONTROL)}
     spec = {
         "apiVersion": "nyx-orch/v1",
         "kind": "Chain",
@@ -123,10 +124,7 @@ def _steps(exchanges: list[Exchange], substitutes: Substitutes) -> list[dict[str
         if writer.gaps:
             step["description"] = mark(f"mend this step, from {exchange.place}: {'; '.join(writer.gaps)}")
         if substitutes.uses_payload:
-            step |= {
-                "payload": {"literal": substitutes.payload},
-                "control": mark("a harmless input of the same kind"),
-            }
+            step |= {"payload": {"literal": substitutes.payload}, "control": mark(_CONTROL)}
         elif (
             exchange.answer.status >= 300 and exchange.answer.status != 304 and exchange is not exchanges[-1]
         ):

@@ -5,6 +5,7 @@ import re
 import shlex
 
 from nyx_orch.env_builder.contract import url_variable
+from nyx_orch.orchestrator.redaction import MASK
 from nyx_orch.orchestrator.report.document import Request
 
 _LONGEST = 6000
@@ -28,11 +29,12 @@ def curl_command(request: Request) -> str:
     words += [] if is_plain else [f"--request-target {_word(request.target)}"]
     if request.method != ("POST" if body else "GET"):
         words.append("--head" if request.method == "HEAD" and not body else f"-X {_word(request.method)}")
+    size, is_redacted = str(len(body)), MASK.encode() in body
     for header in request.headers:
         line = f"{header.name}: {header.value}" if header.value else f"{header.name};"
-        if not (
-            _ITS_OWN.fullmatch(line.lower()) or (body and line.lower() == f"content-length: {len(body)}")
-        ):
+        # A wrong length may be the finding, unless it is redaction that changed the body.
+        is_length = header.name.lower() == "content-length" and body
+        if not (_ITS_OWN.fullmatch(line.lower()) or (is_length and (is_redacted or header.value == size))):
             # After an `@`, curl would read the headers from a file.
             words.append(f"-H {_word(line.lstrip('@'))}")
     if body and not any(header.name.lower() == "content-type" for header in request.headers):

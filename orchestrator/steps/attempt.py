@@ -1,13 +1,16 @@
 """What one try of a step is given, and what comes of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from nyx_orch.orchestrator.results import Fault, Observation
 from nyx_orch.orchestrator.spec.model import Value
 from nyx_orch.orchestrator.spec.templates.rendering import Names
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.steps.http.cookies import CookieJar
 
 
 class StepInputs(Struct, frozen=True, kw_only=True):
@@ -22,8 +25,8 @@ class StepInputs(Struct, frozen=True, kw_only=True):
     wanted: tuple[str, ...]
     # The longest `slower_than` that looks at this step: there is no point in waiting past it.
     stop_after: float | None
-    # What the steps of a pass keep for later ones, such as cookie jars.
-    kept: dict[str, Any]
+    # The cookie jars of this pass, by `client`.
+    jars: dict[str, "CookieJar"]
     is_control: bool = False
     # Whether `until` holds for what has come so far.
     until: Callable[[Observation], bool] | None = None

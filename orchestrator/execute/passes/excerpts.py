@@ -75,7 +75,7 @@ def with_few_responses(run: Run, oracle: Condition) -> Run:
     def kind_of(answers: list[Observation]) -> tuple[int, ...]:
         """Those that matter most sort last."""
         seen, fires = answers[-1], any(each.evaluate(answers, None).holds for each in asked)
-        return fires, seen.is_unfinished, seen.is_refusal, seen.http_status or 0
+        return fires, seen.is_refusal, seen.http_status or 0
 
     for step in run.steps:
         if len(requests := by_request(step.observations)) > 1:

@@ -52,7 +52,7 @@ class PassRunner:
         self._variables = context.variables
         self._last_payload: str | None = None
         self._chain_id = secrets.token_hex(8)
-        self._kept: dict[str, Any] = {}
+        self._jars: dict[str, Any] = {}
 
     def run(self) -> None:
         """Up to the first step that is not clean."""
@@ -140,7 +140,7 @@ class PassRunner:
             stop_after=needs.stop_after,
             asks_for_crash=needs.asks_for_crash,
             stop_at_memory=needs.stop_at_memory,
-            kept=self._kept,
+            jars=self._jars,
             is_control=self.plan.role is Role.CONTROL,
         )
         return inputs, rules, oracle

@@ -34,8 +34,7 @@ _MOST_SCREENSHOT = MIB
 def visit(
     service: str, route: "Route", client: str | None, context: StepContext, step: Step, inputs: StepInputs
 ) -> Attempt:
-    jars = inputs.kept.setdefault("cookie jars", {})
-    jar: CookieJar = jars.setdefault(client, CookieJar()) if client else CookieJar()
+    jar = inputs.jars.setdefault(client, CookieJar()) if client else CookieJar()
     settings = context.target.sandbox
     job = {
         "program": installation.chromium(),

@@ -31,9 +31,11 @@ class HttpCall(HttpRequest, StepKind):
 
     def attempt(self, context: StepContext, step: Step, inputs: StepInputs) -> Attempt:
         # Its libraries are slow to import.
+        from nyx_orch.orchestrator.steps.http.cookies import CookieJar
         from nyx_orch.orchestrator.steps.http.run import HttpStep
 
-        return HttpStep(context, step, self, inputs.kept.setdefault("cookie jars", {})).attempt(inputs)
+        jar = inputs.jars.setdefault(self.client, CookieJar()) if self.client else None
+        return HttpStep(context, step, self, jar).attempt(inputs)
 
     def is_clean(self, attempt: Attempt) -> bool:
         status = attempt.seen.http_status

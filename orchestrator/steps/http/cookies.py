@@ -7,7 +7,9 @@ import re
 import time
 from dataclasses import dataclass, field
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.cookie import SetCookie
+from nyx_orch.orchestrator.steps.http.message import Message, Pairs
 
 # The address of every service. They share their cookies, since a browser does not mind the port.
 OWN_HOST = "127.0.0.1"
@@ -60,8 +62,34 @@ class CookieJar:
         fitting.sort(key=lambda cookie: -len(cookie.path))
         return [f"{cookie.name}={cookie.value}" for cookie in fitting]
 
+    def headers_for(self, message: Message) -> Pairs:
+        """Its headers and the jar's cookies. A cookie of its own replaces the jar's of that name."""
+        # A forged Host must not lose the session that the control keeps, or the bug would look refused.
+        kept = self.cookies_for(None if message.host_is_payload else _host_of(message), message.target)
+        own = [value for name, value in message.headers if name.lower() == "cookie"]
+        given = {_name_of(cookie) for value in own for cookie in value.split(";")}
+        if not (added := [cookie for cookie in kept if _name_of(cookie) not in given]):
+            return message.headers
+        others = (pair for pair in message.headers if pair[0].lower() != "cookie")
+        return *others, ("Cookie", "; ".join(filter(None, [*own, *added])))
 
-def name_of(cookie: str) -> str:
+    def keep_all(self, set_cookies: list[str], message: Message) -> Message:
+        """Of an answer to the message. Gives that without its own cookies that have now been set anew."""
+        renewed = {self.keep(each, _host_of(message), message.target) for each in set_cookies}
+        headers = []
+        for name, value in message.headers:
+            if name.lower() != "cookie":
+                headers.append((name, value))
+            elif left := [cookie for cookie in value.split(";") if _name_of(cookie) not in renewed]:
+                headers.append((name, ";".join(left).lstrip()))
+        return replace(message, headers=tuple(headers))
+
+
+def _host_of(message: Message) -> str:
+    return re.sub(r":\d*$", "", (message.header("host") or OWN_HOST).strip().lower())
+
+
+def _name_of(cookie: str) -> str:
     return cookie.partition("=")[0].strip(" \t")
 
 

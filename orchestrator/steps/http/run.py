@@ -18,8 +18,8 @@ from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import Step
 from nyx_orch.orchestrator.spec.units import show_duration
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
-from nyx_orch.orchestrator.steps.http.cookies import OWN_HOST, CookieJar, name_of
-from nyx_orch.orchestrator.steps.http.message import HttpRequest, Message, Pairs
+from nyx_orch.orchestrator.steps.http.cookies import OWN_HOST, CookieJar
+from nyx_orch.orchestrator.steps.http.message import HttpRequest, Message
 from nyx_orch.orchestrator.steps.http.race import StartingGate
 from nyx_orch.orchestrator.steps.http.redirects import MOST_REDIRECTS, may_lead_to, redirected
 from nyx_orch.orchestrator.steps.http.wire import NotHttp, Response, on_the_wire, receive, send
@@ -43,11 +43,11 @@ class HttpStep:
     context: StepContext
     step: Step
     call: HttpRequest
-    # The cookie jars of this pass, by `client`.
-    jars: dict[str, CookieJar]
+    # That of its `client`.
+    jar: CookieJar | None
     # Of a race.
     gate: StartingGate | None = None
-    # Its requests share the jars and the clock.
+    # Its requests share the jar and the clock.
     lock: threading.RLock = field(default_factory=threading.RLock)
 
     def attempt(self, inputs: StepInputs) -> Attempt:
@@ -109,8 +109,9 @@ class HttpStep:
             attempt = self._ask(message, response, clock, inputs, None if hop else self.gate)
             earlier += response.other_answers(self._most)
             attempt = replace(attempt, earlier=tuple(earlier))
-            with self.lock:
-                message = self._keep_cookies(message, response)
+            if self.jar:
+                with self.lock:
+                    message = self.jar.keep_all(response.values("set-cookie"), message)
             onward = redirected(message, response.status, response.values("location"), self._address)
             if not self.call.follow_redirects or attempt.broken or attempt.was_stopped:
                 return attempt
@@ -251,37 +252,8 @@ class HttpStep:
             "Content-Length": str(len(message.body or b"")) if has_length else None,
         }
         added = ((name, value) for name, value in usual.items() if value and message.header(name) is None)
-        return replace(written, headers=(*added, *self._with_cookies(message)))
-
-    def _with_cookies(self, message: Message) -> Pairs:
-        """The step's headers and the jar's cookies. A cookie of the step replaces the jar's of that name."""
-        if self.call.client not in self.jars:
-            return message.headers
-        # A forged Host must not lose the session that the control keeps, or the bug would look refused.
-        host = None if message.host_is_payload else _host_name(message)
-        own = [value for name, value in message.headers if name.lower() == "cookie"]
-        given = {name_of(cookie) for value in own for cookie in value.split(";")}
-        kept = self.jars[self.call.client].cookies_for(host, message.target)
-        if not (added := [cookie for cookie in kept if name_of(cookie) not in given]):
-            return message.headers
-        others = (pair for pair in message.headers if pair[0].lower() != "cookie")
-        return *others, ("Cookie", "; ".join(filter(None, [*own, *added])))
-
-    def _keep_cookies(self, message: Message, response: Response) -> Message:
-        """Fill the jar. Gives the message without those of its own cookies that have now been set anew."""
-        if not self.call.client:
-            return message
-        jar = self.jars.setdefault(self.call.client, CookieJar())
-        renewed = {
-            jar.keep(each, _host_name(message), message.target) for each in response.values("set-cookie")
-        }
-        headers = []
-        for name, value in message.headers:
-            if name.lower() != "cookie":
-                headers.append((name, value))
-            elif left := [cookie for cookie in value.split(";") if name_of(cookie) not in renewed]:
-                headers.append((name, ";".join(left).lstrip()))
-        return replace(message, headers=tuple(headers))
+        own = self.jar.headers_for(message) if self.jar else message.headers
+        return replace(written, headers=(*added, *own))
 
 
 def _not_sent(*faults: Fault) -> Attempt:
@@ -293,7 +265,3 @@ def _size(seen: Observation) -> int:
     """Roughly, in memory."""
     headers = sum(len(name) + len(value) + 150 for name, value in seen.http_headers)
     return len(seen.output.data) + len(seen.framing.data) + headers
-
-
-def _host_name(message: Message) -> str:
-    return re.sub(r":\d*$", "", (message.header("host") or OWN_HOST).strip().lower())

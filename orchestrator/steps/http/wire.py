@@ -73,7 +73,6 @@ class Response:
             http_headers=(*self.headers, *self.trailers),
             stray_headers=len(self.trailers),
             framing=Output(bytes(self.framing)),
-            is_unfinished=self.is_unfinished,
             ending=f"HTTP {self.status}" + ", ended by `until`" * self.is_unfinished,
         )
 

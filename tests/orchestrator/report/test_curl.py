@@ -48,6 +48,13 @@ def test_it_sends_the_same_request(tmp_path, method, target, value, body):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(("body", "is_kept"), [("a=[redacted]", False), ("a=1", True)])
+def test_a_wrong_length_stays_unless_redaction_made_it_so(body, is_kept):
+    headers = (Header("Content-Length", "40"),)
+    request = Request(service="a", method="POST", target="/", headers=headers, body=Content(body))
+    assert ("Content-Length" in curl_command(request)) == is_kept
+
+
 def test_a_request_that_was_not_kept_whole_has_none():
     assert not curl_command(
         Request(service="a", method="POST", target="/", body=Content("a", truncated=True))
