@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from nyx_orch.backends.birdcage.listing import Listing
-from nyx_orch.backends.birdcage.supervisors import Started, SupervisorHandle
+from nyx_orch.backends.birdcage.supervisors import StartedRun, SupervisorHandle
 from nyx_orch.backends.birdcage.warm_pool import Cold, WarmPool
 from nyx_orch.backends.birdcage.wire import Plan, close_all
 from nyx_orch.backends.contract import Preload
@@ -27,7 +27,7 @@ class Forker:
 
     def fork(
         self, cold: Plan, preload: Preload, listing: Listing, take: Callable[[], SupervisorHandle]
-    ) -> Started | str:
+    ) -> StartedRun | str:
         """The run, or why it has to be cold."""
         plan = Plan(**vars(cold) | {"box": self._box})
         if not plan.may_cover_shared_memory():
@@ -50,7 +50,7 @@ class Forker:
                 if kind == "started":
                     on_failure.pop_all()
                     cold.is_forked = True
-                    return Started(
+                    return StartedRun(
                         warm.supervisor, refusals, descriptors, partial(self._pool.give_back, warm), drop
                     )
             # One that has served before may just be spent.

@@ -22,7 +22,7 @@ from nyx_orch.backends.birdcage.kernel.syscalls import ARCHITECTURES, MACHINE
 from nyx_orch.backends.birdcage.layers import Layers
 from nyx_orch.backends.birdcage.listing import Listing, Listings
 from nyx_orch.backends.birdcage.probe import prove_confinement
-from nyx_orch.backends.birdcage.supervisors import Started, SupervisorHandle, Supervisors
+from nyx_orch.backends.birdcage.supervisors import StartedRun, SupervisorHandle, Supervisors
 from nyx_orch.backends.birdcage.wire import Plan, Setup, close_all
 from nyx_orch.backends.contract import (
     DEFAULT_DISK,
@@ -180,7 +180,7 @@ class LinuxBackend:
             self._children.add(child)
         return child
 
-    def _fork(self, plan: Plan, preload: Preload, listing: Listing, take: _Take) -> Started | str:
+    def _fork(self, plan: Plan, preload: Preload, listing: Listing, take: _Take) -> StartedRun | str:
         """The run, or why it has to be cold."""
         if not self._namespaces:
             return "birdcage's landlock tier cannot put a fresh view beneath a live process"
@@ -209,7 +209,7 @@ class LinuxBackend:
         if not plan.lower:
             cleanup.enter_context(self._copies.at(stage / "view", listing))
 
-    def _hand_over(self, plan: Plan, take: _Take) -> Started:
+    def _hand_over(self, plan: Plan, take: _Take) -> StartedRun:
         supervisor = self._send(plan, take)
         try:
             kind, body, descriptors = supervisor.channel.receive()
@@ -217,7 +217,7 @@ class LinuxBackend:
             supervisor.channel.close()
             raise
         if kind == "started":
-            return Started(
+            return StartedRun(
                 supervisor,
                 body,
                 descriptors,
@@ -249,7 +249,7 @@ class LinuxBackend:
 
     def _release(
         self,
-        started: Started,
+        started: StartedRun,
         cleanup: ExitStack,
         child: SupervisedChild,
         supervisor_is_fit: bool,

@@ -23,7 +23,7 @@ class SupervisorHandle(Struct, frozen=True):
     is_reusable: bool
 
 
-class Started(Struct, frozen=True):
+class StartedRun(Struct, frozen=True):
     """A run that its supervisor has started, and what to do with the supervisor afterwards."""
 
     supervisor: SupervisorHandle

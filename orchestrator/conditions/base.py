@@ -68,6 +68,8 @@ class ConditionSite(Struct, frozen=True):
     memory: int | None = None
     # How often it sends its request.
     times: int = 1
+    # For a condition that holds another.
+    read_part: "Callable[[Field, ConditionSite], Condition] | None" = None
 
 
 class Key(Condition, frozen=True):

@@ -1,6 +1,6 @@
 """Read the one grammar of `oracle`, `control_shows`, `rejected_when`, `check` and `until`."""
 
-from nyx_orch.backends.values import lazy_pattern
+from nyx_orch.backends.values import lazy_pattern, replace
 from nyx_orch.orchestrator.conditions.base import ConditionSite
 from nyx_orch.orchestrator.conditions.logic import AllOf, AnyOf, Not, Unknown
 from nyx_orch.orchestrator.conditions.table import CONDITIONS
@@ -44,7 +44,7 @@ def _read_key(field: Field, key: str, site: ConditionSite) -> Condition:
     if field.scope.is_trial:
         _refuse_script_names(field)
     before = len(field.scope.missed)
-    condition = kind.read(field, site)
+    condition = kind.read(field, replace(site, read_part=read_condition))
     return Unknown(condition) if len(field.scope.missed) > before else condition
 
 

@@ -20,13 +20,12 @@ class Responses(Key, frozen=True):
 
     @classmethod
     def read(cls, field: Field, site: ConditionSite) -> Self:
-        from nyx_orch.orchestrator.conditions.read import read_condition
-
         low, high = (
             field[key].integer(0, limits.TIMES) if key in field else None
             for key in ("more_than", "fewer_than")
         )
-        part = read_condition(field, site)
+        assert site.read_part
+        part = site.read_part(field, site)
         if part.needs.effects or counts_responses(part):
             raise field.error("only what one response shows can be counted", "write that beside `responses`")
         if low is None and high is None:

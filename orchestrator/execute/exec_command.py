@@ -17,8 +17,8 @@ from nyx_orch.orchestrator.execute.passes.runner import PassPlan, PassRunner
 from nyx_orch.orchestrator.execute.passes.step import StepResult
 from nyx_orch.orchestrator.execute.passes.withheld import withheld_hint
 from nyx_orch.orchestrator.execute.resources.environment import open_pass_context, open_trial
-from nyx_orch.orchestrator.execute.resources.local_service import launch_alone
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
+from nyx_orch.orchestrator.execute.resources.start_services import launch_alone
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role, Run

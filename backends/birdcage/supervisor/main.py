@@ -9,7 +9,7 @@ from nyx_orch.backends.birdcage.kernel import bpf, landlock, libc, nobody, secco
 from nyx_orch.backends.birdcage.kernel.processes import ProcessTree
 from nyx_orch.backends.birdcage.supervisor import namespaces
 from nyx_orch.backends.birdcage.supervisor.network import Network
-from nyx_orch.backends.birdcage.supervisor.run import Dismissed, SupervisedRun, Tools, take_order
+from nyx_orch.backends.birdcage.supervisor.run import Dismissed, SupervisedRun, SupervisorState, take_order
 from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
 from nyx_orch.backends.birdcage.syscall_broker import renames
 from nyx_orch.backends.birdcage.wire import Channel, Failure, Plan, Setup
@@ -58,7 +58,7 @@ class Supervisor:
             # It acts for the child, so it must be able to do no more than the child's user.
             if not nobody.has_left_root:
                 libc.drop_privileges()
-        self._tools = Tools(
+        self._state = SupervisorState(
             setup=setup,
             tree=ProcessTree(setup.namespaces),
             program=program,
@@ -79,7 +79,7 @@ class Supervisor:
                 if self._setup.namespaces and not self._has_joined:
                     namespaces.renew(self._base)
                     self._network.make_pristine()
-                with closing(SupervisedRun(self._tools, self._new_ruleset())) as run:
+                with closing(SupervisedRun(self._state, self._new_ruleset())) as run:
                     kind, plan = self._next_plan()
                     if kind == "preload":
                         self._serve_forks(plan)
@@ -94,14 +94,14 @@ class Supervisor:
         ruleset = self._new_ruleset()
         try:
             warm = WarmProcess(plan, self._network, ruleset)
-            with closing(PreloadRun(self._tools, ruleset, warm)) as loading:
+            with closing(PreloadRun(self._state, ruleset, warm)) as loading:
                 why, followed = loading.load(plan)
         except (Failure, OSError) as failure:
             why, followed = f"could not be started: {failure.args[-1]}", []
         self._channel.send("loaded", (why, followed))
-        self._poll.register(self._tools.child_ended, select.POLLIN)
+        self._poll.register(self._state.child_ended, select.POLLIN)
         while not why and not followed and warm.is_as_it_was():
-            with closing(ForkedRun(self._tools, self._new_ruleset(), warm)) as run:
+            with closing(ForkedRun(self._state, self._new_ruleset(), warm)) as run:
                 self._carry_out(run, self._next_plan()[1])
 
     def _new_ruleset(self) -> landlock.Ruleset:
@@ -132,7 +132,7 @@ class Supervisor:
         while (ready := dict(self._poll.poll())).keys() != {self._channel.fileno()}:
             if self._lifeline in ready:
                 raise Dismissed
-            os.read(self._tools.child_ended, 4096)
+            os.read(self._state.child_ended, 4096)
             # Nothing measures a warm process between runs, so it may not so much as wake.
             with suppress(ChildProcessError):
                 if os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)[0]:

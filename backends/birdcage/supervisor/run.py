@@ -64,7 +64,7 @@ class Log:
                 break
 
 
-class Tools(Record):
+class SupervisorState(Record):
     """What a supervisor keeps from one run to the next."""
 
     setup: Setup
@@ -81,8 +81,8 @@ class Tools(Record):
 class SupervisedRun:
     _WAIT_FLAGS = os.WNOHANG
 
-    def __init__(self, tools: Tools, ruleset: landlock.Ruleset) -> None:
-        self._tools = tools
+    def __init__(self, supervisor: SupervisorState, ruleset: landlock.Ruleset) -> None:
+        self._supervisor = supervisor
         self._ruleset = ruleset
         self._logs = Log(), Log()
         self._held = [ruleset.descriptor]
@@ -90,16 +90,16 @@ class SupervisedRun:
             self._held += log.file, log.pipe, log.inlet
         self._pid = 0
         self._events = RunEvents()
-        self._events.watch(tools.channel.fileno(), select.POLLIN, lambda _: self._obey())
-        self._events.watch(tools.lifeline, select.POLLIN, _dismiss)
-        self._events.watch(tools.child_ended, select.POLLIN, lambda _: self._collect())
+        self._events.watch(supervisor.channel.fileno(), select.POLLIN, lambda _: self._obey())
+        self._events.watch(supervisor.lifeline, select.POLLIN, _dismiss)
+        self._events.watch(supervisor.child_ended, select.POLLIN, lambda _: self._collect())
         self._closers: list[Callable[[], None]] = []
         self._status: int | None = None
         self._peak_kib = 0
         self._cut_short = ""
 
     def start(self, plan: Plan) -> None:
-        in_namespaces = self._tools.setup.namespaces
+        in_namespaces = self._supervisor.setup.namespaces
         shared: list[int] = []
         for log in self._logs:
             log.sieve = Sieve(plan.max_output)
@@ -109,16 +109,16 @@ class SupervisedRun:
             if in_namespaces and not plan.joins_pid:
                 refusals += _listen(plan.reach_ports, shared)
             if plan.takes_turns:
-                self._tools.turns.take()
-            self._watch = LimitWatch(plan, self._tools.tree)
+                self._supervisor.turns.take()
+            self._watch = LimitWatch(plan, self._supervisor.tree)
             streams = {number: log.inlet for number, log in enumerate(self._logs, start=1)}
             if plan.stdin:
                 streams[0] = self._input_file(plan.stdin)
-            if (listener := self._tools.renames) is not None:
+            if (listener := self._supervisor.renames) is not None:
                 self._events.watch(listener, select.POLLIN, lambda _: self._serve_rename(listener, plan))
             self._launch(plan, streams)
             self._began = time.monotonic()
-            self._tools.channel.send("started", refusals, [*(log.file for log in self._logs), *shared])
+            self._supervisor.channel.send("started", refusals, [*(log.file for log in self._logs), *shared])
         finally:
             # Unmounting takes long, and falls to whoever closes the view last: let that be us.
             self._held += shared[:2]
@@ -126,11 +126,13 @@ class SupervisedRun:
 
     def supervise(self, plan: Plan) -> None:
         self._wait(plan.timeout)
-        self._tools.turns.end()
-        self._tools.channel.send("ended", self._conclude(time.monotonic() - self._began))
+        self._supervisor.turns.end()
+        self._supervisor.channel.send("ended", self._conclude(time.monotonic() - self._began))
 
     def _launch(self, plan: Plan, streams: dict[int, int]) -> None:
-        self._pid, listeners = launch(plan, self._tools.setup, self._ruleset, self._tools.program, streams)
+        self._pid, listeners = launch(
+            plan, self._supervisor.setup, self._ruleset, self._supervisor.program, streams
+        )
         for listener in listeners:
             self._broker(listener, plan)
 
@@ -148,16 +150,16 @@ class SupervisedRun:
                     self._events.at_each_sample()
                 next_sample = time.monotonic() + INTERVAL
                 if not self._watch.is_busy or now - began >= LONGEST_TURN:
-                    self._tools.turns.end()
+                    self._supervisor.turns.end()
 
     def _serve_rename(self, listener: int, plan: Plan) -> None:
         if call := next_call(listener):
-            if fixed := renames.prepare(call, plan, self._tools.tree):
+            if fixed := renames.prepare(call, plan, self._supervisor.tree):
                 self._events.note_denial(f"rename of the folder {fixed}")
             call.proceed()
 
     def close(self) -> None:
-        self._tools.turns.end()
+        self._supervisor.turns.end()
         self._end_tree()
         close_all(self._held)
         for close in self._closers:
@@ -176,7 +178,7 @@ class SupervisedRun:
         from nyx_orch.backends.birdcage.syscall_broker.broker import Broker
 
         self._closers.append(
-            Broker(listener, plan, self._tools.setup.abi, self._tools.tree, self._events).close
+            Broker(listener, plan, self._supervisor.setup.abi, self._supervisor.tree, self._events).close
         )
 
     def _conclude(self, duration: float) -> tuple[str, int, float, list[str], list[str]]:
@@ -194,7 +196,7 @@ class SupervisedRun:
         return self._cut_short, code, duration, sorted(self._watch.reached), list(self._events.denials)
 
     def _obey(self) -> None:
-        order = take_order(self._tools.channel, was_denied=bool(self._events.denials))
+        order = take_order(self._supervisor.channel, was_denied=bool(self._events.denials))
         if order == "kill" and self._reap() and self._status is None:
             self._cut_short = "killed"
         elif order == "terminate" and self._status is None:
@@ -202,7 +204,7 @@ class SupervisedRun:
                 os.killpg(self._pid, signal.SIGTERM)
 
     def _collect(self) -> None:
-        os.read(self._tools.child_ended, _CHUNK)
+        os.read(self._supervisor.child_ended, _CHUNK)
         self._reap()
 
     def _reap(self) -> bool:
@@ -223,7 +225,7 @@ class SupervisedRun:
 
     def _end_tree(self) -> None:
         while self._reap():
-            self._tools.tree.kill()
+            self._supervisor.tree.kill()
             time.sleep(0.0005)
 
 

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from nyx_orch.backends.birdcage.kernel import landlock
-from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun, Tools
+from nyx_orch.backends.birdcage.supervisor.run import SupervisedRun, SupervisorState
 from nyx_orch.backends.birdcage.supervisor.warm import WarmProcess
 from nyx_orch.backends.birdcage.wire import Failure, Plan
 
@@ -17,8 +17,8 @@ _ROUNDS_OF_KILLING = 200
 class _WarmRun(SupervisedRun):
     _WAIT_FLAGS = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
 
-    def __init__(self, tools: Tools, ruleset: landlock.Ruleset, warm: WarmProcess) -> None:
-        super().__init__(tools, ruleset)
+    def __init__(self, supervisor: SupervisorState, ruleset: landlock.Ruleset, warm: WarmProcess) -> None:
+        super().__init__(supervisor, ruleset)
         self._warm = warm
 
     def close(self) -> None:
@@ -55,7 +55,7 @@ class _WarmRun(SupervisedRun):
         super()._end_tree()
 
     def _others(self) -> list[int]:
-        return [pid for pid in self._tools.tree.members() if pid != self._warm.pid]
+        return [pid for pid in self._supervisor.tree.members() if pid != self._warm.pid]
 
 
 class PreloadRun(_WarmRun):
@@ -63,7 +63,7 @@ class PreloadRun(_WarmRun):
         """Why it cannot be forked, if it cannot; and the links that it followed."""
         self.start(plan)
         self._wait(plan.timeout)
-        self._tools.turns.end()
+        self._supervisor.turns.end()
         warm = self._warm
         for number, log in enumerate(self._logs):
             log.finish()
@@ -73,7 +73,7 @@ class PreloadRun(_WarmRun):
         elif self._events.denials or any(len(logged) > plan.max_output for logged in warm.logged):
             why = "ran into a limit"
         else:
-            why = warm.hazard(self._tools.tree.members(), [log.inlet for log in self._logs])
+            why = warm.hazard(self._supervisor.tree.members(), [log.inlet for log in self._logs])
         return why, warm.followed_links()
 
     def _launch(self, plan: Plan, streams: dict[int, int]) -> None:

@@ -29,7 +29,7 @@ _STEP_CONTAINER = re.compile(r" ---> Running in ([0-9a-f]{12})")
 _BUILDX_TROUBLE = re.compile(r"(?i)requires buildx|buildx.*(too old|not supported|is missing|or later)")
 
 
-class Build:
+class ImageBuild:
     """Raises `EnvironmentFailed` where its files cannot be read, or the build fails."""
 
     def __init__(self, plan: StackPlan, name: str) -> None:

@@ -13,7 +13,7 @@ from nyx_orch.backends.docker.images import Image, inspect_image
 from nyx_orch.backends.docker.tunnel import Tunnels
 from nyx_orch.backends.errors import BackendUnavailable, ConfigError, MissingGrant, SandboxError
 from nyx_orch.env_builder.compose.engine import leftovers, sealed_networks
-from nyx_orch.env_builder.compose.images.builds import BUILD_DEADLINE, Build
+from nyx_orch.env_builder.compose.images.builds import BUILD_DEADLINE, ImageBuild
 from nyx_orch.env_builder.compose.model import Json, clipped
 from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan
 from nyx_orch.env_builder.contract import ComposeProblem, EnvironmentFailed, EnvironmentRefused
@@ -145,7 +145,7 @@ class Images:
     def _built(self, plan: StackPlan, name: str, trail: tuple[str, ...]) -> Image:
         if name in trail:
             raise ConfigError(f"these images are built from each other: {', '.join(trail)}")
-        build = Build(plan, name)
+        build = ImageBuild(plan, name)
         needed = {other: self._built(plan, other, (*trail, name)).name for other in build.needs}
         key = build.fingerprint(needed)
 

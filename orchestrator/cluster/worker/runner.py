@@ -33,7 +33,7 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
 from nyx_orch.orchestrator.spec.read.cases import read_cases
 
 
-class Runner:
+class TrialRunner:
     def __init__(self, terms: Terms) -> None:
         self._terms = grants.narrowed(terms)
         self._run_context = RunContext(threading.Event(), lambda _note: None)
@@ -154,7 +154,7 @@ def main(lease: float) -> None:
     if (first := next(channels, None)) is None:
         return
     try:
-        runner = Runner(first.recv())
+        runner = TrialRunner(first.recv())
     except (ValueError, OSError) as error:
         first.send(Reply(refusal=str(error)))
         return

@@ -19,7 +19,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.baselines.products import copy_for_build, disarm_old_programs, ignored_in
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
-from nyx_orch.orchestrator.execute.resources.sandbox_options import BuildFailed, unbuilt_options
+from nyx_orch.orchestrator.execute.resources.sandbox_options import BuildFailed, sandbox_options
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
@@ -90,7 +90,7 @@ def _trees(plan: VariantPlan) -> dict[Path, Path]:
 def _options(plan: VariantPlan, layout: Layout) -> RunOptions:
     build, settings = plan.target.build, plan.target.sandbox
     assert build
-    usual = unbuilt_options(
+    usual = sandbox_options(
         plan,
         layout,
         Command(build.argv),

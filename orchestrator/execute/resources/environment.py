@@ -12,9 +12,9 @@ from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.effects.service_file import paths_by_service
 from nyx_orch.orchestrator.execute.resources.compose_stack import compose_stack
-from nyx_orch.orchestrator.execute.resources.local_service import start_services
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource, ResourceScope
+from nyx_orch.orchestrator.execute.resources.start_services import start_services
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.spec.condition import needs_of
 from nyx_orch.orchestrator.spec.model import regular_files

@@ -3,19 +3,16 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout, RunOptions, Strength
 from nyx_orch.backends.values import replace
-from nyx_orch.env_builder.contract import EnvironmentFailed, address_of, port_variable
+from nyx_orch.env_builder.contract import address_of, port_variable
 from nyx_orch.env_builder.local import ServiceLaunch
 from nyx_orch.orchestrator.clock import FairClock
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
-from nyx_orch.orchestrator.execute.resources.sandbox_options import sandbox_options
-from nyx_orch.orchestrator.execute.resources.scope import Lifetime
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.packages.interpreter import interpreter_of
@@ -38,42 +35,6 @@ class Given(Struct, frozen=True):
     fixtures: Mapping[str, bytes | Symlink]
 
 
-def start_services(context: PassContext, probed: Mapping[str, Sequence[str]]) -> None:
-    """Return once they are up. `probed` has the files that conditions read in each."""
-    try:
-        start(context, _launches(context, probed))
-    except EnvironmentFailed as failure:
-        if not (failure.service and context.variant_plan.outlasts_failed_start):
-            raise
-        context.environment.failure = failure
-
-
-def launch_alone(name: str, context: PassContext) -> ServiceLaunch:
-    """For a look at the view of one that did not start: prepared, if that has worked."""
-    with suppress(EnvironmentFailed):
-        if found := [each for each in _launches(context, {}) if each.name == name]:
-            return found[0]
-    service = next(each for each in context.target.environment.services if each.name == name)
-    return launch_of(service, context, _of_the_pass(service, context))
-
-
-def _launches(context: PassContext, probed: Mapping[str, Sequence[str]]) -> list[ServiceLaunch]:
-    """Those of this pass. Whatever is still to be prepared is prepared first."""
-    services, prepared = context.target.environment.services, None
-    if any(each.prepare for each in services):
-        from nyx_orch.orchestrator.execute.resources.prepared import open_prepared
-
-        prepared = context.environment.hold(open_prepared(context))
-        context.environment.earlier_endings = prepared.endings
-    found = []
-    for each in services:
-        given = _of_the_pass(each, context)
-        launch = launch_of(each, context, given, tuple(probed.get(each.name, ())))
-        if not (prepared and prepared.has_done(each)):
-            found.append(prepared.resume(launch, given) if prepared else launch)
-    return found
-
-
 def start(context: PassContext, wanted: Sequence[ServiceLaunch]) -> None:
     running = context.environment.services
     context.environment.start(
@@ -82,14 +43,6 @@ def start(context: PassContext, wanted: Sequence[ServiceLaunch]) -> None:
         context.cancel,
         timer=lambda: FairClock(lambda: [service.pid for service in running.values()]).elapsed,
     )
-
-
-def _of_the_pass(service: ServiceSpec, context: PassContext) -> Given:
-    target, names = context.target, context.names
-    env = {**target.env.resolve(names), **service.env.resolve(names), **context.variables}
-    if context.variant_plan.environment_lifetime is not Lifetime.PASS:
-        del env["NYX_CANARY"]
-    return Given(names, env, target.files.resolve(names))
 
 
 def launch_of(
@@ -104,8 +57,7 @@ def launch_of(
     bytecode = context.bytecode(service.runtime, service.workspace, packages)
 
     def options(layout: Layout) -> RunOptions:
-        usual = sandbox_options(
-            variant_plan,
+        usual = context.sandbox_options(
             layout,
             command,
             workspace=service.workspace,

@@ -112,8 +112,14 @@ class PassContext(Struct, frozen=True):
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         return self.variant_plan.packages(runtime, requirements)
 
-    def sandbox_options(self, layout: Layout, command: Command, **own: Any) -> RunOptions:
-        return sandbox_options(self.variant_plan, layout, command, **own)
+    def sandbox_options(self, layout: Layout, command: Command, *, workspace: Path, **own: Any) -> RunOptions:
+        """On the view that the spec's `build` leaves, if it has one. Raises `BuildFailed`."""
+        options = sandbox_options(self.variant_plan, layout, command, workspace=workspace, **own)
+        if not (self.target.build and workspace.is_relative_to(self.target.workspace)):
+            return options
+        from nyx_orch.orchestrator.execute.resources.build import on_built_view
+
+        return on_built_view(self.variant_plan, options, workspace)
 
     def previewed_conditions(self) -> list[Condition]:
         """Every condition, right in the files and services that it names, before any step has run."""

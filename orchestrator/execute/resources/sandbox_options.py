@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN, DEFAULT_MEMORY, Layout, RunOptions
 from nyx_orch.backends.errors import ConfigError, SandboxError
@@ -21,18 +20,6 @@ class BuildFailed(SandboxError):
 
 
 def sandbox_options(
-    variant_plan: VariantPlan, layout: Layout, command: Command, *, workspace: Path, **own: Any
-) -> RunOptions:
-    """As `unbuilt_options`, on the view that the spec's `build` leaves. Raises `BuildFailed`."""
-    options = unbuilt_options(variant_plan, layout, command, workspace=workspace, **own)
-    if not (variant_plan.target.build and workspace.is_relative_to(variant_plan.target.workspace)):
-        return options
-    from nyx_orch.orchestrator.execute.resources.build import on_built_view
-
-    return on_built_view(variant_plan, options, workspace)
-
-
-def unbuilt_options(
     variant_plan: VariantPlan,
     layout: Layout,
     command: Command,

@@ -35,7 +35,7 @@ def first_line(error: Error) -> str:
     return error.message.partition("\n")[0]
 
 
-class Visit:
+class PageVisit:
     def __init__(self, browser: Browser, job: dict[str, Any]) -> None:
         self.job = job
         self.room = dict.fromkeys(("console", "message"), job["max_output"] + 1)
@@ -244,7 +244,7 @@ def main(job: dict[str, Any]) -> None:
         browser = playwright.chromium.launch(
             executable_path=shutil.which(job["program"]), args=flags, env=env, timeout=0
         )
-        visit = Visit(browser, job)
+        visit = PageVisit(browser, job)
         tell(version=browser.version)
         try:
             visit.run()

@@ -1,14 +1,17 @@
 """Offer the backend a harness's `preload`, so that it can fork the run from a warm process."""
 
 import os
+from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import Layout, Preload, RunOptions
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.python import preload_files
-from nyx_orch.orchestrator.steps.process.run import ProcessRun
+
+if TYPE_CHECKING:
+    from nyx_orch.orchestrator.steps.process.run import ProcessRun
 
 
-def with_preload(run: ProcessRun, options: RunOptions, layout: Layout) -> tuple[RunOptions, str]:
+def with_preload(run: "ProcessRun", options: RunOptions, layout: Layout) -> tuple[RunOptions, str]:
     """The options with the offer. Or as they are, and why the run has to be cold."""
     context, step, code = run.context, run.step, run.process.preload
     if uses := context.target.env.uses | step.env.uses:

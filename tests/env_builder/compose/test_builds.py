@@ -8,7 +8,7 @@ import yaml
 
 from nyx_orch.backends.docker.engine import find_engine
 from nyx_orch.backends.values import replace
-from nyx_orch.env_builder.compose.images.builds import Build
+from nyx_orch.env_builder.compose.images.builds import ImageBuild
 from nyx_orch.env_builder.contract import EnvironmentFailed
 from support.command import write
 
@@ -31,7 +31,7 @@ COMPOSE = """
     ],
 )
 def test_a_siblings_tag_never_means_the_users_stale_image(plan, repo, dockerfile, needs):
-    assert Build(plan(repo(COMPOSE, {"Dockerfile": dockerfile})), "shop-web").needs == needs
+    assert ImageBuild(plan(repo(COMPOSE, {"Dockerfile": dockerfile})), "shop-web").needs == needs
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def asked(plan, tmp_path):
         })  # fmt: skip
         (tmp_path / "docker").chmod(0o755)
         engine = replace(find_engine(), client=str(tmp_path / "docker")).with_environment(variables)
-        it = Build(plan(shop), "shop-web")
+        it = ImageBuild(plan(shop), "shop-web")
         it.run(engine, "tag", dict.fromkeys(it.needs, "base:1"), {}, print)
         document = yaml.safe_load((tmp_path / "asked.yaml").read_text())
         return (tmp_path / "builder").read_text().strip(), document["services"]["image"]["build"]
