@@ -280,7 +280,7 @@ class Terminable(Protocol):
     """The child of a backend that can keep a view, where it matters how the child ends."""
 
     def terminate(self) -> None:
-        """Send SIGTERM to its process group."""
+        """Send SIGTERM to its process group. It has then ended only when all of them have."""
 
 
 class Needs(Struct, frozen=True, kw_only=True):

@@ -157,6 +157,7 @@ class ProcessChild:
         self._began = time.monotonic()
         self._duration = 0.0
         self._cut_short: Status | None = None
+        self._is_shutting_down = False
         self._released = False
         self._lock = threading.RLock()
         self._ended = threading.Event()
@@ -170,12 +171,14 @@ class ProcessChild:
         return self._ended.wait(min(within, threading.TIMEOUT_MAX))
 
     def kill(self) -> None:
+        self._is_shutting_down = False
         if self._process.returncode is None:
             self._cut_short = Killed()
             self._end_group()
 
     def terminate(self) -> None:
         if self._process.returncode is None:
+            self._is_shutting_down = True
             self._end_group(signal.SIGTERM)
 
     def logs(self) -> Logs:
@@ -242,6 +245,10 @@ class ProcessChild:
     def _wait(self, exiting: int) -> None:
         self._process.wait()
         self._duration = time.monotonic() - self._began
+        with suppress(OSError):
+            while self._is_shutting_down:
+                os.killpg(self._process.pid, 0)
+                time.sleep(0.01)
         self._end_group()
         with suppress(OSError):
             self._limits_reached = (Limit.DISK,) if safe_files.is_full(self._disk) else ()

@@ -18,10 +18,10 @@ FAILED = "errored environment_failed"
 SERVE = "exec python3 -m http.server --bind 127.0.0.1 $PORT"
 # Like a database, it writes what it was told only as it shuts down.
 STORE = """
-import os, signal, socket, sys
+import os, signal, socket, sys, time
 path = os.path.expanduser("~/rows")
 rows = open(path).read() if os.path.exists(path) else ""
-signal.signal(signal.SIGTERM, lambda *_: (open(path, "w").write(rows), sys.exit()))
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.05), open(path, "w").write(rows), sys.exit()))
 listener = socket.create_server(("127.0.0.1", int(os.environ["PORT"])))
 while True:
     with listener.accept()[0] as caller:
@@ -67,6 +67,16 @@ TABLE = {
             },
             inside("cat view; ls old || python3 tell.py @PAYLOAD", payload="bad", control="good"),
             shows=r"^made,once,prepared,\nmade,once,prepared,{{ canary }},bad\n$",
+        ),
+    ),
+    "a-dependency-outlasts-its-shell": (
+        FIRED,
+        on(
+            {
+                "db": {"command": "python3 store.py; true"},
+                "web": IDLE | {"depends_on": ["db"], "prepare": "python3 tell.py HIT"},
+            },
+            inside("python3 tell.py ,"),
         ),
     ),
     "prepare-sees-nothing-of-a-pass": (

@@ -97,6 +97,7 @@ class SupervisedRun:
         self._status: int | None = None
         self._peak_kib = 0
         self._cut_short = ""
+        self._is_shutting_down = False
 
     def start(self, plan: Plan) -> None:
         in_namespaces = self._supervisor.setup.namespaces
@@ -139,7 +140,7 @@ class SupervisedRun:
     def _wait(self, timeout: float) -> None:
         began = time.monotonic()
         deadline, next_sample = began + timeout, began + INTERVAL
-        while self._status is None and not self._cut_short and not self._watch.reached:
+        while self._goes_on() and not self._cut_short and not self._watch.reached:
             self._events.handle(min(deadline, next_sample) - time.monotonic())
             now = time.monotonic()
             if now >= deadline and self._status is None:
@@ -151,6 +152,10 @@ class SupervisedRun:
                 next_sample = time.monotonic() + INTERVAL
                 if not self._watch.is_busy or now - began >= LONGEST_TURN:
                     self._supervisor.turns.end()
+
+    def _goes_on(self) -> bool:
+        """A shell ends at SIGTERM at once, while the database that it started is still writing."""
+        return self._status is None or (self._is_shutting_down and self._reap())
 
     def _serve_rename(self, listener: int, plan: Plan) -> None:
         if call := next_call(listener):
@@ -197,9 +202,10 @@ class SupervisedRun:
 
     def _obey(self) -> None:
         order = take_order(self._supervisor.channel, was_denied=bool(self._events.denials))
-        if order == "kill" and self._reap() and self._status is None:
+        if order == "kill" and self._reap() and self._goes_on():
             self._cut_short = "killed"
         elif order == "terminate" and self._status is None:
+            self._is_shutting_down = True
             with suppress(OSError):
                 os.killpg(self._pid, signal.SIGTERM)
 
