@@ -17,7 +17,7 @@ LOCKS = {"env": {"LOCK_AT": "2"}}
 RESET = [{"id": "clear"} | get("/reset/all")]
 CANARY = {"env": {"SECRET": "{{ canary }}"}, "oracle": {"output_contains": "{{ canary }}"}}
 CACHED = {"query": {"cached": "1"}, "bugs": "b"}
-
+CONTROL_DELETES = get("/delete/{{ payload }}", method="POST") | {"payload": "nobody", "control": "bob"}
 
 # name: ((outcome, why it was decided again), spec). Those of a group run in this order.
 TABLE = {
@@ -78,6 +78,12 @@ TABLE = {
         reads("post", "a", get("/delete/bob", method="POST"), bugs="b", **NO_PROOF),
     ),
     "unproved": ((OPEN, "it was confirmed"), reads("post", "b", bugs="b", **NO_PROOF)),
+    "posts_too": (
+        ("not_confirmed rejected at s1", None),
+        reads("witness", "a", get("/delete/bob", method="POST"), bugs="b", **NO_PROOF),
+    ),
+    "witnessed": ((OPEN, "it was confirmed"), reads("witness", "b", bugs="b", **NO_PROOF)),
+    "own_control": ((OPEN, "it was confirmed"), reads("own", "b", CONTROL_DELETES, bugs="b", **NO_PROOF)),
     "dies_late": (
         ("inconclusive service_died at s0", "web died"),
         reads("die", "a", query={"dies": "1"}, settle="500ms", **NO_PROOF),
@@ -92,6 +98,7 @@ TABLE = {
     ),
 }
 del TABLE["logs_late"][1]["steps"][0]["rejected_when"]
+TABLE["witnessed"][1]["steps"][0]["witness"] = "cat"
 
 
 @pytest.fixture(scope="module")

@@ -84,10 +84,15 @@ class _Series:
         self._label, self._target = _name(job), variant_plan.target
         self._is_today = variant_plan.variant is Variant.CURRENT
         self._controls = plan_passes(self._target, Role.CONTROL)
+        # Only a baseline shows that the trigger still fires after what was written. A witness asks for less.
+        self._is_unproved = job.case.subject.expected is Verdict.CONFIRMED or not job.case.baseline
 
     def run(self, plans: list[PassPlan]) -> list[Run]:
         if self._target.environment.reuse:
             plans = [*self._controls, *(plan for plan in plans if plan.role is not Role.CONTROL)]
+        elif self._is_unproved:
+            # Its own control may use up what the trigger needs.
+            plans = sorted(plans, key=lambda plan: plan.role is Role.CONTROL)
         visit = self._visit
         is_first, visit.has_run = not visit.has_run, True
         runs = self._run_on(copy := self._copy(), plans)
@@ -95,7 +100,7 @@ class _Series:
             self._shared.visits[self._label] = self._visit = Visit(has_run=True)
             self._shared.retire()
             runs = self._run_on(self._copy(), plans)
-        return runs
+        return sorted(runs, key=lambda run: run.role is not Role.CONTROL)
 
     def _copy(self) -> RunningCopy:
         if self._is_today:
@@ -178,9 +183,7 @@ class _Series:
         expects_the_bug = self._case.subject.expected is Verdict.CONFIRMED
         if self._target.environment.reset or (any(run.fired for run in triggers) and not expects_the_bug):
             return False
-        # No proof will follow, which could show what the others' writes have changed.
-        is_unproved = expects_the_bug or not (self._case.baseline or self._target.has_witness)
-        if is_unproved and copy.writers - {self._label}:
+        if self._is_unproved and copy.writers - {self._label}:
             return True
         return any(copy.was_asked_before(self._target, run) for run in triggers)
 
