@@ -26,8 +26,9 @@ class Toolchain(NamedTuple):
     packages: Mapping[str, str] = {}
     # Programs of other toolchains that it starts.
     needs: tuple[str, ...] = ()
-    # Patterns, from the folder above its `bin`.
+    # Patterns, from the folder above its `bin`: what it needs there, and what shows that folder is its own.
     parts: str = ""
+    marks: str = "bin"
     # Patterns, from the root and from that folder. A file that holds a credential stays closed.
     settings: str = ""
     own_settings: str = ""
@@ -155,11 +156,14 @@ TOOLCHAINS = (
     Toolchain(
         ("rustc", "cargo", "rustdoc"), {"cargo": "cargo", "rustc": "rustc"}, needs=("cc",), cache=_cargo
     ),
-    Toolchain(("go", "gofmt"), {"go": "golang-go"}, parts="bin pkg src go.env VERSION", cache=_go),
+    Toolchain(
+        ("go", "gofmt"), {"go": "golang-go"}, parts="bin pkg src go.env VERSION", marks="pkg/tool", cache=_go
+    ),
     Toolchain(
         ("java", "javac", "jar"),
         dict.fromkeys(("java", "javac", "jar"), "default-jdk-headless"),
         parts="bin include jmods release",
+        marks="release lib/rt.jar",
         settings="etc/java-*/management",
         own_settings="conf",
         cache=_java,
@@ -169,6 +173,7 @@ TOOLCHAINS = (
         {"mvn": "maven"},
         needs=("java",),
         parts="bin boot",
+        marks="bin/m2.conf",
         settings="etc/maven",
         own_settings="conf",
         cache=_maven,

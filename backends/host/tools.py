@@ -63,12 +63,14 @@ def _grant(names: tuple[str, ...], workspace: Path, _search_path: str) -> Tools:
     for name, found in programs.items():
         chain, real = _toolchain(name), Path(os.path.realpath(found.executable))
         prefix = real.parent.parent
-        parts = trusted(matching(prefix, chain.parts)) if runtimes.is_installation(prefix) else []
+        # Above a wrapper in `~/bin` or `~/go/bin`, `conf` and `src` are the operator's own.
+        is_its_own = runtimes.is_installation(prefix) and bool(matching(prefix, chain.marks))
+        parts = trusted(matching(prefix, chain.parts)) if is_its_own else []
         found = runtimes.Installation(found.executable, (*found.roots, *parts, *_node_package(real)))
         found = runtimes.without_planted_roots(found, workspace)
         readable += found.roots
         settings += trusted(matching(Path("/"), chain.settings))
-        if any(map(real.is_relative_to, (*found.roots, *runtimes.SYSTEM_FOLDERS))):
+        if any(map(real.is_relative_to, (*(found.roots if is_its_own else ()), *runtimes.SYSTEM_FOLDERS))):
             settings += trusted(matching(prefix, chain.own_settings))
         if any(map(real.parent.is_relative_to, (*found.roots, *runtimes.SYSTEM_FOLDERS))):
             siblings.append(str(real.parent))

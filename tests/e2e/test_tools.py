@@ -13,17 +13,19 @@ SECRET = "canary-7f3a"
 SCRIPT = "#!/bin/sh\necho ran ${0##*/}\n"
 PROGRAMS = (
     *(".cargo/bin/cargo", ".cargo/bin/rustc", "sdk/go/bin/go", "sdk/maven/bin/mvn", "sdk/ruby/bin/ruby"),
-    *("sdk/node/bin/yarn", "bin/lone"),
+    *("sdk/node/bin/yarn", "bin/lone", "bin/java", "go/bin/go1.22.0", "scripts/bin/mvn3"),
 )
 OPEN = (
     *(".cargo/registry/cache/a.crate", ".rustup/toolchains/stable/lib/std", "sdk/go/src/runtime/a.go"),
     *("go/pkg/mod/cache/download/a.zip", ".m2/repository/a.jar", "sdk/maven/conf/m2.conf"),
     *(".gem/ruby/3.1.0/specifications/a.gemspec", "sdk/node/include/node/node.h"),
+    *("sdk/go/pkg/tool/compile", "sdk/maven/bin/m2.conf"),
 )
 CLOSED = (
     *(".cargo/credentials.toml", ".cargo/git/db/a/FETCH_HEAD", ".cargo/bin/other", ".m2/settings.xml"),
     *(".npmrc", ".netrc", ".gem/credentials", ".config/composer/auth.json", ".gradle/gradle.properties"),
     *("go/pkg/mod/cache/vcs/a/config", "go/src/private/a.go", "sdk/node/etc/npmrc", "bin/other"),
+    *("conf/app.conf", "scripts/conf/database.yml"),
 )
 CARGO_CONFIG = f"""
     source.crates-io.replace-with = "mirror"
@@ -41,7 +43,7 @@ def test_a_tool_gets_its_cache_and_no_credentials(tmp_path, tier):
     write(home, {"sdk/maven/conf/settings.xml": f"<password>{SECRET}</password>"})
     for program in PROGRAMS:
         (home / program).chmod(0o755)
-    names = ["cargo", "go", "mvn", "ruby", "yarn", "lone"]
+    names = ["cargo", "go", "mvn", "ruby", "yarn", "lone", "java", "go1.22.0", "mvn3"]
     spec = save(tmp_path / "project", harness(tools=names))
     script = (
         f"for tool in rustc {' '.join(names)}; do $tool; done; "
