@@ -43,6 +43,12 @@ TABLE = {
     "cut": ("inconclusive output_truncated", shell("seq 9999 >&2", sandbox={"max_output": "1KiB"})),
     "other-kind": (FAILED, shell(CHILD, oracle={"crashed": "overflow"}, rejected_when={"exit_code": 139})),
     "other-oracle": (FAILED, shell(CHILD, oracle={"output_contains": "HIT"})),
+    "sanitizer-is-no-refusal": (
+        FAILED,
+        shell(
+            f"echo '{REPORT}' >&2; exit 1", oracle={"output_contains": "HIT"}, rejected_when={"exit_code": 1}
+        ),
+    ),
     "memory-stops-it": (FIRED, python(f"{EAT}; time.sleep(600)", oracle=OVER)),
     "memory-for-a-moment": (FIRED, python(f"{EAT}; os._exit(0)", oracle=OVER)),
     "little-memory": (SILENT, python("pass", oracle=OVER)),

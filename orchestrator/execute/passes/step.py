@@ -146,9 +146,12 @@ class StepTaker(Struct, frozen=True):
         return replace(Attempt.of_all(repeats), broken=whole.broken), problem, all(refusals)
 
     def _is_rejected(self, attempt: Attempt, faults: list[Fault], waits: bool) -> bool:
-        if not self.rules.rejected_when or attempt.broken:
+        if not (refusal := self.rules.rejected_when) or attempt.broken:
             return False
-        return bool(self._settled(self.rules.rejected_when, attempt.observations, faults, waits).holds)
+        # A sanitizer stops an open bug before the oracle can see it, and exits 1 as a refusal might.
+        if (crash := attempt.seen.crash) and "Sanitizer)" in crash.kind and not refusal.needs.asks_for_crash:
+            return False
+        return bool(self._settled(refusal, attempt.observations, faults, waits).holds)
 
     def _unclean(self, attempt: Attempt, faults: list[Fault], waits: bool = True) -> str:
         seen = attempt.seen

@@ -19,18 +19,27 @@ _FAULTS = {
 # A sandbox or the host may have sent these.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGSYS, signal.SIGXCPU, signal.SIGXFSZ)
 _SIGNAL_NAMES = "|".join(each.name for each in _FAULTS.values())
+_UNDEFINED = "undefined-behavior: "
+# A place in C, its kin, a header without an extension, or what a parser generator reads.
+_C_SOURCE = (
+    r"(?i)(?:.*/)?(?:[^.]+|.+\.(?:[chit](?:c|h|pp|xx|\+\+)?|mm?|cu|in[cl]|tcc|def|yy?|ll?|rl|re):[\d:]+)"
+)
 # How each report begins, and the kind of crash that it tells of. `at` is a place in the code.
 _REPORTS = {
     r"(?:==\d+== ?ERROR|==\d+==WARNING|WARNING(?=: Thread)): (?P<tool>\w+Sanitizer|libFuzzer): "
     r"(?P<what>[\w-]+(?: (?!on |at |after )[a-z-]+){0,5})": "{what} ({tool})",
     r"SUMMARY: (?P<tool>\w+Sanitizer): (?P<what>[A-Za-z]+(?:-[a-z]+)+)": "{what} ({tool})",
-    r"(?<!\S)(?P<at>\S{1,500}:\d+:\d+): runtime error: (?P<what>.+)": "undefined-behavior: {what}",
+    r"(?<!\S)(?P<at>\S{1,500}:\d+|<unknown>): runtime error: (?P<what>.+)": _UNDEFINED + "{what}",
     r"thread '.{0,200}' (?:\(\d+\) )?panicked at (?:(?P<at>\S+):\n)?(?P<what>.*)": "panic: {what}",
     r"thread '.{0,200}' (?:\(\d+\) )?has overflowed its stack": "stack-overflow",
     r"(?m)^(?P<what>(?:panic|fatal error): .+)\n(?:.*\n){0,40}?goroutine \d+ .*\[.+\]:": "{what}",
     # As Python and cargo tell of a child.
     rf"(?:died with <Signals\.|\(signal: \d+, )(?P<what>{_SIGNAL_NAMES}):": "{what}",
-    # As Bash and dash do.
+    # As Go and the JVM tell of a fault in native code, which they catch.
+    rf"(?m)^(?:#  )?(?P<what>{_SIGNAL_NAMES})(?:: [a-z /-]+\nPC=0x| \(0x\w+\) at pc=0x)": "{what}",
+    # As Ruby does.
+    rf"\[BUG\] (?P<words>{'|'.join(_FAULTS)}) at 0x": "",
+    # As Bash and dash tell of a child.
     rf"(?m)(?:(?P<bash>\b\d+ )|^)(?P<words>{'|'.join(_FAULTS)})(?(bash) |(?: \(core dumped\))?$)": "",
 }
 # A frame of a sanitizer, of Rust and of Go.
@@ -50,11 +59,8 @@ def with_crashes(seen: Observation, sent: Sequence[bytes], view: str, is_shell: 
     given = [each.decode(errors="replace").strip() for each in sent]
     found: list[Crash] = []
     for stream in (seen.stderr, seen.output):
-        text = stream.data.decode(errors="replace")
-        for each in given:
-            if each and each in text and any(re.search(report, each) for report in _REPORTS):
-                text = text.replace(each, "")
-        found += _reported(text.replace(f"{view}/", ""), given)
+        if text := stream.data.decode(errors="replace"):
+            found += _reported(text, given, view)
     found += _signalled(seen, is_shell)
     # Neither proves a crash alone, but a shell's word and its exit code do together.
     in_doubt = [crash.kind for crash in found if crash.doubt]
@@ -66,12 +72,19 @@ def with_crashes(seen: Observation, sent: Sequence[bytes], view: str, is_shell: 
     return seen
 
 
-def _reported(text: str, given: Sequence[str]) -> Iterator[Crash]:
+def _reported(text: str, given: Sequence[str], view: str) -> Iterator[Crash]:
+    echoed = [each for each in given if each in text and any(re.search(report, each) for report in _REPORTS)]
+    for each in echoed:
+        text = text.replace(each, "")
+    text = text.replace(f"{view}/", "")
     for report, kind in _REPORTS.items():
         for found in islice(re.finditer(report, text), _MOST_REPORTS):
             parts, doubt = found.groupdict(), ""
-            if any(found[0] in each for each in given):
+            # It may have been printed cut, quoted or escaped.
+            if any(found[0] in each or (each not in echoed and re.search(report, each)) for each in given):
                 doubt = "the payload has the same words"
+            elif kind.startswith(_UNDEFINED) and not re.fullmatch(_C_SOURCE, parts["at"]):
+                doubt = "an interpreter may word its own errors so"
             elif found[0] == "Aborted":
                 doubt = 'a program may print "Aborted" as well as a shell'
             if words := parts.get("words"):

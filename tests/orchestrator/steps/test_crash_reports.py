@@ -45,6 +45,10 @@ main.main()
         (RUST, "panic: no such key in r::main ./r.rs:1:43"),
         (RUST.partition("stack")[0], "panic: no such key in r.rs:1:43"),
         (GO, "panic: no such key in main.(*T).f g.go:4, from main.main g.go:6"),
+        ("a.c:4: runtime error: division by zero\n", "undefined-behavior: division by zero in a.c:4"),
+        ("SIGSEGV: segmentation violation\nPC=0x47 m=0 sigcode=1\n", "SIGSEGV"),
+        ("#\n#  SIGSEGV (0xb) at pc=0x00007f, pid=7, tid=8\n", "SIGSEGV"),
+        ("rules.lua:1:2: runtime error: not allowed\n", "None"),
         ("==5==LeakSanitizer has encountered a fatal error.\n", "None"),
         ("==5==ERROR: AddressSanitizer failed to allocate 0xdfff0001000 bytes\n", "None"),
         ("panic: only a word\nfatal error: a.h: No such file\nAborted!\n", "None"),
@@ -53,3 +57,10 @@ main.main()
 def test_kind_and_frames(stderr, crash):
     seen = Observation(stderr=Output(stderr.encode()), exit_code=1)
     assert str(with_crashes(seen, [b"panic"], "/view", is_shell=False).crash) == crash
+
+
+@pytest.mark.parametrize("payload", [ASAN, RUST, GO, "a.c:4:9: runtime error: division by zero"])
+@pytest.mark.parametrize("shown", [str, repr, lambda text: f"{text[:36]} is refused"])
+def test_a_payload_that_is_printed_back_is_no_crash(payload, shown):
+    seen = Observation(stderr=Output(f"bad input: {shown(payload)}".encode()), exit_code=2)
+    assert with_crashes(seen, [payload.encode()], "/view", is_shell=False).crash is None
