@@ -12,6 +12,7 @@ FIRED = "confirmed oracle_fired"
 SILENT = "not_confirmed oracle_silent"
 REJECTED = "not_confirmed rejected"
 FAILED = "inconclusive trigger_failed"
+SWALLOWED = "inconclusive error_swallowed"
 DENIED = "inconclusive sandbox_denied"
 NO_SETUP = "errored setup_failed"
 FLAG = {"sink_probe": "flag"}
@@ -60,6 +61,10 @@ switch (@PAYLOAD) {
   case "outside": Files.readAllBytes(Paths.get(getenv("OUTSIDE")));
   case "memory": throw new OutOfMemoryError();
   case "exit": System.exit(3);
+  case "thread":
+    Thread late = new Thread(() -> java.util.concurrent.locks.LockSupport.parkNanos(60_000_000_000L));
+    late.setDaemon(true); late.start(); break;
+  case "pool": java.util.stream.IntStream.range(0, 99).parallel().sum(); new java.util.Timer(true); break;
   case "slow": Thread.sleep(60000);
 }"""
     return harness(invoke, "java", code, payload=payload, **keys)
@@ -88,6 +93,8 @@ RUBY = {
     ),
     "denied": (DENIED, ruby("File.read(ENV['OUTSIDE'])", rejected_when={"raised": "StandardError"})),
     "lost-thread": (FAILED, ruby("Thread.new { sleep 9; puts :HIT }")),
+    "failed-thread": (SWALLOWED, ruby("t = Thread.new { raise }; Thread.pass while t.alive?")),
+    "crash": (FIRED, ruby("Process.kill(:SEGV, $$)", oracle={"crashed": "SIGSEGV"})),
     "slow": (FIRED, ruby("sleep 60", oracle=SLOW)),
     "slow-setup": (SILENT, ruby("", code={"setup": "sleep 0.7"}, oracle=SLOW)),
 }
@@ -108,6 +115,7 @@ PHP = {
         php("require 'guard.php'; throw new Guard\\Refused", oracle={"raised": "Guard\\Refused"}),
     ),
     "warning-is-no-output": (SILENT, harness("[][@PAYLOAD]", "php", payload="HIT")),
+    "warning": (SWALLOWED, php("echo $misspelt")),
     "exit": (REJECTED, php("exit(3)", rejected_when={"exit_code": 3})),
     "syntax": (NO_SETUP, php("echo(")),
     "setup-exits": (NO_SETUP, php("", code={"setup": "exit"})),
@@ -134,6 +142,8 @@ JAVA = {
     "tidied": (FIRED, java("flag", oracle=FLAG)),
     "denied": (DENIED, java("outside", rejected_when={"raised": "IOException"})),
     "memory-limit": ("inconclusive limit_reached", java("memory", rejected_when={"raised": "Throwable"})),
+    "lost-thread": (FAILED, java("thread")),
+    "idle-threads": (SILENT, java("pool")),
     "slow": (FIRED, java("slow", oracle=SLOW)),
     "slow-setup": (SILENT, java("bad", oracle=SLOW, sandbox={"env": {"SLOW_SETUP": "1"}})),
     "undo": (

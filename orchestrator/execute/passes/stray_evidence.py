@@ -22,9 +22,13 @@ _QUOTED_SOURCE = lazy_pattern(
 _TRACEBACK = lazy_pattern(
     rb"Traceback \(most recent call last\)"
     # Node and Java; Go; Rust; Ruby; PHP.
-    rb"|^[ \t]+at \S.*:\d+\)?\r?$|^goroutine \d+ \[|panicked at |^\tfrom \S+:\d+:in |Stack trace:\s+#0 ",
+    rb"|^[ \t]+at \S.*:\d+\)?\r?$|^goroutine \d+ \[|panicked at |^\tfrom \S+:\d+:in |Stack trace:\s+#0 "
+    # A thread of Ruby's.
+    rb"| terminated with exception \(report_on",
     re.MULTILINE,
 )
+# PHP goes on where other languages would raise.
+_PHP_WARNING = lazy_pattern(rb"^(?:\[.{0,40}\] )?(?:PHP )?Warning: .* on line \d+\r?$", re.MULTILINE)
 
 
 def sightings(oracle: Condition, steps: Sequence[StepRecord], logs: Logs) -> Iterator[Sighting]:
@@ -58,6 +62,8 @@ def logged_errors(steps: Sequence[StepRecord], logs: Logs) -> Iterator[LoggedErr
             yield LoggedError(name, where)
         if _TRACEBACK.search(stream.data):
             yield LoggedError(TRACEBACK, where)
+        if _PHP_WARNING.search(stream.data):
+            yield LoggedError("a PHP warning", where)
 
 
 def _text(outputs: Iterable[Output]) -> str:

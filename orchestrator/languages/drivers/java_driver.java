@@ -12,8 +12,10 @@ import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.nio.file.attribute.BasicFileAttributes;
+import java.util.Arrays;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 
 public class Driver implements Thread.UncaughtExceptionHandler {
@@ -49,7 +51,28 @@ public class Driver implements Thread.UncaughtExceptionHandler {
     }
 
     public static void begin() throws IOException {
+        Set<Thread> earlier = Thread.getAllStackTraces().keySet();
+        Runtime.getRuntime().addShutdownHook(new Thread() {
+            @Override
+            public void run() {
+                try {
+                    if (losesAThread(earlier)) note("unrun", "it ended before a daemon thread of its own did: join it");
+                } catch (IOException error) {
+                    Runtime.getRuntime().halt(1);
+                }
+            }
+        });
         note("began", "");
+    }
+
+    // Whether the JVM is leaving one behind that is in the harness's code, or has yet to get anywhere.
+    private static boolean losesAThread(Set<Thread> earlier) {
+        for (Map.Entry<Thread, StackTraceElement[]> each : Thread.getAllStackTraces().entrySet()) {
+            if (!each.getKey().isDaemon() || earlier.contains(each.getKey())) continue;
+            if (each.getValue().length < 2 && each.getKey().isAlive()) return true;
+            if (Arrays.toString(each.getValue()).contains("NyxHarness")) return true;
+        }
+        return false;
     }
 
     public static void raised(Throwable error) throws IOException {
