@@ -11,6 +11,7 @@ from benchmarks.ratios import Ratio, Unmeasurable, command, medians
 from benchmarks.scale import PYTHON, WITH_PLAIN_PYTHON, cost
 
 DJANGO = "django==5.1.4"
+PYTEST = "pytest==8.3.4", "pytest-forked==1.6.0"
 QUEUES = 50
 CHECK = "if ticket['owner'] != user:"
 NO_CHECK = "if not user:"
@@ -155,7 +156,7 @@ def measure() -> Iterator[Ratio]:
         project, venv, cache = (Path(folder, name) for name in ("desk", "venv", "cache"))
         _write_project(project)
         subprocess.run([PYTHON, "-m", "venv", venv], check=True)
-        if subprocess.run([venv / "bin/pip", "install", "-q", DJANGO, "pytest", "pytest-forked"]).returncode:
+        if subprocess.run([venv / "bin/pip", "install", "-q", DJANGO, *PYTEST]).returncode:
             raise Unmeasurable("Django and pytest could not be installed")
         apply = ["env", f"NYX_ORCH_CACHE_DIR={cache}", *WITH_PLAIN_PYTHON, "apply", "--min-isolation", "os"]
         command([*apply, _write_specs(project, harness, 1), "--allow-install"], project)()

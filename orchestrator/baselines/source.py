@@ -197,7 +197,7 @@ class Baselines:
         """The ignored files among this code that may have been made from today's source."""
         changed = [*code.edits, *(tree.path for pin in code.pins for tree in pin.trees)]
         found: set[Path] = set()
-        for tree in self.trees:
+        for tree in {tree.path: tree for tree in self.trees}.values():
             if any(path.is_relative_to(tree.path) for path in changed):
                 with suppress(HistoryError):
                     repository = self._archive.repository(tree.path, self.may_read)
