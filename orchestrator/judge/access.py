@@ -28,13 +28,14 @@ def as_role(run: Run, role: AccessRole) -> Run:
             problem=f"{run.problem}, and a server error is never a refusal",
         )
     # The login page that it was sent to answers 200 too.
-    if run.rejected and isinstance(role.shows.sample, Success) and led_elsewhere(run.steps[-1].observations):
-        return replace(run, fired=False, evidence=())
+    path = led_elsewhere(run.steps[-1].observations) if run.steps else ""
+    if path and isinstance(role.shows.sample, Success) and (run.rejected or role.is_login_proof):
+        return replace(run, fired=False, evidence=(), problem=f"it was sent to {path}")
     return run
 
 
 def locked_out(failure: Decision) -> Decision:
-    advice = "Check the role's login, the rule's path, and that its `client` is the role's."
+    advice = "Check the rule's path and `client`, and give the role's last step a `check`."
     return replace(failure, advice=advice)
 
 

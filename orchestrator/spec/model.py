@@ -168,6 +168,7 @@ class AccessRole(Struct, frozen=True):
     is_allowed: bool
     # The same role at a rule that allows it, if no `check` shows that its login works.
     login_proof: "AccessRole | None" = None
+    is_login_proof: bool = False
 
 
 class SandboxSettings(Struct, frozen=True, kw_only=True):

@@ -78,6 +78,7 @@ def table(*rules, bug="", roles=None, **keys):
 
 EXPORT, TICKETS = rule("export", "admin"), rule("tickets", "admin", "support")
 BY_TOKEN = rule("export", "admin", http={"headers": {"Token": "{{ steps.login.outputs.token }}"}})
+FOLLOWS = {"client": "user", "follow_redirects": True}
 TABLES = {
     "desk": table(
         EXPORT,
@@ -86,7 +87,7 @@ TABLES = {
         rule("mine", "admin", shows={"output_contains": "of ada"}),
         rule("tikcets", "admin"),
         rule("crash", "admin"),
-        rule("settings", "admin", http={"client": "user", "follow_redirects": True}),
+        rule("settings", "admin", http=FOLLOWS),
         rule("export", "admin", id="no-client", http={}),
         rule("tickets", "admin", "support", id="login"),
         rule("debug"),
@@ -97,6 +98,11 @@ TABLES = {
     "mended": table(EXPORT, baseline={"vars": {"bug": "yes"}}, replay=None),
     "known": table(BY_TOKEN | {"expect": "confirmed"}, bug="yes"),
     "logged-out": table(EXPORT, TICKETS, roles={"support": login("nobody")}),
+    "sent-away": table(
+        EXPORT,
+        rule("settings", "admin", "support", http=FOLLOWS),
+        roles={"support": login("nobody")},
+    ),
     "logout": table(
         rule("logout", "admin", "support", http={"client": "user", "method": "POST"}),
         EXPORT,
@@ -139,6 +145,7 @@ def run(tmp_path_factory):
         ("desk/accepted", "not_confirmed rejected", "denied denied denied"),
         ("desk/for-nobody", "confirmed oracle_fired", "denied open open"),
         ("closed/export", "fixed rejected", "denied denied denied"),
+        ("sent-away/export", "inconclusive witness_silent", "denied unclear allowed"),
         ("logout/export", "confirmed oracle_fired", "denied open allowed"),
         ("mended/export", "fixed rejected", "denied denied allowed"),
         ("known/export", "confirmed oracle_fired", "denied open allowed"),

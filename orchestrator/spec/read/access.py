@@ -132,4 +132,5 @@ def _proof_of_login(access: Field, role: str, logins: Logins, setting: Setting) 
             "give its last step a `check` that only a login meets",
         )
     rule = _read_rule(access["rules"][min(fitting)[1]], logins, setting)
-    return AccessRole(role, logins[role], replace(rule.request, rejected_when=None), rule.shows, True)
+    request = replace(rule.request, rejected_when=None)
+    return AccessRole(role, logins[role], request, rule.shows, is_allowed=True, is_login_proof=True)
