@@ -159,6 +159,8 @@ class Crash(Struct, frozen=True):
     frames: tuple[str, ...] = ()
     # Why it may only look like one.
     doubt: str = ""
+    # How its report begins, if it has one.
+    heading: str = ""
 
     def __str__(self) -> str:
         return self.kind + (f" in {', from '.join(self.frames)}" if self.frames else "")

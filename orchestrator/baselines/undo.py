@@ -183,7 +183,7 @@ class Undo:
 
     def _miss(self, path: Path, hunks: list[Hunk]) -> None:
         if hunks:
-            lines = ", ".join(str(hunk.line + 1) for hunk in hunks[:5])
+            lines = ", ".join(str(hunk.line + 1) for hunk in hunks[:5]) + ", ..." * (len(hunks) > 5)
             self.missed.append(f"{self.name(path)} no longer has the code that stood at line {lines}")
 
     def _miss_binary(self, path: Path) -> None:

@@ -3,6 +3,7 @@
 import signal
 from typing import Self
 
+from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
 from nyx_orch.orchestrator.results import Evidence, Fault, Observation, Reason
@@ -79,7 +80,11 @@ class Crashed(StepCondition, frozen=True):
     def of_step(self, seen: Observation) -> Answer:
         fitting = [crash for crash in seen.crashes if self.kind.lower() in crash.kind.lower()]
         if crash := next((crash for crash in fitting if not crash.doubt), None):
-            return Answer(True, (Evidence(says=f"it crashed: {crash}"),))
+            evidence = Evidence(says=f"it crashed: {crash}")
+            # So that reports show its stack, and not the legend with which a sanitizer ends.
+            if (heading := crash.heading.encode()) and heading in seen.stderr.data:
+                evidence = replace(evidence, excerpt=heading, source="stderr")
+            return Answer(True, (evidence,))
         matching.require_whole(seen.stderr, seen.output)
         if fitting:
             why = f"it looks like {fitting[0].kind}, but {fitting[0].doubt}"

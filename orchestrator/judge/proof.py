@@ -57,6 +57,8 @@ def proved(
 ) -> Decision:
     where = "with that undone" if claim.fixes else claim.where
     message = f"no longer fires ({silence.message}); {where} {fired_triggers(then)} fired"
+    if crash := next((seen.crash for run in then if run.fired for seen in _seen(run) if seen.crash), None):
+        message += f": {replace(crash, frames=crash.frames[:1])}"
     if failure := first_failure(then):
         message = f"passes today; {where} {failure}"
     if claim.fixes:

@@ -49,6 +49,15 @@ TABLE = {
             f"echo '{REPORT}' >&2; exit 1", oracle={"output_contains": "HIT"}, rejected_when={"exit_code": 1}
         ),
     ),
+    "undone": (
+        "fixed oracle_silent",
+        shell(
+            f"[ -z \"$BUG\" ] || {{ echo '{REPORT}'; seq 99; }} >&2",
+            vars={"bug": ""},
+            sandbox={"env": {"BUG": "{{ vars.bug }}"}},
+            baseline={"vars": {"bug": "on"}},
+        ),
+    ),
     "memory-stops-it": (FIRED, python(f"{EAT}; time.sleep(600)", oracle=OVER)),
     "memory-for-a-moment": (FIRED, python(f"{EAT}; os._exit(0)", oracle=OVER)),
     "little-memory": (SILENT, python("pass", oracle=OVER)),
@@ -79,6 +88,13 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("name", TABLE)
 def test_verdict(results, name):
     assert outcome(results[name]) == TABLE[name][0], results[name]["message"]
+
+
+def test_a_proof_names_the_crash_and_points_at_its_report(results):
+    assert results["undone"]["message"].endswith("fired: heap-buffer-overflow (AddressSanitizer) in f a.c:1")
+    (evidence,) = next(run for run in results["undone"]["runs"] if run["fired"])["evidence"]
+    assert evidence["source"] == "stderr"
+    assert evidence["excerpt"]["text"].startswith("==7==ERROR")
 
 
 def test_a_crash_is_named_and_never_offered_as_a_rejection(results):

@@ -121,6 +121,7 @@ class Planner(Struct):
             permissions=self.permissions,
             run_context=self.run_context,
             spec_folder=case.document.source.folder,
+            label=case.subject.label,
         )
         if not self.permissions.install:
             self.check_requirements(case, variant_plan)

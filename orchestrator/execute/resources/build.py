@@ -118,7 +118,8 @@ def _build(plan: VariantPlan) -> Iterator[Built]:
     tops = [top for top in plan.stand_ins.tops if any(tree.is_relative_to(top) for tree in trees.values())]
     folder = Path(tempfile.mkdtemp(prefix="build-", dir=tops[0].parent if tops else temporary_folder()))
     try:
-        run.note(f"building {'the baseline of ' * (plan.variant == 'baseline')}{workspace.name}")
+        purpose = f" for the baseline of {plan.label}" if plan.variant == "baseline" else ""
+        run.note(f"building {workspace.name}{purpose}")
         ignored = ignored_in(workspace) if plan.ignored is None else plan.ignored
         copy_for_build(trees, folder / "source", frozenset(ignored))
         with Sandbox(plan.backend) as sandbox:

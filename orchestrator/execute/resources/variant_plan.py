@@ -27,6 +27,8 @@ class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):
     permissions: Permissions
     run_context: RunContext
     spec_folder: Path
+    # That of its case, for notes of progress.
+    label: str
     attempts: int = 1
     compose_services: tuple[str, ...] = ()
     stand_ins: StandIns = msgspec.field(default_factory=StandIns)

@@ -33,7 +33,11 @@ def _facts(entry: Json) -> Iterator[tuple[str, str]]:
     )
     yield "workspace", entry["workspace"]
     yield "tools", ", ".join(entry["tools"])
-    yield "build", shlex.join(entry["build"] or ())
+    match entry["build"]:
+        case ["sh", "-ec", script]:
+            yield from (("build", line) for line in script.splitlines())
+        case argv:
+            yield "build", shlex.join(argv or ())
     yield "repos", ", ".join(entry["repos"])
     yield "services", ", ".join(entry["services"])
     yield "steps", ", ".join(entry["steps"])

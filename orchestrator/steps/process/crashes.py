@@ -76,7 +76,8 @@ def _reported(text: str, given: Sequence[str], view: str) -> Iterator[Crash]:
     echoed = [each for each in given if each in text and any(re.search(report, each) for report in _REPORTS)]
     for each in echoed:
         text = text.replace(each, "")
-    text = text.replace(f"{view}/", "")
+    # A program remembers the view of its build, whose path may have had another number.
+    text = re.sub(re.sub(r"\d+(?=/view$)", r"\\d+", re.escape(view)) + "/", "", text)
     for report, kind in _REPORTS.items():
         for found in islice(re.finditer(report, text), _MOST_REPORTS):
             parts, doubt = found.groupdict(), ""
@@ -90,8 +91,9 @@ def _reported(text: str, given: Sequence[str], view: str) -> Iterator[Crash]:
             if words := parts.get("words"):
                 yield Crash(_kind(_FAULTS[words]), doubt=doubt)
             else:
+                heading = found[0].partition("\n")[0][:_LONGEST_TEXT]
                 frames = _frames(text[found.end() : found.end() + 8192]) or filter(None, [parts.get("at")])
-                yield Crash(_short(kind.format(**parts)), tuple(map(_short, frames)), doubt)
+                yield Crash(_short(kind.format(**parts)), tuple(map(_short, frames)), doubt, heading)
 
 
 def _signalled(seen: Observation, is_shell: bool) -> Iterator[Crash]:

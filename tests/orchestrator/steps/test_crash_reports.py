@@ -64,3 +64,8 @@ def test_kind_and_frames(stderr, crash):
 def test_a_payload_that_is_printed_back_is_no_crash(payload, shown):
     seen = Observation(stderr=Output(f"bad input: {shown(payload)}".encode()), exit_code=2)
     assert with_crashes(seen, [payload.encode()], "/view", is_shell=False).crash is None
+
+
+def test_frames_name_no_view_of_the_build():
+    seen = Observation(stderr=Output(ASAN.replace("/view", "/run-1/box-2/view").encode()), exit_code=1)
+    assert with_crashes(seen, [], "/run-1/box-17/view", is_shell=False).crash.frames[0] == "copy a.c:3"
