@@ -52,6 +52,8 @@ def read_results(files: Sequence[bytes], view: str) -> list[TestResult]:
             parser.feed(data.translate(None, _CONTROL_CHARACTERS).replace(f"{view}/".encode(), b"").lstrip())
             if (root := parser.close()).tag not in ("testsuites", "testsuite"):
                 raise ValueError("it does not begin with <testsuites> or <testsuite>")
+            if _blames_no_test(root):
+                raise ValueError("it tells of a failure, but in none of its tests")
             # A panic ends a whole Go package, and is not always told beside its test.
             has_panicked = b"panic: " in data and b"goroutine " in data
             for each in _results(root, (), has_panicked):
@@ -59,6 +61,17 @@ def read_results(files: Sequence[bytes], view: str) -> list[TestResult]:
         except (ElementTree.ParseError, LookupError, RecursionError) as error:
             raise ValueError(str(error)) from None
     return list(results.values())
+
+
+def _blames_no_test(root: Element) -> bool:
+    if any(each.tag in ("failure", "error") for case in root.iter("testcase") for each in case):
+        return False
+    return any(
+        each.tag in ("failure", "error")
+        or each.get("failures", "").strip("0")
+        or each.get("errors", "").strip("0")
+        for each in root.iter()
+    )
 
 
 def _results(element: Element, suites: tuple[str, ...], has_panicked: bool) -> Iterator[TestResult]:

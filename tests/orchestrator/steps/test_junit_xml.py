@@ -93,3 +93,9 @@ def test_a_pass_does_not_hide_another_test_of_the_same_name():
 def test_what_is_not_junit_xml_is_refused(data):
     with pytest.raises(ValueError, match=r"\w"):
         read_results([data], "/view")
+
+
+@pytest.mark.parametrize("start", ['<testsuite failures="1">', '<testsuite><error message="no database"/>'])
+def test_a_failure_of_no_test_is_not_passed_over(start):
+    with pytest.raises(ValueError, match="in none of its tests"):
+        read_results([f'{start}<testcase name="a"/></testsuite>'.encode()], "/view")
