@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
+from nyx_orch.backends.host import runtimes
 from nyx_orch.orchestrator import api, private_files
 from nyx_orch.orchestrator.cli.failure import explain_failure
 from nyx_orch.orchestrator.cli.output import tell
@@ -28,6 +29,7 @@ _LEAST_PAUSE = 0.2
 _NO_EDIT = re.compile(r"__pycache__|\.pytest_cache|.*~|\..*\.sw.|\.?#.*|4913")
 # With more groups than this each ends as usual, so that memory stays bounded.
 _MOST_KEPT_GROUPS = 4
+_PACKAGES = ("site-packages", "lib/*/site-packages", "lib/node_modules")
 
 Stamps = dict[str, object]
 
@@ -41,12 +43,11 @@ class Files:
         self._ours = {os.path.realpath(path) for path in (*written, "/dev/stdout", "/dev/stderr") if path}
         self.stamps: Stamps = {}
         self.specs: set[str] = set()
-        self._pause = _LEAST_PAUSE
 
     def read(self, load: Callable[[], list[api.Case]]) -> list[api.Case]:
         """The stamps are older than all that was read, so no edit can fall between the two."""
         while True:
-            self.stamps = self._scan()
+            self.stamps = self._scan(self._roots)
             _forget_all()
             try:
                 cases = load()
@@ -62,24 +63,32 @@ class Files:
                     return cases
             self._roots |= roots
 
-    def differ_only_in_specs(self, earlier: Stamps) -> bool:
-        return all(path in self.specs for path, _ in earlier.items() ^ self.stamps.items())
+    def code(self, cases: Sequence[api.Case]) -> Stamps:
+        """All but the specs, with installed packages, which are too many to watch all the time."""
+        named = (path for case in cases for (_, _, use), path in case.mentions.items() if use == "program")
+        installed = (*runtimes.standing_runtimes(), *map(runtimes.inspect, named))
+        roots = {root for each in installed for root in each.roots}
+        packages = self._scan(str(each) for root in roots for where in _PACKAGES for each in root.glob(where))
+        return packages | {path: stamp for path, stamp in self.stamps.items() if path not in self.specs}
 
     def changed(self) -> set[str]:
-        return {path for path, _ in self.stamps.items() ^ self._scan().items()}
+        return {path for path, _ in self.stamps.items() ^ self._scan(self._roots).items()}
 
     def await_change(self, stop: threading.Event) -> set[str]:
         """Empty if it was stopped first."""
-        while not stop.wait(self._pause):
+        pause = _LEAST_PAUSE
+        while not stop.wait(pause):
+            began = time.thread_time()
             if changed := self.changed():
                 return changed
+            pause = max(_LEAST_PAUSE, 10 * (time.thread_time() - began))
         return set()
 
     def _is_ours(self, path: str) -> bool:
         return any(path == each or path.startswith(f"{each}/") for each in self._ours)
 
-    def _scan(self) -> Stamps:
-        began, stamps, pending = time.thread_time(), Stamps(), list(self._roots)
+    def _scan(self, roots: Iterable[str]) -> Stamps:
+        stamps, pending = Stamps(), list(roots)
         while pending:
             if (path := pending.pop()) in stamps or self._is_ours(path):
                 continue
@@ -90,7 +99,6 @@ class Files:
                     continue
                 stamps[path] = None
                 pending += (f"{path}/{name}" for name in os.listdir(path) if not _is_left_out(name))
-        self._pause = max(_LEAST_PAUSE, 10 * (time.thread_time() - began))
         return {path: stamp for path, stamp in stamps.items() if stamp}
 
 
@@ -109,7 +117,8 @@ def run_on_each_edit(
             while not session.cancel.is_set():
                 try:
                     cases = files.read(load)
-                    if not files.differ_only_in_specs(opened_on := opened_on or files.stamps):
+                    before, opened_on = opened_on, files.code(cases)
+                    if before not in (None, opened_on):
                         break
                     _keep_groups(session, cases)
                     with _stopped_by_an_edit(files, session):

@@ -1,8 +1,10 @@
 """`apply --watch`."""
 
 import json
+import os
 import signal
 import subprocess
+import venv
 
 from support.command import NYX_ORCH, nyx, write
 from support.processes import carrying, eventually
@@ -14,12 +16,15 @@ def test_each_edit_gives_the_verdict_of_the_tree_as_it_is_now(tmp_path):
     project, starts, marker = tmp_path / "project", tmp_path / "starts/log", f"{tmp_path}-service"
     starts.parent.mkdir()
     write(project, LEDGER)
+    venv.create(tmp_path / "venv", symlinks=True)
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    env = os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}"}
     log, report = project / "log.txt", project / "report.json"
 
     def spec(path, **keys):
         keys |= {"env": {"STARTS": str(starts)}, "sandbox": {"allow_write": [str(starts.parent)]}}
         written = reads("watched", path, **keys)
-        written["environment"]["services"]["web"]["command"].append(marker)
+        written["environment"]["services"]["web"]["command"] = ["python3", "ledger.py", marker]
         return written
 
     def after(edit):
@@ -32,7 +37,7 @@ def test_each_edit_gives_the_verdict_of_the_tree_as_it_is_now(tmp_path):
     argv = [NYX_ORCH, "apply", "spec.yaml", "--watch", "--json", report, "--allow-write", starts.parent]
     with (
         log.open("w") as output,
-        subprocess.Popen(argv, cwd=project, stdout=output, stderr=output) as process,
+        subprocess.Popen(argv, cwd=project, env=env, stdout=output, stderr=output) as process,
     ):
         try:
             assert after(lambda: None) == "fixed"
@@ -40,6 +45,11 @@ def test_each_edit_gives_the_verdict_of_the_tree_as_it_is_now(tmp_path):
             assert len(starts.read_text().split()) == 2
 
             assert not after(lambda: save(project, spec("b", nonsense=1)))
+            assert after(lambda: save(project, spec("b"))) == "fixed"
+
+            (packages / "upgrade.pth").write_text("import os; os.environ['BUGS'] = 'a'")
+            assert after(lambda: save(project, spec("a"))) == "confirmed"
+            (packages / "upgrade.pth").unlink()
             assert after(lambda: save(project, spec("b"))) == "fixed"
 
             reopened = LEDGER["ledger.py"].replace('UNDONE = ""', 'UNDONE = "b"')
