@@ -85,10 +85,13 @@ def proof_of(entry: Entry) -> str:
 
 
 def revision_facts(entry: Entry) -> list[str]:
+    repos: dict[tuple[str, str, bool], list[str]] = {}
+    for each in entry.revisions:
+        repos.setdefault((each.variant, each.commit, each.dirty), []).append(each.repo)
     return [
-        f"{each.variant}{'' if each.repo == '.' else ' ' + each.repo} at {each.commit[:12]}"
-        + (" with uncommitted changes" if each.dirty else "")
-        for each in entry.revisions
+        f"{variant}{'' if names == ['.'] else ' ' + ', '.join(names)} at {commit[:12]}"
+        + " with uncommitted changes" * dirty
+        for (variant, commit, dirty), names in repos.items()
     ]
 
 
