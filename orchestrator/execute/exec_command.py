@@ -8,7 +8,6 @@ from nyx_orch.backends.contract import Logs, Outcome, RunOptions
 from nyx_orch.backends.log import log
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.values import replace
-from nyx_orch.env_builder.contract import EnvironmentFailed
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.credentials import add_credentials
 from nyx_orch.orchestrator.errors import Refused
@@ -50,8 +49,15 @@ class ExecCommand(Struct, frozen=True):
         """Start the services and take the steps before this one, as a pass would. Then run the command."""
         variant_plan = replace(self.variant_plan, outlasts_failed_start=True)
         with open_trial(variant_plan) as trial, open_pass_context(variant_plan, trial) as context:
+            local = {each.name: each for each in context.target.environment.services}
             if failure := context.environment.failure:
-                sandbox, options = self._in_place_of_a_service(context, failure, warn)
+                name = self.service if self.service in local else failure.service
+                assert name
+                instead = f"the command runs in place of {name}, on a fresh view"
+                warn(f"{failure}\nSo no step is taken, and {instead}.")
+                sandbox, options = self._in_place_of_a_service(context, name)
+            elif self.service and self.service in local and local[self.service].job:
+                sandbox, options = self._in_place_of_a_service(context, self.service)
             else:
                 sandbox, options = self._in_place_of_the_step(context)
             with sandbox:
@@ -98,13 +104,7 @@ class ExecCommand(Struct, frozen=True):
         options = ProcessRun(process, where, step, inputs).options(sandbox.layout)
         return sandbox, replace(options, argv=(program, *arguments))
 
-    def _in_place_of_a_service(
-        self, context: PassContext, failure: EnvironmentFailed, warn: Callable[[str], None]
-    ) -> tuple[Sandbox, RunOptions]:
-        local = [each.name for each in context.target.environment.services]
-        name = self.service if self.service in local else failure.service
-        assert name
-        warn(f"{failure}\nSo no step is taken, and the command runs in place of {name}, on a fresh view.")
+    def _in_place_of_a_service(self, context: PassContext, name: str) -> tuple[Sandbox, RunOptions]:
         if silent := context.environment.local.get(name):
             silent.stop()
         launch, sandbox = launch_alone(name, context), Sandbox(context.backend)

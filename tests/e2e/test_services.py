@@ -304,6 +304,17 @@ def test_exec_opens_a_service_even_if_it_does_not_start(tmp_path):
     assert "no config" in done.stderr
 
 
+def test_exec_can_try_a_failed_prepare_or_job_again(tmp_path):
+    write(tmp_path, FILES)
+    db = DB | {"prepare": "printf made, > ~/rows"}
+    for web in (IDLE | {"prepare": "exit 4", "depends_on": ["db"]}, job("exit 4", "db")):
+        save(tmp_path, on({"db": db, "web": web}, {"run": "true"}))
+        done = nyx(
+            "exec", "--spec", "spec.yaml", "--in", "web", "--", "python3", "tell.py", "row", cwd=tmp_path
+        )
+        assert (done.returncode, done.stdout) == (0, "made,row\n") and "web failed (exit 4)" in done.stderr
+
+
 def test_env_up_holds_local_services_until_down(tmp_path):
     write(work := tmp_path / "work", FILES)
     (tmp_path / "tmp").mkdir()

@@ -8,9 +8,8 @@ from typing import NoReturn, TextIO
 import click
 
 from nyx_orch.backends.contract import Exited, Logs, Outcome, Signaled
-from nyx_orch.backends.errors import SandboxError, SpawnError
+from nyx_orch.backends.errors import SpawnError
 from nyx_orch.backends.values import replace
-from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.api.sandbox import plain_case
 from nyx_orch.orchestrator.cli.options.common import (
     backend_options,
@@ -22,17 +21,16 @@ from nyx_orch.orchestrator.cli.output import tell
 from nyx_orch.orchestrator.cli.session import load_one, open_session
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.exec_command import ExecCommand, NotReached, chosen_step
-from nyx_orch.orchestrator.execute.passes.run import fault_of
+from nyx_orch.orchestrator.execute.passes.run import NOT_RUN, fault_of
 from nyx_orch.orchestrator.execute.passes.trial import open_baseline
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.options import BackendOptions
-from nyx_orch.orchestrator.packages.interpreter import InstallFailed
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import visible, without_commands
 from nyx_orch.orchestrator.report.terminal.streams import Stream
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.problems import SpecError, suggest
+from nyx_orch.orchestrator.spec.problems import suggest
 from nyx_orch.orchestrator.spec.units import parse_duration, show_duration
 
 # As `timeout`, `env` and `docker run` have them.
@@ -91,9 +89,11 @@ def command(
         if control and not target.has_control:
             raise Refused("no step of this spec has a `control`")
         step = target.steps[0] if service and not step_id else chosen_step(target, step_id)
-        running = [*job.current.compose_services, *(s.name for s in target.environment.services if not s.job)]
-        if service and service not in running:
-            raise Refused(f"no service `{service}` runs; {suggest(service, running) or 'the spec has none'}")
+        known = [*job.current.compose_services, *(s.name for s in target.environment.services)]
+        if service and service not in known:
+            raise Refused(
+                f"no service `{service}` is declared; {suggest(service, known) or 'the spec has none'}"
+            )
         session.tell_warnings()
         echo = _Echo()
         try:
@@ -109,14 +109,7 @@ def command(
             echo.fail(str(error), _NO_PROGRAM)
         except (NotReached, HistoryError) as error:
             echo.fail(str(error), _NO_SANDBOX)
-        except (
-            SandboxError,
-            OSError,
-            EnvironmentFailed,
-            EnvironmentRefused,
-            InstallFailed,
-            SpecError,
-        ) as error:
+        except NOT_RUN as error:
             echo.fail(fault_of(error).message, _NO_SANDBOX)
         echo.so_far(Logs(outcome.stdout, outcome.stderr), is_all=True)
         sys.exit(_exit_code(outcome, exec_command, echo))

@@ -39,7 +39,7 @@ class Prepared:
         self._folder = folder
         self._lock = threading.Lock()
         self._is_made = False
-        self._failure: EnvironmentFailed | None = None
+        self.failure: EnvironmentFailed | None = None
         self._given: dict[str, Given] = {}
         # How each command ended, which tells of limits and denials that it met.
         self.endings: dict[str, Outcome] = {}
@@ -55,10 +55,8 @@ class Prepared:
                 try:
                     self._make(context)
                 except EnvironmentFailed as failure:
-                    self._failure = failure
+                    self.failure = failure
                 self._is_made = True
-        if self._failure:
-            raise self._failure
 
     def resume(self, launch: ServiceLaunch, given: Given) -> ServiceLaunch:
         """Have it start where the preparation left it, if it took part."""
