@@ -27,7 +27,7 @@ _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "lib/p*y3*/os.py", "lib/pytho
 _SHARED_FOLDERS = ("/usr/local", "/opt/local", "/opt/homebrew", "/var/tmp", "/dev/shm", "/private/tmp")
 # Where package managers keep an installation's own tokens.
 _CREDENTIALS = """
-    etc/npmrc .npmrc npmrc etc/gemrc pip.conf
+    etc/npmrc .npmrc npmrc lib/node_modules/npm/npmrc etc/gemrc pip.conf
     .condarc condarc condarc.d conda-meta/state etc/conda pkgs/urls pkgs/urls.txt
 """
 _MAX_LINKS = 40

@@ -25,7 +25,7 @@ CLOSED = (
     *(".cargo/credentials.toml", ".cargo/git/db/a/FETCH_HEAD", ".cargo/bin/other", ".m2/settings.xml"),
     *(".npmrc", ".netrc", ".gem/credentials", ".config/composer/auth.json", ".gradle/gradle.properties"),
     *("go/pkg/mod/cache/vcs/a/config", "go/src/private/a.go", "sdk/node/etc/npmrc", "bin/other"),
-    *("conf/app.conf", "scripts/conf/database.yml"),
+    *("conf/app.conf", "scripts/conf/database.yml", "sdk/node/lib/node_modules/npm/npmrc"),
 )
 CARGO_CONFIG = f"""
     source.crates-io.replace-with = "mirror"
