@@ -14,6 +14,7 @@ from support.specs import errors, harness, outcome, run_one, run_table, save
 FIXED, OPEN = "fixed rejected at s0", "confirmed oracle_fired"
 NO_PROOF = {"baseline": None}
 LOCKS = {"env": {"LOCK_AT": "2"}}
+BLOCKS = {"env": {"BLOCK_AT": "3"}, "bugs": "b"}
 RESET = [{"id": "clear"} | get("/reset/all")]
 CANARY = {"env": {"SECRET": "{{ canary }}"}, "oracle": {"output_contains": "{{ canary }}"}}
 CACHED = {"query": {"cached": "1"}, "bugs": "b"}
@@ -36,6 +37,9 @@ TABLE = {
         reads("delete", "a", get("/delete/bob"), **NO_PROOF) | {"vars": {"bugs": "b"}},
     ),
     "deleted": ((OPEN, "baseline_not_confirmed"), reads("delete", "b", bugs="b", baseline=undone("b"))),
+    # The repeats of the first one's trigger add up to a block, which spares the control.
+    "blocks": ((FIXED, None), reads("block", "a", baseline=undone("a"), **BLOCKS)),
+    "blocked": ((OPEN, "baseline_not_confirmed"), reads("block", "b", baseline=undone("b"), **BLOCKS)),
     "caches": ((FIXED, None), reads("cache", "a", **CACHED)),
     "cached": (
         (OPEN, "it was confirmed"),

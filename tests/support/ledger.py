@@ -52,7 +52,7 @@ class Ledger(BaseHTTPRequestHandler):
             return 200, "your invoice"
         if "dies" in query:
             later(0.2, lambda: os._exit(1))
-        if owner in STATE["deleted"]:
+        if owner in STATE["deleted"] or STATE["refused"] >= int(os.environ.get("BLOCK_AT", 999)):
             return 403, "no"
         if STATE["is_admin"] or {path, self.headers["X-Path"]} & {*BUGS, UNDONE}:
             STATE["is_admin"] |= self.command == "POST"

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Self
@@ -25,6 +26,8 @@ class RunningCopy:
         self._most_output = variant_plan.target.sandbox.max_output
         # Each pass that it has had, in order, by its spec's label, its role and its index.
         self.history: dict[tuple[str, Role, int], tuple[VariantPlan, PassPlan]] = {}
+        # How often, where repeats add up: refusals to a lockout, and writes to a quota.
+        self.times: Counter[tuple[str, Role, int]] = Counter()
         # By service, URL and body: the steps of each spec that has sent that.
         self._senders: dict[tuple[str, str, int], set[tuple[Action, ...]]] = {}
         # The specs that have done more than read.
@@ -45,9 +48,11 @@ class RunningCopy:
 
     def run(self, label: str, variant_plan: VariantPlan, plan: PassPlan) -> Run:
         run = run_pass(variant_plan, self._scope, plan, is_first=not self.history, is_last=False)
-        if not only_read(run.steps):
+        if wrote := not only_read(run.steps):
             self.writers.add(label)
-        if (key := (label, plan.role, plan.index)) not in self.history:
+        key = label, plan.role, plan.index
+        self.times[key] = self.times[key] + 1 if wrote or plan.role is Role.TRIGGER else 1
+        if key not in self.history:
             self.history[key] = variant_plan, plan
             for request in _requests(run.steps):
                 self._senders.setdefault(request, set()).add(_actions(variant_plan.target))

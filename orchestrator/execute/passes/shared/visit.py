@@ -114,7 +114,7 @@ class _Series:
 
     def _catch_up(self, baseline: RunningCopy, today: RunningCopy) -> None:
         """A proof counts only after what today's code has been through, such as the deletion of a row."""
-        missed = [key for key in today.history if key not in baseline.history and key[0] != self._label]
+        missed = [key for key in (today.times - baseline.times).elements() if key[0] != self._label]
         seconds = 0.0
         for key in missed:
             theirs, plan = today.history[key]
