@@ -48,18 +48,18 @@ RunTrial = Callable[[Trial], list[Run]]
 
 def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
     if trial.sharing:
-        from nyx_orch.orchestrator.execute.passes.shared import visit
+        from nyx_orch.orchestrator.execute.passes.shared import trials as shared
     if trial.sharing in (Sharing.HAND_OVER, Sharing.GIVE_UP):
-        visit.hand_over(job, is_spent=trial.sharing is Sharing.GIVE_UP)
+        shared.hand_over(job, gives_up=trial.sharing is Sharing.GIVE_UP)
         return []
     if trial.sharing is Sharing.LEAVE:
-        return not_started(trial, doubt) if (doubt := visit.leave(job)) else []
+        return not_started(trial, doubt) if (doubt := shared.leave(job)) else []
     try:
         variant_plan = _prepared(job, trial)
     except EnvironmentFailed as failure:
         return not_started(trial, str(failure))
     if trial.sharing is Sharing.START:
-        visit.start_ahead(job, variant_plan)
+        shared.start_ahead(job, variant_plan)
         return []
     plans = [plan for role in trial.roles for plan in plan_passes(variant_plan.target, role)]
     wanted = [
@@ -68,7 +68,7 @@ def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
     name = f"{job.case.subject.label}, {trial.variant} code"
     log.debug("%s: a trial starts on %s, passes=%d", name, variant_plan.backend.name, len(wanted))
     if trial.sharing:
-        runs = visit.run_shared(job, variant_plan, wanted)
+        runs = shared.run_shared(job, variant_plan, wanted)
     else:
         runs = run_passes(variant_plan, wanted, job.case.attempts, map_passes)
     for run in runs:

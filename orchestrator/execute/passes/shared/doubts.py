@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nyx_orch.orchestrator.effects.log import since
 from nyx_orch.orchestrator.execute.job import Job
-from nyx_orch.orchestrator.execute.passes.shared.environment import Visit
+from nyx_orch.orchestrator.execute.passes.shared.environment import SpecState
 from nyx_orch.orchestrator.execute.passes.shared.running_copy import from_the_payload, only_read
 from nyx_orch.orchestrator.execute.passes.stray_evidence import TRACEBACK, logged_errors
 from nyx_orch.orchestrator.results import Role, Run
@@ -37,17 +37,17 @@ def may_have_done_harm(run: Run) -> bool:
     return run.role is Role.TRIGGER and run.fired and not only_read(steps)
 
 
-def afterwards(visit: Visit) -> Iterator[str]:
+def afterwards(state: SpecState) -> Iterator[str]:
     """What a pass on its own services would have met in `settle`, or learnt by stopping them."""
-    copy = visit.today
-    if not (copy and visit.logged_before):
+    copy = state.today
+    if not (copy and state.logged_before):
         return
     yield from (f"{name} died" for name in copy.dead())
     yield from (f"{name} met a limit or a denial of its sandbox" for name in copy.hindered())
-    logs = {name: tuple(map(since, visit.logged_before[name], now)) for name, now in copy.logs().items()}
+    logs = {name: tuple(map(since, state.logged_before[name], now)) for name, now in copy.logs().items()}
     for name, streams in logs.items():
         if any(stream.truncated or stream.unreadable for stream in streams):
             yield f"the log of {name} was cut"
     for error in logged_errors((), logs):
-        if visit.went_through or error.kind != TRACEBACK:
+        if state.went_through or error.kind != TRACEBACK:
             yield f"{error.where} had {error.kind}"

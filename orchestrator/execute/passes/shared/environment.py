@@ -13,8 +13,8 @@ from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 
 
 @dataclass
-class Visit:
-    """One spec's use of them, from its first trial until it leaves."""
+class SpecState:
+    """What is known of one spec here, from its first trial until it leaves."""
 
     has_run: bool = False
     today: RunningCopy | None = None
@@ -29,7 +29,7 @@ class Visit:
     # Why its result may not be that of a fresh environment.
     doubt: str = ""
     # The next spec needs new copies.
-    spends_them: bool = False
+    needs_restart: bool = False
 
 
 class SharedEnvironment:
@@ -37,7 +37,7 @@ class SharedEnvironment:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.visits: dict[str, Visit] = {}
+        self.states: dict[str, SpecState] = {}
         self._today: RunningCopy | None = None
         self._baselines: dict[Hashable, RunningCopy] = {}
         # Baselines may be started ahead, while a pass holds `lock`.
@@ -53,26 +53,26 @@ class SharedEnvironment:
         scope = today.run_context.group_scope(environment_key(target))
         return scope.get(Resource(Lifetime.GROUP, key, lambda _: closing(SharedEnvironment())))
 
-    def today(self, visit: Visit, variant_plan: VariantPlan) -> RunningCopy:
-        if not visit.today:
+    def today(self, state: SpecState, variant_plan: VariantPlan) -> RunningCopy:
+        if not state.today:
             if self._today and self._today.is_worn():
                 self.retire()
-            visit.today = self._today = self._today or RunningCopy(variant_plan)
-        return visit.today.started()
+            state.today = self._today = self._today or RunningCopy(variant_plan)
+        return state.today.started()
 
-    def baseline(self, visit: Visit, variant_plan: VariantPlan) -> RunningCopy:
+    def baseline(self, state: SpecState, variant_plan: VariantPlan) -> RunningCopy:
         stand_ins = variant_plan.stand_ins
         key = environment_key(variant_plan.target), *stand_ins.folders.items(), *stand_ins.files.items()
         with self._listing:
-            if key not in visit.baselines and key in self._baselines and self._baselines[key].is_worn():
+            if key not in state.baselines and key in self._baselines and self._baselines[key].is_worn():
                 self._baselines.pop(key).close()
             if not (copy := self._baselines.get(key)):
                 # A search goes through many. The next spec will start where this one did.
-                used = list(visit.baselines)
+                used = list(state.baselines)
                 for other in self._baselines.keys() - {*used[:1], *used[-1:]}:
                     self._baselines.pop(other).close()
                 copy = self._baselines[key] = RunningCopy(variant_plan)
-            visit.baselines[key] = None
+            state.baselines[key] = None
         return copy.started()
 
     def retire(self) -> None:
@@ -86,7 +86,7 @@ class SharedEnvironment:
         self.close_unused()
 
     def close_unused(self) -> None:
-        for copy in set(self._retired) - {visit.today for visit in self.visits.values()}:
+        for copy in set(self._retired) - {state.today for state in self.states.values()}:
             self._retired.remove(copy)
             copy.close()
 

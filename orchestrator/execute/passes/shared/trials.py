@@ -9,7 +9,7 @@ from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import NOT_RUN, in_turn, plan_passes, until_it_fires
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan
 from nyx_orch.orchestrator.execute.passes.shared import doubts
-from nyx_orch.orchestrator.execute.passes.shared.environment import SharedEnvironment, Visit
+from nyx_orch.orchestrator.execute.passes.shared.environment import SharedEnvironment, SpecState
 from nyx_orch.orchestrator.execute.passes.shared.running_copy import RunningCopy
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.judge.verdict import control_stands
@@ -22,66 +22,65 @@ def run_shared(job: Job, variant_plan: VariantPlan, plans: list[PassPlan]) -> li
     """There are none if there is a doubt already, so that no pass here could count."""
     shared = SharedEnvironment.of(job.current)
     with shared.lock:
-        visit = shared.visits.setdefault(_name(job), Visit())
-        visit.doubt = visit.doubt or doubts.beforehand(job)
-        if not visit.doubt:
+        state = shared.states.setdefault(_label_of(job), SpecState())
+        state.doubt = state.doubt or doubts.beforehand(job)
+        if not state.doubt:
             try:
-                return _Series(job, replace(variant_plan, is_shared=True), shared, visit).run(plans)
+                return _SharedTrial(job, replace(variant_plan, is_shared=True), shared, state).run(plans)
             except NOT_RUN:
                 stop_if_cancelled(job.current.run_context.cancel)
-                visit.doubt = _LOST
+                state.doubt = _LOST
     return []
 
 
 def start_ahead(job: Job, baseline: VariantPlan) -> None:
     shared = SharedEnvironment.of(job.current)
-    shared.baseline(shared.visits.setdefault(_name(job), Visit()), replace(baseline, is_shared=True))
+    shared.baseline(shared.states.setdefault(_label_of(job), SpecState()), replace(baseline, is_shared=True))
 
 
-def hand_over(job: Job, is_spent: bool) -> None:
+def hand_over(job: Job, gives_up: bool) -> None:
     """Leave the environment fit for the next spec."""
     shared = SharedEnvironment.of(job.current)
     with shared.lock:
-        visit = shared.visits.get(_name(job), Visit())
-        if visit.has_run and (is_spent or visit.spends_them or visit.doubt):
+        state = shared.states.get(_label_of(job), SpecState())
+        if state.has_run and (gives_up or state.needs_restart or state.doubt):
             shared.retire()
-        if is_spent:
-            visit.settled = None
+        if gives_up:
+            state.settled = None
 
 
 def leave(job: Job) -> str:
     """Wait out `settle`, while other specs go on. Returns why the spec's result is in doubt, if it is."""
-    shared, label, cancel = (
-        SharedEnvironment.of(job.current),
-        _name(job),
-        job.current.run_context.cancel,
-    )
-    visit = shared.visits.get(label, Visit(doubt=_LOST))
-    while visit.settled and not visit.doubt and (left := visit.settled.left()) > 0:
+    shared, label = SharedEnvironment.of(job.current), _label_of(job)
+    cancel = job.current.run_context.cancel
+    state = shared.states.get(label, SpecState(doubt=_LOST))
+    while state.settled and not state.doubt and (left := state.settled.left()) > 0:
         cancel.wait(max(left, 0.01))
         stop_if_cancelled(cancel)
     with shared.lock:
         try:
-            return visit.doubt or next(doubts.afterwards(visit), "")
+            return state.doubt or next(doubts.afterwards(state), "")
         except NOT_RUN:
             stop_if_cancelled(cancel)
             return _LOST
         finally:
-            shared.visits.pop(label, None)
+            shared.states.pop(label, None)
             shared.close_unused()
 
 
-def _name(job: Job) -> str:
+def _label_of(job: Job) -> str:
     """To the environment, a spec that --watch runs again is another one."""
     return f"{job.case.subject.label} {job.current.run_context.runs}"
 
 
-class _Series:
+class _SharedTrial:
     """The passes of one trial."""
 
-    def __init__(self, job: Job, variant_plan: VariantPlan, shared: SharedEnvironment, visit: Visit) -> None:
-        self._case, self._variant_plan, self._shared, self._visit = job.case, variant_plan, shared, visit
-        self._label, self._target = _name(job), variant_plan.target
+    def __init__(
+        self, job: Job, variant_plan: VariantPlan, shared: SharedEnvironment, state: SpecState
+    ) -> None:
+        self._case, self._variant_plan, self._shared, self._state = job.case, variant_plan, shared, state
+        self._label, self._target = _label_of(job), variant_plan.target
         self._is_today = variant_plan.variant is Variant.CURRENT
         self._controls = plan_passes(self._target, Role.CONTROL)
         # Only a baseline shows that the trigger still fires after what was written. A witness asks for less.
@@ -93,23 +92,23 @@ class _Series:
         elif self._is_unproved:
             # Its own control may use up what the trigger needs.
             plans = sorted(plans, key=lambda plan: plan.role is Role.CONTROL)
-        visit = self._visit
-        is_first, visit.has_run = not visit.has_run, True
+        state = self._state
+        is_first, state.has_run = not state.has_run, True
         runs = self._run_on(copy := self._copy(), plans)
         if is_first and self._may_be_stale(copy, runs):
-            self._shared.visits[self._label] = self._visit = Visit(has_run=True)
+            self._shared.states[self._label] = self._state = SpecState(has_run=True)
             self._shared.retire()
             runs = self._run_on(self._copy(), plans)
         return sorted(runs, key=lambda run: run.role is not Role.CONTROL)
 
     def _copy(self) -> RunningCopy:
         if self._is_today:
-            return self._shared.today(self._visit, self._variant_plan)
-        copy = self._shared.baseline(self._visit, self._variant_plan)
-        if not (self._visit.today or self._case.only_baseline):
+            return self._shared.today(self._state, self._variant_plan)
+        copy = self._shared.baseline(self._state, self._variant_plan)
+        if not (self._state.today or self._case.only_baseline):
             self._doubt(_LOST)
-        elif self._visit.today and copy.environment:
-            self._catch_up(copy, self._visit.today)
+        elif self._state.today and copy.environment:
+            self._catch_up(copy, self._state.today)
         return copy
 
     def _catch_up(self, baseline: RunningCopy, today: RunningCopy) -> None:
@@ -123,7 +122,7 @@ class _Series:
             if self._is_harmed_by(run):
                 self._doubt("an earlier spec's trigger may have changed the baseline's data")
         # From here on, starting again costs less than catching up.
-        self._visit.spends_them |= seconds > today.seconds_to_start
+        self._state.needs_restart |= seconds > today.seconds_to_start
 
     def _run_on(self, copy: RunningCopy, plans: list[PassPlan]) -> list[Run]:
         was_used = bool(copy.history)
@@ -140,19 +139,19 @@ class _Series:
         return runs
 
     def _run_pass(self, copy: RunningCopy, plan: PassPlan) -> Run:
-        visit, is_watched = self._visit, self._is_today and plan.role is Role.TRIGGER
-        if is_watched and visit.logged_before is None:
-            visit.logged_before = copy.logs()
+        state, is_watched = self._state, self._is_today and plan.role is Role.TRIGGER
+        if is_watched and state.logged_before is None:
+            state.logged_before = copy.logs()
         run = copy.run(self._label, self._variant_plan, plan)
         if is_watched and copy.environment and not run.fired:
             services = copy.environment.services.values()
             if plan.awaits_death:
-                visit.settled = Deadline(self._target.settle, lambda: [each.pid for each in services])
-            visit.went_through |= run.clean
+                state.settled = Deadline(self._target.settle, lambda: [each.pid for each in services])
+            state.went_through |= run.clean
             self._doubt(doubts.lockout(run))
         if copy.environment and not run.steps and run.faults[0].reason is Reason.ENVIRONMENT_FAILED:
             self._doubt(run.problem.partition(":")[0])
-        visit.spends_them |= self._is_harmed_by(run)
+        state.needs_restart |= self._is_harmed_by(run)
         return run
 
     def _check_after(
@@ -191,4 +190,4 @@ class _Series:
         return not self._target.environment.reset and doubts.may_have_done_harm(run)
 
     def _doubt(self, why: str) -> None:
-        self._visit.doubt = self._visit.doubt or why
+        self._state.doubt = self._state.doubt or why
