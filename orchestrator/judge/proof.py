@@ -77,7 +77,7 @@ def fired_alone(claim: Claim, fired: Decision) -> Decision:
 
 
 def did_not_fire(claim: Claim, then: Decision, runs: Sequence[Run]) -> Decision:
-    happened = f"({then.reason}): {then.message}"
+    happened = f"({then.reason}): {then.message.removeprefix(f'{then.reason}: ')}"
     if left_out := runs[0].left_out:
         happened += f"\nIt was written without {_listed(left_out)}, which this checkout no longer has."
     if claim.missed:

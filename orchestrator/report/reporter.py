@@ -72,7 +72,9 @@ class Reporter:
             case Finished(index, entry):
                 self._stored[index] = self._journal.add(entry)
                 self._terminal.finished(index)
-                for cause in sorted({run.cold_because for run in entry.runs} - {""}):
+                # A run that could not start has its own error to show.
+                begun = (run for run in entry.runs if all(f.reason != "setup_failed" for f in run.faults))
+                for cause in sorted({run.cold_because for run in begun} - {""}):
                     self._warn(f"a harness is started anew for each run, since {cause}")
             case Note(text):
                 self._terminal.note(text)

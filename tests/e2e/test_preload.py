@@ -177,7 +177,9 @@ def test_an_undo_is_not_hidden_by_the_code_that_was_loaded(tmp_path):
 
 
 def test_a_preload_that_fails_is_an_error_with_its_traceback(tmp_path):
-    _, (result,) = apply(save(tmp_path, bug("import missing", "")), cwd=tmp_path)
+    done = nyx("apply", save(tmp_path, bug("import missing", "")), "--format", "json", cwd=tmp_path)
+    (result,) = json.loads(done.stdout)["results"]
+    assert "anew for each run" not in done.stderr
     assert outcome(result) == "errored setup_failed"
     assert "No module named 'missing'" in json.dumps(result)
 
