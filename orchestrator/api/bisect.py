@@ -7,7 +7,8 @@ from msgspec.structs import asdict
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.api.session import Session
-from nyx_orch.orchestrator.baselines.source import Baselines, Pin
+from nyx_orch.orchestrator.baselines.code import Pin
+from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.baselines.trees import SeveralRepositories
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.proof.search import Search, SearchResult

@@ -18,7 +18,8 @@ from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.private_files import work_tree
 
 # Ignored, yet not made from the project's own source.
-DEPENDENCIES = frozenset({"node_modules", "bower_components", "vendor", "site-packages", "__pypackages__"})
+_DEPENDENCIES = frozenset({"node_modules", "bower_components", "vendor", "site-packages", "__pypackages__"})
+_NO_BUILD_OUTPUT = {*_DEPENDENCIES, "__pycache__", ".DS_Store", ".idea", ".vscode"}
 
 # In seconds: early in 1990, since a zip file cannot be dated much earlier.
 _COMPILED, _GENERATED, _OLDEST_SOURCE = 640_000_000, 640_100_000, 640_200_000
@@ -36,6 +37,13 @@ def ignored_in(workspace: Path) -> tuple[str, ...]:
     return ()
 
 
+def may_be_built(path: Path) -> bool:
+    """Whether this ignored path may have been made from the source."""
+    is_cache = path.name.startswith(".") and os.path.exists(path / "CACHEDIR.TAG")
+    is_environment = path.name.startswith(".env") or os.path.exists(path / "pyvenv.cfg")
+    return not (path.name in _NO_BUILD_OUTPUT or is_cache or is_environment)
+
+
 def copy_for_build(trees: Mapping[Path, Path], target: Path, ignored: Collection[str]) -> None:
     """`trees` says which folder is copied to each relative path, the outermost first."""
     newest = time.time() - 2
@@ -51,7 +59,7 @@ def copy_for_build(trees: Mapping[Path, Path], target: Path, ignored: Collection
             if not stat.S_ISREG(info.st_mode):
                 continue
             when, inner = min(max(info.st_mtime, _OLDEST_SOURCE), newest), part / path
-            if DEPENDENCIES.isdisjoint(inner.parts):
+            if _DEPENDENCIES.isdisjoint(inner.parts):
                 if path.endswith(".jar") or _start_of(place / path) in (*_PROGRAMS, *_OTHER_COMPILED):
                     when = _COMPILED
                 elif any(str(each) in ignored for each in (inner, *inner.parents)):
@@ -77,7 +85,7 @@ def _build_folders(paths: set[str]) -> tuple[str, ...]:
     found = []
     for path in paths:
         folder, name = path[: path.rfind("/") + 1], os.path.basename(path)
-        if not DEPENDENCIES.isdisjoint(folder.split("/")):
+        if not _DEPENDENCIES.isdisjoint(folder.split("/")):
             continue
         if name == "CMakeCache.txt":
             found += [f"{path}/", f"{folder}CMakeFiles/"]

@@ -1,25 +1,19 @@
 """The one source of a spec's baseline trees: for a verdict, a search and `pin`, here and on a cluster."""
 
 import os
-import stat
-import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
-from nyx_orch.backends.errors import WorkspaceError
-from nyx_orch.backends.values import replace
-from nyx_orch.backends.view import copying, safe_files
-from nyx_orch.orchestrator.baselines.edits import Edits, File, read_today
+from nyx_orch.orchestrator.baselines.code import Code, Pin
 from nyx_orch.orchestrator.baselines.history.archive import Archive
-from nyx_orch.orchestrator.baselines.history.repository import LINK, PLAIN, Repository
-from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today
-from nyx_orch.orchestrator.baselines.products import DEPENDENCIES
+from nyx_orch.orchestrator.baselines.history.repository import Repository
+from nyx_orch.orchestrator.baselines.history.snapshot import Today
+from nyx_orch.orchestrator.baselines.products import may_be_built
+from nyx_orch.orchestrator.baselines.stand_ins import StandIns, StandInWriter
 from nyx_orch.orchestrator.baselines.trees import (
     WORKSPACE,
     Tree,
@@ -29,7 +23,7 @@ from nyx_orch.orchestrator.baselines.trees import (
     wanted_revisions,
 )
 from nyx_orch.orchestrator.git import HistoryError
-from nyx_orch.orchestrator.permissions import Permissions, work_tree
+from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.baseline import UndoCommit, UndoEdit, UndoPatch
 from nyx_orch.orchestrator.spec.model import Case
@@ -37,57 +31,6 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 if TYPE_CHECKING:
     from nyx_orch.orchestrator.baselines.undo import Undo
-
-_NO_BUILD_OUTPUT = {*DEPENDENCIES, "__pycache__", ".DS_Store", ".idea", ".vscode"}
-
-
-class Pin(Struct, frozen=True):
-    """Trees of one repository, held at a commit."""
-
-    trees: tuple[Tree, ...]
-    repository: Repository
-    commit: str
-
-    def part(self, tree: Tree) -> str:
-        return str(tree.path.relative_to(self.repository.root))
-
-    def written_part(self, tree: Tree) -> str:
-        return "." if tree.is_composed else self.part(tree)
-
-    def check_exists(self, tree: Tree) -> None:
-        if not self.repository.has_folder(self.commit, self.part(tree)):
-            hint = "choose a revision that has it"
-            if tree.name == WORKSPACE:
-                hint = "`workspace`, by default the spec's own folder, must be the code under test"
-            raise HistoryError(f"the folder {self.part(tree)} did not exist at {self.commit[:12]}", hint)
-
-
-class Code(Struct, frozen=True):
-    """How a baseline differs from today's code."""
-
-    pins: tuple[Pin, ...] = ()
-    edits: Edits = {}
-    with_vars: bool = False
-
-
-class StandIns(Struct, frozen=True):
-    """What passes run on in place of today's files. It holds only paths and bytes, so it can be sent."""
-
-    # By the workspace or repo that each stands in for...
-    folders: Mapping[Path, Path] = {}
-    # ...and the copies of the repositories that hold them.
-    tops: tuple[Path, ...] = ()
-    # Laid over each view that holds the path, which costs no copy of the tree. None takes it away.
-    files: Mapping[Path, bytes | None] = {}
-    # What an earlier tree could not be given.
-    left_out: tuple[str, ...] = ()
-
-    def moved(self, place: Callable[[Path], Path]) -> "StandIns":
-        """The same, where every path has another name."""
-        return StandIns(
-            {place(path): place(stand_in) for path, stand_in in self.folders.items()},
-            files={place(path): data for path, data in self.files.items()},
-        )
 
 
 class Baselines:
@@ -150,20 +93,17 @@ class Baselines:
 
     def undo_of(self, commits: Sequence[Pin], uncommitted: Sequence[Pin] = ()) -> "Undo":
         """Today's code without these commits, and without the uncommitted work in those trees."""
-        with self._archive.undoing:
-            return self._undo_of(commits, uncommitted)
+        if uncommitted or not commits:
+            return self._undo_of(commits, uncommitted)[0]
+        key = tuple(commits), self._target.workspace, self._spec_folder
+        return self._archive.latest_undo.get(key, self._state, lambda: self._undo_of(commits, ())).copy()
 
-    def _undo_of(self, commits: Sequence[Pin], uncommitted: Sequence[Pin]) -> "Undo":
+    def _undo_of(
+        self, commits: Sequence[Pin], uncommitted: Sequence[Pin]
+    ) -> "tuple[Undo, dict[Path, Hashable]]":
+        """With the state of each path that it looked at."""
         from nyx_orch.orchestrator.baselines.undo import Undo
 
-        key, known = (tuple(commits), self._target.workspace, self._spec_folder), self._archive.last_undo
-        if (
-            known
-            and known[0] == key
-            and not uncommitted
-            and all(self._state(p) == s for p, s in known[1].items())
-        ):
-            return known[2].copy()
         undo, states = Undo(lambda _: False, self.may_read, self._target.workspace), {}
 
         def may_change(pin: Pin, path: Path) -> bool:
@@ -177,9 +117,7 @@ class Baselines:
         for pin in sorted(commits, key=lambda pin: -int(pin.repository.commits("--count", pin.commit)[0])):
             undo.may_change = partial(may_change, pin)
             undo.add_commit(pin.repository, pin.commit)
-        if commits and not uncommitted:
-            self._archive.last_undo = key, dict(states), undo.copy()
-        return undo
+        return undo, states
 
     def _state(self, path: Path) -> Hashable:
         """All that makes an undo of this path differ between two specs, or two moments."""
@@ -208,7 +146,7 @@ class Baselines:
         return sorted(
             path
             for path in found
-            if _may_be_built(path)
+            if may_be_built(path)
             # No build is given such a folder.
             and not (self._target.build and os.path.exists(path / "CACHEDIR.TAG"))
             and path not in self.case.test_files
@@ -218,60 +156,11 @@ class Baselines:
     def name(self, path: Path) -> str:
         return os.path.relpath(path, self._target.workspace)
 
-    @contextmanager
-    def open(self, code: Code) -> Iterator[StandIns]:
+    def open(self, code: Code) -> AbstractContextManager[StandIns]:
         """Write what has to be written. Raises `HistoryError`."""
-        with ExitStack() as closing:
-            stand_ins = StandIns()
-            try:
-                for pin in code.pins:
-                    stand_ins = self._with_snapshot(stand_ins, pin, closing)
-                stand_ins = self._with_edits(stand_ins, code.edits, closing)
-            except (OSError, WorkspaceError) as error:
-                raise HistoryError(f"the baseline's files could not be written: {error}") from None
-            yield stand_ins
-
-    def _with_snapshot(self, stand_ins: StandIns, pin: Pin, closing: ExitStack) -> StandIns:
-        repository, today = pin.repository, self._today(pin)
-        for tree in pin.trees:
-            pin.check_exists(tree)
-        make = partial(Snapshot, repository, pin.commit, cancel=self._archive.cancel, today=today)
-        key = repository.root, pin.commit, today
-        snapshot = closing.enter_context(self._archive.tree(key, repository.root.name, make))
-        for tree in pin.trees:
-            snapshot.fill(pin.written_part(tree), self.may_read)
-        return StandIns(
-            {**stand_ins.folders, **{tree.path: snapshot.folder / pin.part(tree) for tree in pin.trees}},
-            (*stand_ins.tops, snapshot.folder),
-            left_out=(*stand_ins.left_out, *snapshot.left_out),
-        )
-
-    def _with_edits(self, stand_ins: StandIns, edits: Edits, closing: ExitStack) -> StandIns:
-        """Compose builds from a folder, and a view takes neither links nor modes. Those trees are copied."""
-        folders, tops = dict(stand_ins.folders), list(stand_ins.tops)
-        laid = {
-            path: file.data if file else None for path, file in edits.items() if not _needs_a_copy(path, file)
-        }
-        for tree in (each for each in self.trees if each.is_composed or len(laid) < len(edits)):
-            top = self._top(tree)
-            own = {path: file for path, file in edits.items() if path.is_relative_to(top)}
-            if own and (tree.is_composed or any(path not in laid for path in own)):
-                part = tree.path.relative_to(top)
-                source = Path(*folders.get(tree.path, tree.path).parts[: -len(part.parts) or None])
-                withheld = self.withheld(source)
-                key = source, withheld, *own.items()
-                copy = closing.enter_context(self._archive.tree(key, top.name, _Copy))
-                copy.fill(source, withheld, {path.relative_to(top): file for path, file in own.items()})
-                folders[tree.path] = copy.folder / part
-                tops.append(copy.folder)
-        return replace(stand_ins, folders=folders, tops=tuple(tops), files=laid)
-
-    def _top(self, tree: Tree) -> Path:
-        """A compose file may reach for any part of its project."""
-        wider = (work_tree(tree.path), self._target.workspace) if tree.is_composed else ()
-        return next(
-            (top for top in wider if top and tree.path.is_relative_to(top) and self.may_read(top)), tree.path
-        )
+        return StandInWriter(
+            self._archive, self.trees, self._target.workspace, self.may_read, self.withheld, self._today
+        ).open(code)
 
     def _today(self, pin: Pin) -> Today:
         return Today(self.case.test_files.places, self.withheld(pin.repository.root))
@@ -317,60 +206,6 @@ class Baselines:
             ) from None
 
 
-class _Copy:
-    """A copy of a folder, with edits."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._lock = threading.Lock()
-        self._is_filled = False
-
-    def fill(self, source: Path, withheld: tuple[Path, ...], edits: Edits) -> None:
-        with self._lock:
-            if not self._is_filled:
-                copying.copy_tree(source, self.folder, withheld)
-                root = safe_files.open_root(self.folder)
-                try:
-                    for path, file in edits.items():
-                        self._write(root, path, file)
-                finally:
-                    os.close(root)
-                self._is_filled = True
-
-    def _write(self, root: int, path: Path, file: File | None) -> None:
-        if file is None:
-            safe_files.remove(root, str(path))
-            return
-        # This leaves a plain file that no link leads to.
-        safe_files.write_file(root, str(path), file.data)
-        if file.mode == LINK:
-            os.unlink(self.folder / path)
-            os.symlink(file.data.partition(b"\0")[0], self.folder / path)
-        else:
-            os.chmod(self.folder / path, file.mode & 0o777)
-
-
-def _needs_a_copy(path: Path, file: File | None) -> bool:
-    with suppress(OSError):
-        # The usual case, which need not be read.
-        if (
-            file
-            and file.mode == PLAIN
-            and stat.S_ISREG(mode := os.lstat(path).st_mode)
-            and not mode & stat.S_IXUSR
-        ):
-            return False
-    return file is not None and (
-        file.mode == LINK or file.mode != (read_today(path) or File(b"", PLAIN)).mode
-    )
-
-
 def _is_in_views(name: str) -> bool:
     """Our own folder ignores itself, so git lists what it holds."""
     return set(name.split("/")).isdisjoint(ALWAYS_HIDDEN)
-
-
-def _may_be_built(path: Path) -> bool:
-    is_cache = path.name.startswith(".") and os.path.exists(path / "CACHEDIR.TAG")
-    is_environment = path.name.startswith(".env") or os.path.exists(path / "pyvenv.cfg")
-    return not (path.name in _NO_BUILD_OUTPUT or is_cache or is_environment)

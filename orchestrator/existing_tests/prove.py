@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.baselines.code import Code
 from nyx_orch.orchestrator.baselines.edits import as_patch
 from nyx_orch.orchestrator.baselines.pieces import Candidate, candidates, joined, with_old_files
-from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.execute.job import Job

@@ -3,12 +3,13 @@
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from nyx_orch.backends.host.folders import remove_tree, temporary_folder
+from nyx_orch.orchestrator.baselines.history.latest import Latest
 from nyx_orch.orchestrator.baselines.history.repository import MayRead, Repository
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
@@ -30,9 +31,8 @@ class Archive:
         self._trees: dict[Hashable, tuple[Path, Any]] = {}
         self._users: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
-        # The latest undo of commits, which the next spec often needs too.
-        self.last_undo: tuple[Hashable, Mapping[Path, Hashable], Undo] | None = None
-        self.undoing = threading.Lock()
+        # The next spec often undoes the same commits.
+        self.latest_undo: Latest[Undo] = Latest()
 
     def repository(self, folder: Path, may_read: MayRead) -> Repository:
         if not (root := work_tree(folder)):

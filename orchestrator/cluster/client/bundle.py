@@ -14,7 +14,7 @@ from nyx_orch.backends.host.folders import temporary_folder
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused, StackRequest
 from nyx_orch.orchestrator.baselines.products import ignored_in
-from nyx_orch.orchestrator.baselines.source import StandIns
+from nyx_orch.orchestrator.baselines.stand_ins import StandIns
 from nyx_orch.orchestrator.cluster import archive
 from nyx_orch.orchestrator.cluster.messages import Bundle, Terms
 from nyx_orch.orchestrator.execute.passes.trial import Trial

@@ -10,7 +10,7 @@ from msgspec import Struct
 from nyx_orch.backends.log import log
 from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
-from nyx_orch.orchestrator.baselines.source import StandIns
+from nyx_orch.orchestrator.baselines.stand_ins import StandIns
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses, plan_passes, run_passes
 from nyx_orch.orchestrator.execute.resources.compose_stack import stack_request

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.baselines.code import Code
 from nyx_orch.orchestrator.baselines.edits import as_patch
-from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.execute.proof.find_fix import Found, find_fix, remember, remembered
 from nyx_orch.orchestrator.execute.proof.search import run_earlier

@@ -9,7 +9,8 @@ from pathlib import Path
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.host.folders import cache_folder
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.baselines.source import Baselines, Pin
+from nyx_orch.orchestrator.baselines.code import Pin
+from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.baselines.undo import Undo
 from nyx_orch.orchestrator.execute.proof.search import Search
 from nyx_orch.orchestrator.execute.proof.trials import Trials

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.baselines.code import Code, Pin
 from nyx_orch.orchestrator.baselines.history.bisection import Bisection, Change, Side
 from nyx_orch.orchestrator.baselines.history.repository import MissingHistory
-from nyx_orch.orchestrator.baselines.source import Code, Pin
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.judge.verdict import Decision, agree
 from nyx_orch.orchestrator.results import Reason, Run, Verdict

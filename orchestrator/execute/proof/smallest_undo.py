@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.baselines.code import Code
 from nyx_orch.orchestrator.baselines.pieces import Candidate, Pieces, is_sound, joined
-from nyx_orch.orchestrator.baselines.source import Code
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.results import Reason, Role, Run, Verdict
 

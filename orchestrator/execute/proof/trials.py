@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.baselines.code import Code
 from nyx_orch.orchestrator.baselines.history.repository import MissingHistory
-from nyx_orch.orchestrator.baselines.source import Baselines, Code
+from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.passes.trial import RunTrial, Trial, not_started, run_trial

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Backend, Lane
-from nyx_orch.orchestrator.baselines.source import StandIns
+from nyx_orch.orchestrator.baselines.stand_ins import StandIns
 from nyx_orch.orchestrator.execute.resources.run_context import RunContext
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed, Interpreter, ask

@@ -9,9 +9,9 @@ from functools import partial
 
 import pytest
 
+from nyx_orch.orchestrator.baselines.code import Pin
 from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.baselines.history.snapshot import Snapshot, Today
-from nyx_orch.orchestrator.baselines.source import Pin
 from nyx_orch.orchestrator.baselines.trees import Tree
 from nyx_orch.orchestrator.git import HistoryError
 from support.history import Repo
