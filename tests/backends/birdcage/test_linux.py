@@ -146,11 +146,11 @@ def test_a_repository_made_between_runs_is_hidden(cage, tmp_path):
 
 @pytest.mark.parametrize("fault", ["old-kernel", "no-overlay"])
 def test_the_namespaces_tier_falls_back_to_the_disk(tmp_path, monkeypatch, fault):
-    from nyx_orch.backends.birdcage import layers, linux
+    from nyx_orch.backends.birdcage.staging import layers, stager
 
     (tmp_path / "file").write_text("old\n")
     if fault == "old-kernel":
-        monkeypatch.setattr(linux, "_tmpfs_has_user_attributes", lambda: False)
+        monkeypatch.setattr(stager, "_tmpfs_has_user_attributes", lambda: False)
     else:
         unfit = layers._Patch(None, None, None, ["/proc"])
         monkeypatch.setattr(layers.Layers, "_current", lambda *_: unfit)

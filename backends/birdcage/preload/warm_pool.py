@@ -14,7 +14,7 @@ class Cold(Exception):
     """This run cannot be forked. The arguments are why, and the paths that the preload looked for."""
 
 
-class _Group(Struct):
+class _Warmed(Struct):
     """The warm processes of one key."""
 
     members: int = 0
@@ -37,7 +37,7 @@ class Warm(Struct, eq=False):
 
 class WarmPool:
     def __init__(self) -> None:
-        self._groups: dict[Hashable, _Group] = {}
+        self._groups: dict[Hashable, _Warmed] = {}
         # The longest unused comes first.
         self._idle: list[Warm] = []
         self._changed = threading.Condition()
@@ -54,7 +54,7 @@ class WarmPool:
         """One that has looked for none of the `own` paths. Raises `Cold`."""
         while True:
             with self._changed:
-                group = self._groups.setdefault(key, _Group())
+                group = self._groups.setdefault(key, _Warmed())
                 group.waiting += 1
                 try:
                     if warm := self._await_idle(key, group, own):
@@ -105,7 +105,7 @@ class WarmPool:
     def _lent(self) -> int:
         return sum(group.members for group in self._groups.values()) - len(self._idle)
 
-    def _await_idle(self, key: Hashable, group: _Group, own: frozenset[str]) -> Warm | None:
+    def _await_idle(self, key: Hashable, group: _Warmed, own: frozenset[str]) -> Warm | None:
         """None if it is better to load one."""
         waited = 0.0
         while True:

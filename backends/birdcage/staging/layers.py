@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from nyx_orch.backends.birdcage.listing import Listing
+from nyx_orch.backends.birdcage.staging.listing import Listing
 from nyx_orch.backends.host.folders import remove_tree
 from nyx_orch.backends.view.copying import Entry, copied_mode, copy_entries
 

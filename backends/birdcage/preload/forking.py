@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from nyx_orch.backends.birdcage.listing import Listing
+from nyx_orch.backends.birdcage.preload.warm_pool import Cold, WarmPool
+from nyx_orch.backends.birdcage.staging.listing import Listing
 from nyx_orch.backends.birdcage.supervisors import StartedRun, SupervisorHandle
-from nyx_orch.backends.birdcage.warm_pool import Cold, WarmPool
 from nyx_orch.backends.birdcage.wire import Plan, close_all
 from nyx_orch.backends.contract import Preload
 

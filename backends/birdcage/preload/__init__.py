@@ -1,0 +1,1 @@
+"""The orchestrator's side of a preload: warm processes, and the runs that are forked from them."""
