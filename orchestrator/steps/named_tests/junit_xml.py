@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.named_tests import more_telling
 from nyx_orch.orchestrator.results import Raised, TestResult, TestStatus
+from nyx_orch.orchestrator.spec.parse.source import encoding_of
 
 # XML forbids these, but runners copy them from colours and payloads.
 _CONTROL_CHARACTERS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -38,7 +39,7 @@ _LONGEST_MESSAGE = 500
 _MOST_SEARCHED = 64 * 1024
 
 
-class _Builder(ElementTree.TreeBuilder):
+class _NoDoctype(ElementTree.TreeBuilder):
     def doctype(self, *_: object) -> None:
         raise ValueError("it has a DOCTYPE, whose entities could grow without bound")
 
@@ -46,9 +47,9 @@ class _Builder(ElementTree.TreeBuilder):
 def read_results(files: Sequence[bytes], view: str) -> list[TestResult]:
     """Of tests that share an id, the most telling result stands. Raises `ValueError`."""
     results: dict[str, TestResult] = {}
-    for data in files:
+    for data in map(_narrowed, files):
         try:
-            parser = ElementTree.XMLParser(target=_Builder())
+            parser = ElementTree.XMLParser(target=_NoDoctype())
             parser.feed(data.translate(None, _CONTROL_CHARACTERS).replace(f"{view}/".encode(), b"").lstrip())
             if (root := parser.close()).tag not in ("testsuites", "testsuite"):
                 raise ValueError("it does not begin with <testsuites> or <testsuite>")
@@ -61,6 +62,13 @@ def read_results(files: Sequence[bytes], view: str) -> list[TestResult]:
         except (ElementTree.ParseError, LookupError, RecursionError) as error:
             raise ValueError(str(error)) from None
     return list(results.values())
+
+
+def _narrowed(data: bytes) -> bytes:
+    """UTF-16 and UTF-32 as UTF-8, without the declaration that names them."""
+    if (encoding := encoding_of(data)).startswith("utf-8"):
+        return data
+    return re.sub(r"\A\s*<\?xml[^>]*>", "", data.decode(encoding)).encode()
 
 
 def _blames_no_test(root: Element) -> bool:

@@ -73,6 +73,13 @@ def test_ids(attributes, wanted):
     assert [each.id for each in results(f"<testcase {attributes}/>", start="\ufeff")] == [wanted]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_wide_encodings_are_read(encoding):
+    cases = f'<testsuite><testcase name="/view/é">{failure()}</testcase></testsuite>'
+    (result,) = read_results([f'<?xml version="1.0" encoding="UTF-16"?>{cases}'.encode(encoding)], "/view")
+    assert (result.id, result.status) == ("é", "failed")
+
+
 def test_a_pass_does_not_hide_another_test_of_the_same_name():
     (result,) = results('<testcase name="a"><skipped/></testcase><testcase name="a"/>')
     assert result.status == "skipped"
