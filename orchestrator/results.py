@@ -150,6 +150,11 @@ class Raised(Struct, frozen=True, kw_only=True):
     message: str = ""
     # Such as "EACCES", if it or an exception that led to it came from the operating system.
     errno: str | None = None
+    # If it is a group: the names of each kind of exception in it.
+    members: tuple[tuple[str, ...], ...] = ()
+
+    def is_or_holds(self, names: Iterable[str]) -> bool:
+        return not set(names).isdisjoint(name for each in (self.names, *self.members) for name in each)
 
 
 class Crash(Struct, frozen=True):

@@ -26,7 +26,11 @@ class RaisedOneOf(StepCondition, frozen=True):
         return f"it raised {either(self.names)}"
 
     def of_step(self, seen: Observation) -> Answer:
-        return self.yes_if(seen.raised is not None and not set(self.names).isdisjoint(seen.raised.names))
+        if not (seen.raised and seen.raised.is_or_holds(self.names)):
+            return NO
+        is_other = set(self.names).isdisjoint
+        is_mixed = is_other(seen.raised.names) and any(map(is_other, seen.raised.members))
+        return self.yes_if(True, "its group holds other exceptions too" if is_mixed else "")
 
     @property
     def needs(self) -> RunNeeds:

@@ -2,7 +2,7 @@
 
 A driver appends lines of `key text` to the file `notes` in the scratch folder, which keeps them
 apart from the code's own output: `version`, `interpreter` and `package` (what ran), `began` and `stopped`
-(around `invoke`), `raised`, `errno`, `message` and `code` (how `invoke` ended),
+(around `invoke`), `raised`, `member`, `errno`, `message` and `code` (how `invoke` ended),
 `unrun` (why a part of the code did not run) and `unkept` (a probed file that could not be copied).
 """
 
@@ -47,7 +47,10 @@ def read_notes(data: bytes, lang: str) -> Notes:
     raised = None
     if names := noted.get("raised", "").split():
         raised = Raised(
-            names=tuple(names), message=noted.get("message", ""), errno=noted.get("errno") or None
+            names=tuple(names),
+            message=noted.get("message", ""),
+            errno=noted.get("errno") or None,
+            members=tuple(tuple(text.split()) for key, _, text in lines if key == "member"),
         )
     code = noted.get("code", "")
     return Notes(

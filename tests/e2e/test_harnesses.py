@@ -206,6 +206,14 @@ SHELL = {
     "sh-slow": (FIRED, shell("sleep 99", oracle=SLOW)),
 }
 NODE = {
+    "node-group": (
+        FIRED,
+        harness(
+            "if (@PAYLOAD === 'bad') await Promise.any([Promise.reject(new RangeError())])",
+            "node",
+            oracle={"raised": "RangeError"},
+        ),
+    ),
     "node-file": (FIRED, harness(None, "node", code={"file": "checks/check.js"})),
     "node-module": (FIRED, harness(None, "node", code={"file": "checks/check.mjs"})),
     "node-import": (

@@ -96,6 +96,7 @@ def in_child(method, setup="", invoke="", target="show"):
 
 SHOW = "def show(text): print(MARK * (text == 'bad'))"
 ONCE = "open('once', 'x').close()"
+GROUP = "raise ExceptionGroup('a', [ValueError(), ExceptionGroup('b', [KeyError()])])"
 WHOLE = {
     "dropped-by-a-library": (UNRUN, on_trigger("lib.forgets('x')")),
     "held": (UNRUN, on_trigger("answer = lib.check('x')")),
@@ -158,6 +159,12 @@ WHOLE = {
     "bare-alias": (FIRED, on_trigger("re.compile('(')", oracle={"raised": "error"})),
     "alias-elsewhere": (FIRED, on_trigger("raise TimeoutError", oracle={"raised": "socket.timeout"})),
     "builtin-alias": (FIRED, on_trigger("open('absent')", oracle={"raised": "IOError"})),
+    "in-a-group": (FIRED, on_trigger(GROUP, oracle={"raised": "LookupError"})),
+    "part-of-a-group": (UNRUN, on_trigger(GROUP, rejected_when={"raised": "ValueError"})),
+    "all-of-a-group": (
+        "not_confirmed rejected",
+        on_trigger(GROUP, rejected_when={"raised": ["ValueError", "KeyError"]}, expect="not_confirmed"),
+    ),
     "no-alias": (UNRUN, on_trigger("open('absent')", rejected_when={"raised": ["error", "re.error"]})),
 }
 

@@ -151,7 +151,9 @@ class StepTaker(Struct, frozen=True):
         # A sanitizer stops an open bug before the oracle can see it, and exits 1 as a refusal might.
         if (crash := attempt.seen.crash) and "Sanitizer)" in crash.kind and not refusal.needs.asks_for_crash:
             return False
-        return bool(self._settled(refusal, attempt.observations, faults, waits).holds)
+        answer = self._settled(refusal, attempt.observations, faults, waits)
+        # A refusal in a group of exceptions must not cover a crash beside it.
+        return bool(answer.holds) and not (answer.disputed and attempt.seen.raised)
 
     def _unclean(self, attempt: Attempt, faults: list[Fault], waits: bool = True) -> str:
         seen = attempt.seen

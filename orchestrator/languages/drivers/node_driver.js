@@ -20,13 +20,24 @@ function note(key, text = "") {
   fs.writeSync(notes, `${line.slice(0, line.lastIndexOf(" "))}\n`);
 }
 
-function noteRaised(error) {
+function namesOf(error) {
   const names = [];
   for (let kind = Object.getPrototypeOf(Object(error)); kind; kind = Object.getPrototypeOf(kind)) {
     names.push(kind.constructor.name);
   }
   if (/^Command failed/.test(error?.message)) names.push("CommandFailed");
-  note("raised", [...names, error?.name ?? ""].join(" "));
+  return [...names, error?.name ?? ""].join(" ");
+}
+
+// What an AggregateError holds, at any depth.
+function members(error, depth = 0) {
+  if (error?.name !== "AggregateError" || depth > 5) return depth ? [error] : [];
+  return Array.from(error.errors ?? []).flatMap((inner) => members(inner, depth + 1));
+}
+
+function noteRaised(error) {
+  note("raised", namesOf(error));
+  for (const names of new Set(members(error).map(namesOf))) note("member", names);
   note("message", error?.message ?? util.inspect(error));
   // Libraries wrap the error that the system gave them.
   for (let cause = error, depth = 0; cause && depth < 20; cause = cause.cause ?? cause.errors?.[0], depth++) {

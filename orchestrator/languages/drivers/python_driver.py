@@ -204,9 +204,19 @@ def names_of(error: BaseException) -> "list[str]":
     return list(dict.fromkeys(names))
 
 
+def members(error: BaseException, depth: int = 0) -> "list[BaseException]":
+    """What an exception group holds, at any depth. The class is known by name, since it has a backport."""
+    if depth > 20 or all(kind.__name__ != "BaseExceptionGroup" for kind in type(error).__mro__):
+        return [error]
+    return [each for inner in getattr(error, "exceptions", ()) for each in members(inner, depth + 1)]
+
+
 def note_raised(error: BaseException) -> None:
     note("raised", " ".join(names_of(error)))
-    note("errno", system_error(error) or "")
+    inside = [each for each in members(error) if each is not error]
+    for each in {type(each): each for each in inside}.values():
+        note("member", " ".join(names_of(each)))
+    note("errno", next(filter(None, map(system_error, [*inside, error])), ""))
     try:
         said = getattr(error, "stderr", None) or ""
         said = said.decode("utf-8", "replace") if isinstance(said, bytes) else said

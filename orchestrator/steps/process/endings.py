@@ -103,7 +103,7 @@ def _obstacles(outcome: Outcome, seen: Observation, timed_out: bool) -> Iterator
         yield Fault(Reason.TIMED_OUT, f"the code was {seen.ending}")
     yield from outcome_faults(outcome, "the code")
     raised = seen.raised
-    ran_out = raised and (_OUT_OF_MEMORY & set(raised.names) or "can't start new thread" in raised.message)
+    ran_out = raised and (raised.is_or_holds(_OUT_OF_MEMORY) or "can't start new thread" in raised.message)
     said_last = seen.stderr.data[-2000:] + _message(seen)
     gave_up = _failed_in_words(seen) and _EXHAUSTION_IN_LAST_WORDS.search(said_last)
     if ran_out or gave_up or _ended_in(outcome, seen, _EXHAUSTION):
