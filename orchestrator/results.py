@@ -223,6 +223,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     raised: Raised | None = None
+    # It exited 0 from the middle of `invoke`, in a way that may mean giving up.
+    is_abrupt: bool = False
     crashes: tuple[Crash, ...] = ()
     # The least and the most bytes that it can have had at its peak. Known only under `memory_over`.
     memory: tuple[int, float] = (0, float("inf"))

@@ -76,6 +76,8 @@ class Language(ABC):
     # A shell starts other programs: it raises no exceptions, and its variables cannot hold a NUL.
     is_shell = False
     takes_requirements = False
+    # Its driver notes `stopped` after any orderly end, so none means such as `os._exit`.
+    notes_every_end = False
     # Its interpreter needs the settings and packages that `tools` grants.
     is_tool = False
     # The endings of the files that its compiler reads, if it has one.

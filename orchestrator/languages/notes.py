@@ -2,7 +2,7 @@
 
 A driver appends lines of `key text` to the file `notes` in the scratch folder, which keeps them
 apart from the code's own output: `version`, `interpreter` and `package` (what ran), `began` and `stopped`
-(around `invoke`), `raised`, `member`, `errno`, `message` and `code` (how `invoke` ended),
+(around `invoke`), `raised`, `member`, `errno`, `message`, `code` and `abrupt` (how `invoke` ended),
 `unrun` (why a part of the code did not run) and `unkept` (a probed file that could not be copied).
 """
 
@@ -24,6 +24,7 @@ class Notes(Struct, frozen=True):
     unrun: str = ""
     # The numbers of the probed files that could not be read before `teardown`.
     unkept: frozenset[str] = frozenset()
+    abrupt: bool = False
 
 
 def notes_path(layout: Layout) -> str:
@@ -61,4 +62,5 @@ def read_notes(data: bytes, lang: str) -> Notes:
         versions,
         noted.get("unrun", ""),
         frozenset(text for key, _, text in lines if key == "unkept"),
+        "abrupt" in noted,
     )

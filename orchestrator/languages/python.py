@@ -35,6 +35,7 @@ _START_DRIVER = (
 
 class Python(Language):
     takes_requirements = True
+    notes_every_end = True
 
     @staticmethod
     def spans(code: str) -> Iterator[Span]:

@@ -19,6 +19,7 @@ _CLOSERS = dict(zip("([{<", ")]}>", strict=True))
 class Ruby(Language):
     reference = "$_nyx_pay"
     is_tool = True
+    notes_every_end = True
 
     @staticmethod
     def spans(code: str) -> Iterator[Span]:

@@ -159,6 +159,7 @@ WHOLE = {
     "bare-alias": (FIRED, on_trigger("re.compile('(')", oracle={"raised": "error"})),
     "alias-elsewhere": (FIRED, on_trigger("raise TimeoutError", oracle={"raised": "socket.timeout"})),
     "builtin-alias": (FIRED, on_trigger("open('absent')", oracle={"raised": "IOError"})),
+    "abrupt-exit": ("inconclusive error_swallowed", on_trigger("import os; os._exit(0)")),
     "in-a-group": (FIRED, on_trigger(GROUP, oracle={"raised": "LookupError"})),
     "part-of-a-group": (UNRUN, on_trigger(GROUP, rejected_when={"raised": "ValueError"})),
     "all-of-a-group": (

@@ -64,6 +64,8 @@ def logged_errors(steps: Sequence[StepRecord], logs: Logs) -> Iterator[LoggedErr
             yield LoggedError(TRACEBACK, where)
         if _PHP_WARNING.search(stream.data):
             yield LoggedError("a PHP warning", where)
+    if any(step.observation.is_abrupt for step in steps):
+        yield LoggedError("an abrupt exit", "its code")
 
 
 def _text(outputs: Iterable[Output]) -> str:

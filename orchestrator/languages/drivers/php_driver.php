@@ -11,6 +11,7 @@ final class NyxDriver
     private static $pid;
     // Set while `invoke` runs.
     private static $teardown;
+    public static $hasReturned = false;
 
     public static function start(string $view, string $program): string
     {
@@ -61,6 +62,10 @@ final class NyxDriver
             return;
         }
         self::note('stopped');
+        // `die("why")` is how PHP code gives up, yet it exits 0 and cannot be told from `exit`.
+        if (!self::$hasReturned) {
+            self::note('abrupt');
+        }
         self::keepEvidence();
         // PHP does not tell the exit code that `invoke` earned. So this stands unless `teardown` returns.
         self::note('unrun', 'its `teardown` failed');
@@ -94,6 +99,7 @@ final class NyxDriver
 
 try {
     require NyxDriver::start($argv[1], $argv[2]);
+    NyxDriver::$hasReturned = true;
 } catch (Throwable $_nyx_error) {
     NyxDriver::fail($_nyx_error);
 }

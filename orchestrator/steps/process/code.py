@@ -81,7 +81,9 @@ class ScriptProcess(Process):
                 faults += (Fault(Reason.SETUP_FAILED, setup_failure(seen, outcome)),)
         elif self.script.teardown and notes.code == 0 and seen.exit_code != 0:
             broken = f"its `teardown` failed ({seen.ending}){last_words(seen)}"
-        return replace(attempt, faults=faults, broken=broken)
+        elif seen.exit_code == 0 and (notes.abrupt or (self.language.notes_every_end and not notes.stopped)):
+            seen = replace(seen, is_abrupt=True)
+        return replace(attempt, seen=seen, faults=faults, broken=broken)
 
     def _invocation(self, run: ProcessRun, layout: Layout) -> ScriptRun:
         invocation, workspace = replace(run.invocation(layout), compiled=self.compiled), run.step.workspace
