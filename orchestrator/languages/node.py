@@ -19,6 +19,14 @@ _TEMPLATE_TEXT = lazy_pattern(r"(?:\\.|\$(?!\{)|[^\\`$])*(\$\{|`|)", re.DOTALL)
 _ES_MODULE = lazy_pattern(
     r"""^[ \t]*(import(\s+\w|\s*[{*"'])|export\s+(default|const|function|class|async|\{))""", re.M
 )
+# Where a statement, or a declaration's value, begins with a call that is given the payload.
+_CALL_WITH_PAYLOAD = lazy_pattern(
+    r"""(?:\A|[;{]|(?<=[\w)\]}"'`]) *\n)\s*+(?:(?:const|let|var) +[\w$]+ *= *)?"""
+    r"(?!(?:if|for|while|switch|catch|with|function|async|return|throw|yield)\b)"
+    r"(?=(?:await +)?(?:new +)?[A-Za-z_$][\w$.]*\((?:[^);\n]|\)(?!\s*\{))*_nyx_pay)"
+)
+# Odd code can take the lexer quadratic time.
+_LONGEST_WATCHED = 4096
 
 
 class JavaScript(Language):
@@ -43,7 +51,7 @@ class JavaScript(Language):
 
     def command(self, script: Script, run: ScriptRun) -> Command:
         path, file = f"{run.layout.scratch}/driver.cjs", run.file or f"{run.cwd}/harness.js"
-        invoke = re.sub(r"\A#!", "//", script.invoke)
+        invoke = self._watching_calls(re.sub(r"\A#!", "//", script.invoke))
         # As a function declared beside `invoke`, `teardown` sees its names whenever the driver calls it.
         teardown = f"async function _nyx_teardown() {{ {script.teardown}\n}}" if script.teardown else ""
         begin = f";_nyx_begin({'_nyx_teardown' if teardown else ''});"
@@ -57,6 +65,17 @@ class JavaScript(Language):
             form = "script"
             files |= run.in_scratch(program=program)
         return Command((run.program, path, run.payload_type, form, f"{run.layout.view}/{Path(file)}"), files)
+
+    def _watching_calls(self, code: str) -> str:
+        """The driver is shown what those calls return, to tell of a generator that is never iterated."""
+        if len(code) > _LONGEST_WATCHED:
+            return code
+        bare = list(code)
+        for kind, start, end in self.spans(code):
+            bare[start:end] = (" " if kind == "comment" else '"') * (end - start)
+        for call in reversed(list(_CALL_WITH_PAYLOAD.finditer("".join(bare)))):
+            code = f"{code[: call.end()]}_nyx_result = {code[call.end() :]}"
+        return code
 
     def variables(self, layout: Layout, tree: Path, given: Mapping[str, str]) -> dict[str, str]:
         return {"NODE_PATH": given.get("NODE_PATH", layout.view)}

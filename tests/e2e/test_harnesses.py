@@ -205,6 +205,7 @@ SHELL = {
     "sh-git": (FIRED, shell("git init -q new && echo HIT")),
     "sh-slow": (FIRED, shell("sleep 99", oracle=SLOW)),
 }
+ROWS = "function* rows(text) { if (text === 'bad') console.log('HIT') }"
 NODE = {
     "node-group": (
         FIRED,
@@ -212,6 +213,25 @@ NODE = {
             "if (@PAYLOAD === 'bad') await Promise.any([Promise.reject(new RangeError())])",
             "node",
             oracle={"raised": "RangeError"},
+        ),
+    ),
+    "node-generator": ("errored control_failed", harness([ROWS, "rows(@PAYLOAD)"], "node")),
+    "node-held-generator": (
+        "errored control_failed",
+        harness(f"async {ROWS}; const all = await rows(@PAYLOAD)", "node"),
+    ),
+    "node-iterated": (FIRED, harness([ROWS, "const all = rows(@PAYLOAD);", "[...all]"], "node")),
+    "node-calls-keep-their-meaning": (
+        FIRED,
+        harness(
+            [
+                "const a = { show(x) { console.log(x + @PAYLOAD) } }, b = 'I' +",
+                "  String('T' + @PAYLOAD)",
+                "if (@PAYLOAD === 'bad') a.show(`H${String(b, @PAYLOAD)}`)",
+                "else // no HIT",
+                "  a.show(@PAYLOAD)",
+            ],
+            "node",
         ),
     ),
     "node-file": (FIRED, harness(None, "node", code={"file": "checks/check.js"})),

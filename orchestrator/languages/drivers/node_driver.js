@@ -106,6 +106,23 @@ globalThis._nyx_begin = (givenTeardown) => {
   note("began");
 };
 
+// The generated program assigns to this what a call with the payload returned.
+const unstarted = new Set();
+Object.defineProperty(globalThis, "_nyx_result", {
+  set(value) {
+    if (!util.types.isGeneratorObject(value) || !Object.isExtensible(value)) return;
+    unstarted.add(value);
+    for (const name of ["next", "return", "throw"]) {
+      const usual = value[name];
+      const noting = (...given) => (unstarted.delete(value), usual.apply(value, given));
+      Object.defineProperty(value, name, { value: noting, configurable: true, writable: true });
+    }
+  },
+});
+process.on("exit", (code) => {
+  if (!code && unstarted.size) note("unrun", "a generator was never iterated, so its code did not run");
+});
+
 async function main() {
   const payload = fs.readFileSync(scratch("payload"));
   globalThis._nyx_pay = payloadKind === "text" ? payload.toString() : payload;
