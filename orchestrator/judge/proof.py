@@ -174,7 +174,7 @@ def doubt(today: Sequence[Run], declares_rejection: bool, is_waived: bool) -> De
     usual = {each.kind for run in harmless for each in run.swallowed}
     for run in (run for run in triggers if run.clean):
         for error in (error for error in run.swallowed if error.kind not in usual):
-            message = f"{name_of(run, today)} ended clean despite {error.kind} in {error.where}; the control had none"
+            message = f"{name_of(run, today)} had {error.kind} in {error.where}, and the control had none"
             advice = (
                 "The error may be what kept the bug quiet. If it is the fix, prove that with `baseline.undo`."
             )

@@ -33,7 +33,7 @@ def refuse_canary_variable(field: Field) -> None:
     ):
         raise field.error(
             f"`{found[1]}` is not filled in here, so the canary would never be planted",
-            "write {{ canary }}, in a fixture as {template: ...}; for that very text, start it with {{ '$' }}",
+            "write {{ canary }}, in a fixture as {template: ...}; for that very text, begin {{ '$' }}",
         )
 
 
