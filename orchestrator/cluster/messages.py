@@ -52,6 +52,8 @@ class Bundle:
     groups: tuple[int, ...] = ()
     # For a build: what git ignores in the workspace.
     ignored: tuple[str, ...] = ()
+    # Those of the trial's target, as the client read it. A pattern must find the same on the worker.
+    matched_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -324,6 +324,12 @@ class Target(Keyed, frozen=True, kw_only=True):
         return any(step.witnesses for step in self.steps)
 
     @property
+    def matched_files(self) -> tuple[str, ...]:
+        """What each `{files: GLOB}` found, named from the file that has the pattern."""
+        values = (each for step in self.steps for each in (*step.payloads, *step.controls, *step.witnesses))
+        return tuple(name for each in values if not each.uses and (name := each.sample.file))
+
+    @property
     def named_tests(self) -> NamedTests | None:
         return next((step.action.tests for step in self.steps), None)
 

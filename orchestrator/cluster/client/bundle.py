@@ -51,11 +51,13 @@ class Packer:
         if moved := next((path for path in content if path.resolve(strict=True) != path), None):
             raise WorkspaceError(f"{moved} has become a link since the spec was read")
         groups = [frozenset({path}) for path in (*content, case.current.workspace)]
+        groups += _linked_matches(case)
         groups += self._repos(case, case.current, StandIns())
+        of_trial = case.baseline.target if case.baseline and trial.with_vars else case.current
         if case.baseline:
             target = case.baseline.target
             groups += [frozenset({path}) for path in (target.workspace, *trial.stand_ins.folders.values())]
-            groups += self._repos(case, target if trial.with_vars else case.current, trial.stand_ins)
+            groups += self._repos(case, of_trial, trial.stand_ins)
         trees = self._trees(_merged(groups), case.document.source.folder)
 
         def place(path: Path, otherwise: Path = _NOT_SENT) -> Path:
@@ -72,7 +74,8 @@ class Packer:
             folders={place(path).parent: path.parent for path in content} | {folder: source.folder},
             sent=tuple(map(place, trees)),
             trial=replace(trial, stand_ins=trial.stand_ins.moved(place)),
-            ignored=ignored_in(case.current.workspace) if case.current.build else (),
+            ignored=ignored_in(of_trial.workspace) if of_trial.build else (),
+            matched_files=of_trial.matched_files,
         )
         return bundle, list(dict.fromkeys(trees.values()))
 
@@ -117,6 +120,16 @@ class Packer:
         if not stored.exists():
             packing.rename(stored)
         return PackedTree(digest[:32], digest, stored, base)
+
+
+def _linked_matches(case: Case) -> Iterator[Group]:
+    """Where `{files: GLOB}` matched a link, the file that was read travels with the pattern's folder."""
+    names = {*case.current.matched_files, *(case.baseline.target.matched_files if case.baseline else ())}
+    for (start, text, use), folder in case.mentions.items():
+        for name in names if use == "content" else ():
+            is_link = Path(name).is_relative_to(text) and os.path.islink(start / name)
+            if is_link and (real := Path(os.path.realpath(start / name))) in case.test_files.files:
+                yield frozenset({folder, real})
 
 
 def _read_by_compose(request: StackRequest) -> set[Path]:

@@ -119,6 +119,9 @@ class TrialRunner:
             [job] = planner.plan([_without_git(case) for case in cases])
         except InvalidSpecs as invalid:
             return Reply(refusal=grants.explained(invalid.problems), secrets=tuple(planner.secrets))
+        found = (job.with_vars if bundle.trial.with_vars else job.current).target.matched_files
+        if differing := set(found) ^ set(bundle.matched_files):
+            return Reply(refusal=f"`files` no longer matches as when the spec was read: {min(differing)}")
         current, with_vars = (replace(each, ignored=bundle.ignored) for each in (job.current, job.with_vars))
         job = replace(job, current=current, with_vars=with_vars)
         with self._grouping:

@@ -10,6 +10,7 @@ from nyx_orch.orchestrator.cluster.client.bundle import Packer
 from nyx_orch.orchestrator.cluster.messages import Chunk, Renewal
 from nyx_orch.orchestrator.cluster.worker import tasks
 from nyx_orch.orchestrator.execute.passes.trial import Trial
+from support.command import write
 from support.processes import carrying, eventually
 from support.specs import harness, load
 
@@ -54,3 +55,24 @@ def test_a_tree_that_does_not_match_its_hash_is_refused(tmp_path, terms, begin):
     ask = begin(lease=60)
     ask(Chunk(tree.name, "0" * 64, tree.archive.read_bytes()))
     assert "does not match its hash" in ask(Chunk(tree.name, "0" * 64, b"")).refusal
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_every_file_that_a_pattern_matched_is_run_or_none_is(tmp_path, terms, begin, is_lost):
+    write(tmp_path, {"crashes/a": "a", "crashes/b": "b", "elsewhere/c": "c", "elsewhere/unnamed": ""})
+    (tmp_path / "crashes/c").symlink_to("../elsewhere/c")
+    spec = harness("echo @PAYLOAD", "sh", payload={"files": "../crashes/*"})
+    [case] = load(tmp_path, spec, "specs/spec.yaml").cases
+    if is_lost:
+        (tmp_path / "crashes/b").unlink()
+    bundle, trees = Packer(terms(), threading.Event()).bundle(case, Trial())
+    ask = begin(lease=60)
+    for tree in trees:
+        for data in (tree.archive.read_bytes(), b""):
+            ask(Chunk(tree.name, tree.digest, data))
+    reply = ask(bundle)
+    assert not list((tmp_path / "tmp").rglob("unnamed"))
+    if is_lost:
+        assert "../crashes/b" in reply.refusal
+    else:
+        assert (reply.refusal, [run.role for run in reply.runs].count("trigger")) == (None, 3)
