@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nyx_orch.backends.contract import Feature
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.env_builder.compose.model import map_text
 from nyx_orch.orchestrator.api.session import Session
@@ -11,11 +12,12 @@ from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import plan_passes
 from nyx_orch.orchestrator.execute.plan.preview import Need, Previewer, Reader, largest
+from nyx_orch.orchestrator.execute.resources.groups import shared_environment_key
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.model import Case, ServiceSpec
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 from nyx_orch.orchestrator.spec.selection import Selection
@@ -98,6 +100,14 @@ def _entry(case: Case, job: Job | None) -> Json:
             *(job.current.compose_services if job else ()),
             *(each.name for each in target.environment.services),
         ],
+        "service_keys": {each.name: _service_keys(each) for each in target.environment.services},
+        "share": shared_environment_key(case) is not None,
+        "reset": [step.id for step in target.environment.reset],
+        "browser": [step.id for step in target.steps if Feature.BROWSER in step.action.features],
+        "preload": any(step.action.preload for step in target.steps),
+        "tests": _tests(case),
+        "files": list(dict.fromkeys(target.matched_files)),
+        "access": {role.name: role.is_allowed for role in target.access_roles},
         "controls": roles.count(Role.CONTROL),
         "triggers": roles.count(Role.TRIGGER),
         "witnesses": roles.count(Role.WITNESS),
@@ -105,6 +115,20 @@ def _entry(case: Case, job: Job | None) -> Json:
         "attempts": case.attempts,
         "baseline": _baseline(case, job),
     }
+
+
+def _service_keys(service: ServiceSpec) -> list[str]:
+    """Those that change how or when it runs."""
+    keys = {"job": service.job, "prepare": service.prepare, "user": service.not_root, "ports": service.ports}
+    return [key for key, value in keys.items() if value]
+
+
+def _tests(case: Case) -> Json | None:
+    if not (tests := case.current.named_tests):
+        return None
+    is_pytest = "pytest" in case.document.data["harness"]
+    ids = (line for each in case.current.steps[0].payloads for line in each.sample.text.splitlines())
+    return {"command": [*["pytest"] * is_pytest, *tests.args], "ids": list(ids)}
 
 
 def _baseline(case: Case, job: Job | None) -> Json | None:

@@ -167,3 +167,29 @@ def test_what_no_flag_would_mend_is_an_error(here, files, said):
     assert (done.returncode, done.stdout) == (2, "")
     assert said in done.stderr
     assert "--allow-path" not in done.stderr
+
+
+def test_keys_that_change_how_a_spec_runs_are_shown(here):
+    head = "{apiVersion: nyx-orch/v1, name: %s, expect: not_confirmed, %s}"
+    specs = {
+        "a": "kind: Harness, harness: {lang: python, preload: import json, invoke: print(@PAYLOAD)},"
+        " payload: {files: crashes/*}, control: ok, oracle: {exit_code: 1}",
+        "b": "kind: Harness, harness: {pytest: test_app.py::test_it, args: [-x]}",
+        "c": "kind: Harness, harness: {tests: [sh, run.sh], junit: out.xml, only: deep}",
+        "d": "kind: Chain, steps: [{id: look, run: ls}], oracle: {exit_code: 1}, environment: {share: true,"
+        " reset: [{id: wipe, run: ls}], services: {seed: {command: ls, job: true, prepare: ls}}}",
+    }
+    write(here, {f"{name}.yaml": head % (name, keys) for name, keys in specs.items()})
+    write(here, {"test_app.py": "", **{f"crashes/{n}": n for n in "12345"}})
+    lines = {" ".join(line.split()) for line in nyx("plan", ".", cwd=here).stdout.splitlines()}
+    assert lines >= {
+        "preload once, where the backend can fork",
+        "files crashes/1, crashes/2, crashes/3 and 2 more",
+        "tests pytest -x",
+        "tests test_app.py::test_it",
+        "tests sh run.sh",
+        "tests deep",
+        "services seed (job, prepare)",
+        "share with the specs that have the same environment",
+        "reset wipe",
+    }

@@ -1,7 +1,7 @@
 """The document of `plan` as lines of text."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nyx_orch.orchestrator.report.printable import one_line
@@ -39,8 +39,16 @@ def _facts(entry: Json) -> Iterator[tuple[str, str]]:
         case argv:
             yield "build", shlex.join(argv or ())
     yield "repos", ", ".join(entry["repos"])
-    yield "services", ", ".join(entry["services"])
-    yield "steps", ", ".join(entry["steps"])
+    yield "services", _listed({name: entry["service_keys"].get(name, ()) for name in entry["services"]})
+    yield "share", "with the specs that have the same environment" * entry["share"]
+    yield "reset", ", ".join(entry["reset"])
+    yield "steps", _listed({name: ["browser"] * (name in entry["browser"]) for name in entry["steps"]})
+    yield "preload", "once, where the backend can fork" * entry["preload"]
+    if tests := entry["tests"]:
+        yield "tests", shlex.join(tests["command"])
+        yield "tests", _first_few(tests["ids"])
+    yield "files", _first_few(entry["files"])
+    yield "access", _listed({role: ["allowed" if may else "denied"] for role, may in entry["access"].items()})
     passes = [f"{entry[role]} {role if entry[role] != 1 else role[:-1]}" for role in ("controls", "triggers")]
     passes += [f"{count} witness{'es' * (count > 1)}"] if (count := entry["witnesses"]) else []
     yield "passes", ", ".join(passes) + (f", {entry['replay'] + 1} times over" if entry["replay"] else "")
@@ -55,6 +63,14 @@ def _facts(entry: Json) -> Iterator[tuple[str, str]]:
                 "baseline",
                 f"cannot run: {each['problem']}" if each["problem"] else where + each["commit"][:12],
             )
+
+
+def _listed(notes: Mapping[str, Sequence[str]]) -> str:
+    return ", ".join(f"{name} ({', '.join(each)})" if each else name for name, each in notes.items())
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def _as_typed(permission: Json) -> str:
