@@ -49,7 +49,8 @@ class Permissions(Keyed, frozen=True, kw_only=True):
     def locate(self, mention: Mention) -> Path:
         """What a spec means by it. Nothing is resolved or permitted yet."""
         folder, text, _ = mention
-        return folder / os.path.expanduser(text) if self.places is None else self.places[mention]
+        # A worker may come upon a path that the client had no word for, such as a workspace's own Python.
+        return (self.places or {}).get(mention) or folder / os.path.expanduser(text)
 
     def may_read(self, path: Path, spec_folder: Path) -> bool:
         """Only `--allow-path` grants a private file. For those beneath a folder, see `withheld`."""

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import uuid
+import venv
 
 import pytest
 
@@ -28,6 +29,14 @@ def begin(tmp_path, terms, monkeypatch):
 
     yield begin
     asyncio.run(tasks.end(token))
+
+
+def sent(case, terms, ask):
+    bundle, trees = Packer(terms, threading.Event()).bundle(case, Trial())
+    for tree in trees:
+        for data in (tree.archive.read_bytes(), b""):
+            ask(Chunk(tree.name, tree.digest, data))
+    return ask(bundle)
 
 
 def test_when_the_client_goes_silent_its_work_stops_and_nothing_is_left(tmp_path, terms, begin):
@@ -65,14 +74,23 @@ def test_every_file_that_a_pattern_matched_is_run_or_none_is(tmp_path, terms, be
     [case] = load(tmp_path, spec, "specs/spec.yaml").cases
     if is_lost:
         (tmp_path / "crashes/b").unlink()
-    bundle, trees = Packer(terms(), threading.Event()).bundle(case, Trial())
-    ask = begin(lease=60)
-    for tree in trees:
-        for data in (tree.archive.read_bytes(), b""):
-            ask(Chunk(tree.name, tree.digest, data))
-    reply = ask(bundle)
+    reply = sent(case, terms(), begin(lease=60))
     assert not list((tmp_path / "tmp").rglob("unnamed"))
     if is_lost:
         assert "../crashes/b" in reply.refusal
     else:
         assert (reply.refusal, [run.role for run in reply.runs].count("trigger")) == (None, 3)
+
+
+def test_named_tests_run_in_the_copy_of_the_projects_own_environment(tmp_path, terms, begin, monkeypatch):
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    venv.create(tmp_path / "app/.venv", symlinks=True)
+    [packages] = tmp_path.glob("app/.venv/lib/*/site-packages")
+    write(packages, {"pytest/__init__.py": "raise SystemExit('the pytest of the project')"})
+    write(tmp_path, {"app/test_app.py": ""})
+    spec = harness(
+        harness={"pytest": "test_app.py"}, workspace="../app", payload=None, control=None, oracle=None
+    )
+    reply = sent(load(tmp_path, spec, "specs/spec.yaml").cases[0], terms(), begin(lease=60))
+    assert reply.refusal is None
+    assert "the pytest of the project" in repr(reply.runs)
