@@ -12,7 +12,7 @@ from nyx_orch.env_builder.compose.engine import containers
 from nyx_orch.env_builder.compose.engine.containers import Container
 from nyx_orch.env_builder.compose.images.provider import Images
 from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, plan_stack
-from nyx_orch.env_builder.compose.run import kept_environments
+from nyx_orch.env_builder.compose.run import kept_stacks
 from nyx_orch.env_builder.compose.run.stack import Stack
 from nyx_orch.env_builder.contract import EnvironmentFailed, EnvironmentRefused
 from nyx_orch.orchestrator.api import held_environments
@@ -30,7 +30,7 @@ from nyx_orch.orchestrator.spec.problems import InvalidSpecs, suggest
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 
 # Compose services alone are kept by the engine. With local services, a process holds them all.
-Lasting = kept_environments.Kept | Held
+Lasting = kept_stacks.Kept | Held
 
 
 def start(
@@ -91,9 +91,9 @@ def spec_file(case: Case) -> Path | None:
 def find() -> list[Lasting]:
     """Without an engine, only a compose environment is an error."""
     try:
-        kept = kept_environments.find(running_engine())
+        kept = kept_stacks.find(running_engine())
     except BackendUnavailable:
-        if kept_environments.find(None):
+        if kept_stacks.find(None):
             raise
         kept = []
     return [*kept, *held_environments.find()]
@@ -103,7 +103,7 @@ def remove(environment: Lasting) -> None:
     if isinstance(environment, Held):
         environment.remove()
     else:
-        kept_environments.remove(find_engine(), environment)
+        kept_stacks.remove(find_engine(), environment)
 
 
 def logs(environment: Lasting, services: Sequence[str], tail: int) -> dict[str, list[str]]:
@@ -133,7 +133,7 @@ def describe(environment: Lasting) -> str:
         rows += [(name, each.state, each.address) for name, each in environment.refreshed().services.items()]
     else:
         rows = [("SERVICE", "STATE", "ADDRESS", "CONTAINER")]
-        for each in kept_environments.status(find_engine(), environment):
+        for each in kept_stacks.status(find_engine(), environment):
             container = each.container.name if each.container else "-"
             rows.append((each.service, _state(each.container), each.address or "-", container))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

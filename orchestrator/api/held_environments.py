@@ -44,7 +44,8 @@ class Held(Struct, frozen=True):
     services: dict[str, HeldService]
 
     def refreshed(self) -> "Held":
-        (asked := Path(self.folder, _REFRESH)).touch()
+        with suppress(FileNotFoundError):
+            (asked := Path(self.folder, _REFRESH)).touch()
         self._wait_until(lambda: not asked.exists())
         return _read(Path(self.folder)) or self
 

@@ -320,11 +320,12 @@ def test_env_up_holds_local_services_until_down(tmp_path):
     (tmp_path / "tmp").mkdir()
     get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
-    def env(*words):
-        return nyx("env", *words, cwd=work, env={"TMPDIR": str(tmp_path / "tmp"), "TOKEN": "s3cr3t-t0k3n"})
+    def env(*words, stdin=None):
+        variables = {"TMPDIR": str(tmp_path / "tmp"), "TOKEN": "s3cr3t-t0k3n"}
+        return nyx("env", *words, cwd=work, env=variables, stdin=stdin)
 
-    save(work, on({"web": {"command": "echo no config; exit 1"}}, {"run": "true"}))
-    failed = env("up", "spec.yaml")
+    broken = save(work, on({"web": {"command": "echo no config; exit 1"}}, {"run": "true"}))
+    failed = env("up", "-", stdin=broken.read_text())
     assert (failed.returncode, "no config" in failed.stderr) == (3, True)
 
     save(work, on({"web": {"command": SERVE}, "seed": job('echo "seeded $TOKEN"')}, {"run": "true"}))

@@ -20,7 +20,7 @@ from nyx_orch.env_builder.compose.images.provider import Images
 from nyx_orch.env_builder.compose.model import Json, as_yaml
 from nyx_orch.env_builder.compose.plan import mounts
 from nyx_orch.env_builder.compose.plan.stack_plan import StackPlan, first_tcp_port
-from nyx_orch.env_builder.compose.run import kept_environments
+from nyx_orch.env_builder.compose.run import kept_stacks
 from nyx_orch.env_builder.compose.run.service import ComposeService, LiveStack
 from nyx_orch.env_builder.compose.run.startup import Startup
 from nyx_orch.env_builder.compose.run.wiring import Wiring
@@ -87,7 +87,7 @@ class Stack:
             finally:
                 os.close(lock)
 
-    def keep(self, chain: str, spec: Path | None) -> kept_environments.Kept | None:
+    def keep(self, chain: str, spec: Path | None) -> kept_stacks.Kept | None:
         """In place of `down`: leave it running, for `nyx-orch env` to find. None if nothing was started."""
         with self._lock:
             if self._home is None or self._site is None or self._compose_up is None:
@@ -98,7 +98,7 @@ class Stack:
             site.engine = site.engine.uncancellable()
             ports = {name: service.port for name, service in self._services.items()}
             try:
-                record = kept_environments.record(site, folder, chain, spec, ports)
+                record = kept_stacks.record(site, folder, chain, spec, ports)
             except SandboxError as error:
                 raise EnvironmentFailed(f"cannot keep the environment: {error}") from None
             (folder / OWNER_LOCK).unlink()

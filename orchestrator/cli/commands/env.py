@@ -89,7 +89,7 @@ def up(
         case = load_one(spec, name, permissions, variables)
         if case.current.environment.services:
             with _reported():
-                click.echo(environments.replacing_older(_start_holder()))
+                click.echo(environments.replacing_older(_start_holder(case.document.source.text)))
             return
         plan = environments.stack_plan(case, permissions)
         _warn(plan)
@@ -99,15 +99,15 @@ def up(
                 click.echo(description)
 
 
-def _start_holder() -> held_environments.Held:
+def _start_holder(spec_text: str) -> held_environments.Held:
     """Run this command again, to stay. Its words are passed on until the services are up."""
     words = sys.argv[1:]
     words.insert(words.index("up") + 1, _HOLD)
     argv = [sys.executable, "-P", "-c", "from nyx_orch.orchestrator.cli.main import main; main()", *words]
-    with tempfile.TemporaryFile() as said, ExitStack() as unless_up:
-        holder = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=said, stderr=said, start_new_session=True
-        )
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said, ExitStack() as unless_up:
+        # If the spec came on standard input, that has been read to its end.
+        os.pwrite(given.fileno(), spec_text.encode(), 0)
+        holder = subprocess.Popen(argv, stdin=given, stdout=said, stderr=said, start_new_session=True)
         unless_up.callback(holder.wait)
         unless_up.callback(holder.terminate)
         shown = 0

@@ -1,4 +1,4 @@
-"""Environments that outlive the command that started them, for someone who is writing a chain."""
+"""Compose stacks that outlive the command that started them. The engine keeps them running."""
 
 import json
 from collections.abc import Mapping
