@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.redaction import MASK, Redactor, is_credential
-from nyx_orch.orchestrator.results import Observation, Run, StepRecord
+from nyx_orch.orchestrator.results import Run, StepRecord
 
 _SCHEME = re.compile(r"(?:basic|bearer|digest|token|negotiate|apikey) +", re.IGNORECASE)
 _COOKIE_VALUE = re.compile(r"(?<==)[^;]+")

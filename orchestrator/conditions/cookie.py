@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
 from nyx_orch.orchestrator.credentials import masked
-from nyx_orch.orchestrator.results import Evidence, Observation
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Evidence
 from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, NO, Answer
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.problems import shortened, suggest

@@ -10,7 +10,8 @@ from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition
 from nyx_orch.orchestrator.conditions.logic import Absent
 from nyx_orch.orchestrator.conditions.text import read_regex
-from nyx_orch.orchestrator.results import Evidence, Observation, Reason
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Evidence, Reason
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.json_values import has_untyped_text, read_expected

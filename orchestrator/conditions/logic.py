@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from nyx_orch.orchestrator.conditions.base import combined, either, in_doubt
-from nyx_orch.orchestrator.results import Evidence, Observation, Reason
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Evidence, Reason
 from nyx_orch.orchestrator.spec.condition import (
     CANNOT_TELL,
     NO,

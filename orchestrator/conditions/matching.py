@@ -17,7 +17,8 @@ from msgspec import Struct
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import lazy_pattern, replace
 from nyx_orch.orchestrator.conditions.packed import contents
-from nyx_orch.orchestrator.results import Observation, Reason
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Reason
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import Extractor, to_bytes, to_text
 from nyx_orch.orchestrator.spec.templates.rendering import as_text

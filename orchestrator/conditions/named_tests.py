@@ -6,15 +6,8 @@ from msgspec import Struct
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.logic import AnyOf
-from nyx_orch.orchestrator.results import (
-    Evidence,
-    Fault,
-    Observation,
-    Reason,
-    Run,
-    TestResult,
-    TestStatus,
-)
+from nyx_orch.orchestrator.observations import Observation, TestResult, TestStatus
+from nyx_orch.orchestrator.results import Evidence, Fault, Reason, Run
 from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, Answer, Condition, Effects
 
 _MOST_NAMED = 3

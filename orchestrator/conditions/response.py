@@ -8,7 +8,8 @@ from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, 
 from nyx_orch.orchestrator.conditions.logic import Absent
 from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.credentials import masked
-from nyx_orch.orchestrator.results import Evidence, Observation
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Evidence
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Effects
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import to_bytes

@@ -6,7 +6,8 @@ from typing import Self
 from msgspec import structs
 
 from nyx_orch.orchestrator.conditions.base import ConditionSite, Key, Trait
-from nyx_orch.orchestrator.results import Evidence, Observation, by_request
+from nyx_orch.orchestrator.observations import Observation, by_request
+from nyx_orch.orchestrator.results import Evidence
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, Answer, Condition, Effects, RunNeeds
 from nyx_orch.orchestrator.spec.fields.field import Field

@@ -6,7 +6,8 @@ from typing import Self
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait
 from nyx_orch.orchestrator.conditions.nearest import nearest
-from nyx_orch.orchestrator.results import Evidence, Observation
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Evidence
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Marker, RunNeeds
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import to_bytes

@@ -9,7 +9,8 @@ from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.execute.proof.pin import Pinned
 from nyx_orch.orchestrator.existing_tests.draft import Draft
 from nyx_orch.orchestrator.judge.verdict import Decision
-from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestStatus, Verdict
+from nyx_orch.orchestrator.observations import TestStatus
+from nyx_orch.orchestrator.results import Reason, Result, Role, Run, Verdict
 
 _MOST_NAMED = 5
 _SLOW_SECONDS = 30

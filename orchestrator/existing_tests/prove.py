@@ -29,7 +29,8 @@ from nyx_orch.orchestrator.existing_tests.runner_tests import choose
 from nyx_orch.orchestrator.existing_tests.support_code import without_support
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
-from nyx_orch.orchestrator.results import Reason, Result, Role, Run, TestResult, TestStatus, Variant, Verdict
+from nyx_orch.orchestrator.observations import TestResult, TestStatus
+from nyx_orch.orchestrator.results import Reason, Result, Role, Run, Variant, Verdict
 from nyx_orch.orchestrator.spec.model import Case
 
 _NO_PROOF_YET = (Reason.BASELINE_NOT_CONFIRMED, Reason.UNDO_FAILED)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nyx_orch.orchestrator.conditions.named_tests import describe, results_of
 from nyx_orch.orchestrator.judge.verdict import Decision
-from nyx_orch.orchestrator.results import Reason, Run, TestStatus, Verdict
+from nyx_orch.orchestrator.observations import TestStatus
+from nyx_orch.orchestrator.results import Reason, Run, Verdict
 
 
 def first_failure(runs: Sequence[Run]) -> str:

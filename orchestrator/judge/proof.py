@@ -7,17 +7,8 @@ from msgspec import Struct
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.judge.named_tests import first_failure
 from nyx_orch.orchestrator.judge.verdict import Decision, fired_triggers, name_of
-from nyx_orch.orchestrator.results import (
-    Fix,
-    Observation,
-    Proof,
-    Reason,
-    Role,
-    Run,
-    Variant,
-    Verdict,
-    name_fixes,
-)
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Fix, Proof, Reason, Role, Run, Variant, Verdict, name_fixes
 
 _MOST_NAMED = 10
 _SEE_IT = "`nyx-orch apply --only baseline -v` runs just the baseline."

@@ -11,7 +11,7 @@ import re
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Layout
-from nyx_orch.orchestrator.results import Raised
+from nyx_orch.orchestrator.observations import Raised
 
 
 class Notes(Struct, frozen=True):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.results import Evidence, Fault, Observation
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Evidence, Fault
 
 
 class WatchedEffect(Struct, frozen=True):

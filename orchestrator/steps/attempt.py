@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from nyx_orch.orchestrator.results import Fault, Observation
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Fault
 from nyx_orch.orchestrator.spec.model import Value
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nyx_orch.backends.contract import Layout
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Step, Value
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs

@@ -11,7 +11,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.languages.notes import notes_path
 from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import NO_ENTRIES, Step
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs

@@ -2,6 +2,7 @@
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
+from nyx_orch.orchestrator.observations import Observation, Raised, Request
 from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report.document import Invocation, Report, Stored
 from nyx_orch.orchestrator.report.entries import finished_entry, unfinished_entry
@@ -15,10 +16,7 @@ from nyx_orch.orchestrator.results import (
     Fault,
     Finding,
     Location,
-    Observation,
-    Raised,
     Reason,
-    Request,
     Result,
     Revision,
     Role,

@@ -13,7 +13,8 @@ from nyx_orch.orchestrator.execute.passes.runner import PassRunner
 from nyx_orch.orchestrator.execute.passes.step import StepResult, rejection_hint
 from nyx_orch.orchestrator.execute.passes.stray_evidence import logged_errors, sightings
 from nyx_orch.orchestrator.execute.resources.local_service import versions_of
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, Role, Run, Variant
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Fault, Reason, Role, Run, Variant
 from nyx_orch.orchestrator.spec.condition import Answer, Condition, Effects, needs_of
 
 

@@ -6,8 +6,9 @@ from nyx_orch.backends.contract import MIB, Output
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.responses import Responses
 from nyx_orch.orchestrator.credentials import credentials_in, credentials_printed_in
+from nyx_orch.orchestrator.observations import Observation, Request, by_request
 from nyx_orch.orchestrator.redaction import is_credential
-from nyx_orch.orchestrator.results import Observation, Request, Run, StepRecord, by_request
+from nyx_orch.orchestrator.results import Run, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 

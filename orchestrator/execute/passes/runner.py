@@ -14,7 +14,8 @@ from nyx_orch.orchestrator.effects.base import Scene
 from nyx_orch.orchestrator.effects.watch import EffectWatch
 from nyx_orch.orchestrator.execute.passes.step import Rules, StepResult, StepTaker
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
-from nyx_orch.orchestrator.results import Observation, Role, StepRecord
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Role, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition, needs_of
 from nyx_orch.orchestrator.spec.model import AccessRole, Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError

@@ -12,7 +12,8 @@ from nyx_orch.orchestrator.cancel import stop_if_cancelled
 from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.responses import counts_responses
 from nyx_orch.orchestrator.effects.watch import EffectWatch
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, StepRecord, by_request
+from nyx_orch.orchestrator.observations import Observation, by_request
+from nyx_orch.orchestrator.results import Fault, Reason, StepRecord
 from nyx_orch.orchestrator.spec.condition import CANNOT_TELL, Answer, Condition
 from nyx_orch.orchestrator.spec.model import Extractor, Step
 from nyx_orch.orchestrator.spec.units import show_duration

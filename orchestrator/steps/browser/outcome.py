@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from nyx_orch.backends.contract import Outcome, Output, TimedOut
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request, Screenshot
+from nyx_orch.orchestrator.observations import Observation, Request, Screenshot
+from nyx_orch.orchestrator.results import Fault, Reason
 from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.steps.attempt import Attempt
 from nyx_orch.orchestrator.steps.browser.installation import GET_CHROMIUM

@@ -13,7 +13,8 @@ from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.readiness import secured
 from nyx_orch.orchestrator.cancel import TICK, stop_if_cancelled
 from nyx_orch.orchestrator.clock import Deadline, FairClock, Stopwatch
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, Request
+from nyx_orch.orchestrator.observations import Observation, Request
+from nyx_orch.orchestrator.results import Fault, Reason
 from nyx_orch.orchestrator.spec import limits
 from nyx_orch.orchestrator.spec.model import Step
 from nyx_orch.orchestrator.spec.units import show_duration

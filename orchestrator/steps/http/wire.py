@@ -17,7 +17,7 @@ from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import TICK
 from nyx_orch.orchestrator.conditions.packed import inflated
-from nyx_orch.orchestrator.results import Observation, Request
+from nyx_orch.orchestrator.observations import Observation, Request
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 
 _STATUS_LINE = re.compile(rb"HTTP/\S+ +([1-9]\d\d)(\s|$)")

@@ -10,7 +10,7 @@ from nyx_orch.orchestrator.conditions.base import SCRIPT, Shows
 from nyx_orch.orchestrator.conditions.named_tests import TestReport, is_named
 from nyx_orch.orchestrator.languages.base import Command, driver
 from nyx_orch.orchestrator.languages.notes import Notes
-from nyx_orch.orchestrator.results import TestResult, TestStatus
+from nyx_orch.orchestrator.observations import TestResult, TestStatus
 from nyx_orch.orchestrator.spec.condition import needs_of
 from nyx_orch.orchestrator.spec.model import NamedTests, Step
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs

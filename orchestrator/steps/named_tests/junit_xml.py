@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.named_tests import more_telling
-from nyx_orch.orchestrator.results import Raised, TestResult, TestStatus
+from nyx_orch.orchestrator.observations import Raised, TestResult, TestStatus
 from nyx_orch.orchestrator.spec.parse.source import encoding_of
 
 # XML forbids these, but runners copy them from colours and payloads.

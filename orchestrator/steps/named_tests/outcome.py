@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.conditions.named_tests import TestReport
-from nyx_orch.orchestrator.results import Fault, Observation, Reason, TestResult, TestStatus
+from nyx_orch.orchestrator.observations import Observation, TestResult, TestStatus
+from nyx_orch.orchestrator.results import Fault, Reason
 from nyx_orch.orchestrator.spec.model import NamedTests
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 

@@ -9,7 +9,7 @@ from nyx_orch.orchestrator.languages.base import Command, Language
 from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.languages.python import python_module
 from nyx_orch.orchestrator.languages.table import LANGUAGES
-from nyx_orch.orchestrator.results import TestStatus
+from nyx_orch.orchestrator.observations import TestStatus
 from nyx_orch.orchestrator.spec.model import NamedTests, Step
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 from nyx_orch.orchestrator.steps.kind import StepContext

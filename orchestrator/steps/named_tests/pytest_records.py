@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from nyx_orch.orchestrator.conditions.named_tests import TestReport, more_telling
-from nyx_orch.orchestrator.results import Raised, TestResult, TestStatus
+from nyx_orch.orchestrator.observations import Raised, TestResult, TestStatus
 
 _QUIET = (TestStatus.PASSED, TestStatus.SKIPPED)
 

@@ -11,7 +11,8 @@ from nyx_orch.orchestrator.languages.notes import Notes, kept_path
 from nyx_orch.orchestrator.languages.read import read_requirements, read_runtime, read_script
 from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE
 from nyx_orch.orchestrator.languages.table import LANGUAGES
-from nyx_orch.orchestrator.results import Fault, Observation, Reason
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Fault, Reason
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.model import Runtime, Step, Value, to_bytes
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.results import Crash, Observation
+from nyx_orch.orchestrator.observations import Crash, Observation
 
 _FAULTS = {
     "Segmentation fault": signal.SIGSEGV,

@@ -10,7 +10,8 @@ from nyx_orch.backends.os_errors import DENIALS, SHORTAGES
 from nyx_orch.backends.values import lazy_pattern, replace
 from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.languages.notes import Notes
-from nyx_orch.orchestrator.results import Fault, Observation, Reason
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import Fault, Reason
 from nyx_orch.orchestrator.spec.units import show_duration, show_size
 from nyx_orch.orchestrator.steps.attempt import Attempt
 from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in

@@ -16,10 +16,11 @@ from nyx_orch.orchestrator.conditions.base import COMMAND, SCRIPT, Shows
 from nyx_orch.orchestrator.languages.base import Command, Language, ScriptRun
 from nyx_orch.orchestrator.languages.notes import Notes, kept_path, notes_path, read_notes
 from nyx_orch.orchestrator.languages.slots import PATH_VARIABLE
+from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.packages.interpreter import interpreter_of
 from nyx_orch.orchestrator.packages.pinned_packages import wrong_version
 from nyx_orch.orchestrator.packages.requirements import installed_versions
-from nyx_orch.orchestrator.results import Fault, Observation, Reason
+from nyx_orch.orchestrator.results import Fault, Reason
 from nyx_orch.orchestrator.spec.condition import needs_of
 from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Step, Symlink, to_text
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs

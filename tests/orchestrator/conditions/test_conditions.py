@@ -10,7 +10,7 @@ from nyx_orch.orchestrator.conditions.matching import CannotTell, extract
 from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
 from nyx_orch.orchestrator.conditions.sink_probe import ServiceFileProbe, SinkProbe
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches, StderrContains
-from nyx_orch.orchestrator.results import Observation, Raised
+from nyx_orch.orchestrator.observations import Observation, Raised
 from nyx_orch.orchestrator.spec.condition import WatchedEffect
 from nyx_orch.orchestrator.spec.model import Extractor
 

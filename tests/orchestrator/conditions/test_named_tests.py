@@ -4,7 +4,7 @@ from nyx_orch.orchestrator import results
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.conditions.ending import SlowerThan
 from nyx_orch.orchestrator.conditions.logic import AllOf
-from nyx_orch.orchestrator.results import Observation, Raised
+from nyx_orch.orchestrator.observations import Observation, Raised
 
 
 def outcome(status, name="t.py::a", raised=None):

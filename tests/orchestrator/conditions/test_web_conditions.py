@@ -20,7 +20,7 @@ from nyx_orch.orchestrator.conditions.response import HttpHeader
 from nyx_orch.orchestrator.conditions.responses import Responses
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches
 from nyx_orch.orchestrator.effects.listener import CallbackListener
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.steps.http.wire import Response, receive
 
 OK = b"HTTP/1.1 200 OK\r\n"

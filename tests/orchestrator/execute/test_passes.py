@@ -16,7 +16,8 @@ from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime
 from nyx_orch.orchestrator.judge import proof
 from nyx_orch.orchestrator.judge.verdict import decide
-from nyx_orch.orchestrator.results import Fault, Observation, Raised, Reason, Request, Role, Variant
+from nyx_orch.orchestrator.observations import Observation, Raised, Request
+from nyx_orch.orchestrator.results import Fault, Reason, Role, Variant
 from nyx_orch.orchestrator.spec.model import EnvironmentSpec
 from nyx_orch.orchestrator.steps.attempt import Attempt
 from support.runs import words

@@ -13,16 +13,8 @@ from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import verify
 from nyx_orch.orchestrator.judge.proof import Claim
-from nyx_orch.orchestrator.results import (
-    BackendUsed,
-    LoggedError,
-    Observation,
-    Proof,
-    Role,
-    Sighting,
-    StepRecord,
-    Variant,
-)
+from nyx_orch.orchestrator.observations import Observation
+from nyx_orch.orchestrator.results import BackendUsed, LoggedError, Proof, Role, Sighting, StepRecord, Variant
 from support.runs import CONTROL, DENIED, FAILED, FIRED, REJECTED, SILENT, WITNESS, with_fault
 from support.specs import harness, load
 

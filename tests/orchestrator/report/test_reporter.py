@@ -11,13 +11,14 @@ import pytest
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.errors import Refused
+from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.redaction import Redactor
 from nyx_orch.orchestrator.report import document
 from nyx_orch.orchestrator.report.events import Note, Warned
 from nyx_orch.orchestrator.report.outputs import Destination, Outputs
 from nyx_orch.orchestrator.report.records import record
 from nyx_orch.orchestrator.report.reporter import Reporter
-from nyx_orch.orchestrator.results import Observation, Result, Run, StepRecord, Subject
+from nyx_orch.orchestrator.results import Result, Run, StepRecord, Subject
 from support import results
 from support.command import ROOT
 from support.results import run_through

@@ -3,7 +3,7 @@
 import pytest
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.results import Observation
+from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.steps.process.crashes import with_crashes
 
 ASAN = """\
