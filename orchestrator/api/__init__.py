@@ -18,7 +18,7 @@ from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.report.document import Entry, Report
 from nyx_orch.orchestrator.report.events import Event, Finished, Note, Started, Warned
 from nyx_orch.orchestrator.results import Verdict
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 from nyx_orch.orchestrator.spec.selection import Selection

@@ -16,7 +16,7 @@ from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Verdict
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 

@@ -25,7 +25,8 @@ from nyx_orch.orchestrator.execute.resources.environment import new_canary, new_
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.report.printable import printable
-from nyx_orch.orchestrator.spec.model import Case, regular_files
+from nyx_orch.orchestrator.spec.case import Case
+from nyx_orch.orchestrator.spec.model import regular_files
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, suggest
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 

@@ -18,7 +18,8 @@ from nyx_orch.orchestrator.execute.proof.verify import verify
 from nyx_orch.orchestrator.report.files import check_replaceable, replace_file
 from nyx_orch.orchestrator.results import Verdict
 from nyx_orch.orchestrator.spec.baseline import UndoCommit
-from nyx_orch.orchestrator.spec.model import Baseline, Case, to_bytes
+from nyx_orch.orchestrator.spec.case import Baseline, Case
+from nyx_orch.orchestrator.spec.model import to_bytes
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.rewrite import in_one_line, with_baseline
 

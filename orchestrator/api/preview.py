@@ -17,7 +17,8 @@ from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role
-from nyx_orch.orchestrator.spec.model import Case, ServiceSpec
+from nyx_orch.orchestrator.spec.case import Case
+from nyx_orch.orchestrator.spec.model import ServiceSpec
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 from nyx_orch.orchestrator.spec.selection import Selection

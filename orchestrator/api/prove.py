@@ -17,7 +17,8 @@ from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
 from nyx_orch.orchestrator.report.files import check_replaceable, replace_file
 from nyx_orch.orchestrator.results import Result
-from nyx_orch.orchestrator.spec.model import Case, to_bytes
+from nyx_orch.orchestrator.spec.case import Case
+from nyx_orch.orchestrator.spec.model import to_bytes
 
 
 class Proving:

@@ -14,7 +14,7 @@ from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import BackendUsed, Role
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 from nyx_orch.orchestrator.spec.read.loader import load_sources

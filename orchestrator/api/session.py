@@ -30,7 +30,7 @@ from nyx_orch.orchestrator.report.document import Entry
 from nyx_orch.orchestrator.report.entries import unfinished_entry
 from nyx_orch.orchestrator.report.events import Event, Finished, Note, Warned
 from nyx_orch.orchestrator.results import Run
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 
 

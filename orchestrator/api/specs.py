@@ -6,7 +6,7 @@ from nyx_orch.orchestrator import private_files
 from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.options import StrPath, each_path, grant
 from nyx_orch.orchestrator.permissions import Permissions
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 from nyx_orch.orchestrator.spec.read.loader import load_specs
 from nyx_orch.orchestrator.spec.selection import Selection

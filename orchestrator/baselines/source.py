@@ -26,7 +26,7 @@ from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Revision, Variant
 from nyx_orch.orchestrator.spec.baseline import UndoCommit, UndoEdit, UndoPatch
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree
-from nyx_orch.orchestrator.spec.model import Target
+from nyx_orch.orchestrator.spec.case import Target
 from nyx_orch.orchestrator.spec.problems import shortened, suggest
 
 WORKSPACE = "."

@@ -21,7 +21,8 @@ from nyx_orch.orchestrator.execute.resources.start_services import launch_alone
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Role, Run
-from nyx_orch.orchestrator.spec.model import NO_ENTRIES, Step, Target
+from nyx_orch.orchestrator.spec.case import Target
+from nyx_orch.orchestrator.spec.model import NO_ENTRIES, Step
 from nyx_orch.orchestrator.spec.problems import suggest
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.units import show_size

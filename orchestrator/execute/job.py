@@ -6,7 +6,7 @@ from nyx_orch.backends.selection import Choice
 from nyx_orch.orchestrator.baselines.source import Baselines
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.results import BackendUsed
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 
 
 class Job(Struct, frozen=True):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from nyx_orch.orchestrator.existing_tests.runner_tests import TestText
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Fix
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.read.cases import Overrides
 from nyx_orch.orchestrator.spec.read.loader import load_sources

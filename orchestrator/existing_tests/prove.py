@@ -31,7 +31,7 @@ from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.observations import TestResult, TestStatus
 from nyx_orch.orchestrator.results import Reason, Result, Role, Run, Variant, Verdict
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 
 _NO_PROOF_YET = (Reason.BASELINE_NOT_CONFIRMED, Reason.UNDO_FAILED)
 _CANNOT_RUN = (TestStatus.MISSING, TestStatus.ERROR)

@@ -6,7 +6,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.response import Success, led_elsewhere
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import AccessRule, Cell, Fault, Reason, Role, Run, Variant, Verdict
-from nyx_orch.orchestrator.spec.model import AccessRole
+from nyx_orch.orchestrator.spec.case import AccessRole
 
 # Of several passes of one role, the first of these that any has.
 _WORST_FIRST = ("open", "unclear", "locked_out", "hidden", "denied", "allowed")

@@ -13,8 +13,9 @@ from nyx_orch.env_builder.environment import Environment
 from nyx_orch.orchestrator.conditions.base import Shows
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.packages.bytecode import BytecodeCache
+from nyx_orch.orchestrator.spec.case import Target
 from nyx_orch.orchestrator.spec.fields.field import Field
-from nyx_orch.orchestrator.spec.model import Action, Runtime, Step, Symlink, Target
+from nyx_orch.orchestrator.spec.model import Action, Runtime, Step, Symlink
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 from nyx_orch.orchestrator.steps.attempt import Attempt, StepInputs
 

@@ -15,7 +15,7 @@ from nyx_orch.orchestrator.errors import Refused
 from nyx_orch.orchestrator.report.printable import printable
 
 if TYPE_CHECKING:
-    from nyx_orch.orchestrator.spec.model import Case
+    from nyx_orch.orchestrator.spec.case import Case
 
 
 class Sharding(Struct, frozen=True):

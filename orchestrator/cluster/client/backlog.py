@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nyx_orch.backends.contract import Lane
 from nyx_orch.orchestrator.execute.schedule.groups import WORTH_A_COPY
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 
 
 @dataclass(eq=False)

@@ -18,7 +18,7 @@ from nyx_orch.orchestrator.baselines.stand_ins import StandIns
 from nyx_orch.orchestrator.cluster import archive
 from nyx_orch.orchestrator.cluster.messages import Bundle, Terms
 from nyx_orch.orchestrator.execute.passes.trial import Trial
-from nyx_orch.orchestrator.spec.model import Case, Target
+from nyx_orch.orchestrator.spec.case import Case, Target
 
 # Paths that travel together, since each may name the others by a relative path.
 Group = frozenset[Path]

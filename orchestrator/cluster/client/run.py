@@ -13,7 +13,7 @@ from nyx_orch.orchestrator.cluster.client.link import SchedulerLink
 from nyx_orch.orchestrator.cluster.messages import Terms
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
 from nyx_orch.orchestrator.options import Cluster
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs
 
 

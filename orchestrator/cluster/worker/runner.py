@@ -28,7 +28,7 @@ from nyx_orch.orchestrator.execute.plan.planner import Planner
 from nyx_orch.orchestrator.execute.resources.groups import group_keys
 from nyx_orch.orchestrator.execute.resources.run_context import RunContext
 from nyx_orch.orchestrator.execute.schedule.descriptors import allow_many_descriptors
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
 from nyx_orch.orchestrator.spec.read.cases import read_cases
 

@@ -22,7 +22,7 @@ from nyx_orch.orchestrator.judge.access import as_role
 from nyx_orch.orchestrator.judge.verdict import control_stands
 from nyx_orch.orchestrator.packages.interpreter import InstallFailed
 from nyx_orch.orchestrator.results import Fault, Reason, Role, Run
-from nyx_orch.orchestrator.spec.model import Target
+from nyx_orch.orchestrator.spec.case import Target
 from nyx_orch.orchestrator.spec.problems import SpecError
 
 # Like `map`, but it may run the passes side by side.

@@ -16,8 +16,9 @@ from nyx_orch.orchestrator.execute.passes.step import Rules, StepResult, StepTak
 from nyx_orch.orchestrator.execute.resources.pass_context import PassContext
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Role, StepRecord
+from nyx_orch.orchestrator.spec.case import AccessRole
 from nyx_orch.orchestrator.spec.condition import Condition, needs_of
-from nyx_orch.orchestrator.spec.model import AccessRole, Step, Value, to_text
+from nyx_orch.orchestrator.spec.model import Step, Value, to_text
 from nyx_orch.orchestrator.spec.problems import SpecError
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.unknown import UNKNOWN_YET, unknown_step

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
-from nyx_orch.orchestrator.spec.model import Target
+from nyx_orch.orchestrator.spec.case import Target
 
 _MOST_NAMED = 3
 

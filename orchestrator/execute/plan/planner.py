@@ -22,7 +22,8 @@ from nyx_orch.orchestrator.packages.requirements import folder_for
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR
 from nyx_orch.orchestrator.results import Variant
-from nyx_orch.orchestrator.spec.model import Case, Runtime, Target
+from nyx_orch.orchestrator.spec.case import Case, Target
+from nyx_orch.orchestrator.spec.model import Runtime
 from nyx_orch.orchestrator.spec.parse.document import KeyPath
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, suggest
 

@@ -13,7 +13,8 @@ from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.plan.planner import Planner, requirements_of
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.permissions import Permissions, path_grant
-from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON, Case
+from nyx_orch.orchestrator.spec.case import Case
+from nyx_orch.orchestrator.spec.model import DEFAULT_PYTHON
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Problem
 from nyx_orch.orchestrator.spec.read.cases import Overrides

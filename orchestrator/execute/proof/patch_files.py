@@ -10,7 +10,7 @@ from nyx_orch.orchestrator.baselines.edits import File, as_patch
 from nyx_orch.orchestrator.execute.proof.pin import NotPinned, Pinned
 from nyx_orch.orchestrator.results import name_fixes
 from nyx_orch.orchestrator.spec.baseline import UndoPatch
-from nyx_orch.orchestrator.spec.model import Baseline, Case
+from nyx_orch.orchestrator.spec.case import Baseline, Case
 from nyx_orch.orchestrator.spec.parse.unified_diff import PatchError, parse_patch
 
 # It also tells a patch that may be replaced from one that somebody wrote.

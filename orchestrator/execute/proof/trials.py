@@ -17,7 +17,7 @@ from nyx_orch.orchestrator.execute.passes.trial import RunTrial, Trial, not_star
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision, decide
 from nyx_orch.orchestrator.results import Reason, Role, Run, Variant, Verdict
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 
 
 class Trials(Struct, frozen=True):

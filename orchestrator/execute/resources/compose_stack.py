@@ -12,7 +12,7 @@ from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.redaction import REDACTOR, secrets_among
 from nyx_orch.orchestrator.results import Variant
-from nyx_orch.orchestrator.spec.model import Case, Target
+from nyx_orch.orchestrator.spec.case import Case, Target
 from nyx_orch.orchestrator.spec.problems import Problem
 from nyx_orch.orchestrator.spec.templates.rendering import Names
 

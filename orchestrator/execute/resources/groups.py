@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.logic import AllOf
-from nyx_orch.orchestrator.spec.model import Case, Target
+from nyx_orch.orchestrator.spec.case import Case, Target
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 
 

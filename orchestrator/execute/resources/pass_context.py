@@ -17,8 +17,9 @@ from nyx_orch.orchestrator.execute.resources.scope import Lifetime, Resource
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.languages.base import Command
 from nyx_orch.orchestrator.packages.bytecode import BytecodeCache
+from nyx_orch.orchestrator.spec.case import Target
 from nyx_orch.orchestrator.spec.condition import Condition
-from nyx_orch.orchestrator.spec.model import Runtime, Target
+from nyx_orch.orchestrator.spec.model import Runtime
 from nyx_orch.orchestrator.spec.templates.unknown import unknown_step
 
 T = TypeVar("T")

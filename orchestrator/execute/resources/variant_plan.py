@@ -14,7 +14,8 @@ from nyx_orch.orchestrator.packages.interpreter import InstallFailed, Interprete
 from nyx_orch.orchestrator.packages.requirements import folder_for, install
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Variant
-from nyx_orch.orchestrator.spec.model import Runtime, Target
+from nyx_orch.orchestrator.spec.case import Target
+from nyx_orch.orchestrator.spec.model import Runtime
 
 
 class VariantPlan(Struct, frozen=True, kw_only=True, eq=False):

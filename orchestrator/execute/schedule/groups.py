@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from nyx_orch.orchestrator.execute.resources.groups import group_keys, shared_environment_key
-from nyx_orch.orchestrator.spec.model import Case
+from nyx_orch.orchestrator.spec.case import Case
 
 # Opening a resource once more, on another shard or worker, pays only for this many cases.
 WORTH_A_COPY = 16

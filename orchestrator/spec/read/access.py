@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.response import Success
+from nyx_orch.orchestrator.spec.case import AccessRole, Target
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.fields.field import Field
-from nyx_orch.orchestrator.spec.model import AccessRole, Step, Target, Value
+from nyx_orch.orchestrator.spec.model import Step, Value
 from nyx_orch.orchestrator.spec.problems import SpecError, suggest
 from nyx_orch.orchestrator.spec.read.chain_steps import UsedFile, read_steps
 from nyx_orch.orchestrator.spec.read.step import Setting, read_step

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.orchestrator.spec.baseline import UndoCommit, UndoEdit, UndoEntry, UndoPatch
+from nyx_orch.orchestrator.spec.case import Target, TestFiles
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_text
-from nyx_orch.orchestrator.spec.model import Target, TestFiles
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.parse.unified_diff import PatchError, parse_patch
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError, shortened, suggest

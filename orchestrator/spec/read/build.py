@@ -7,9 +7,10 @@ from typing import TypeVar
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.languages.read import read_code
 from nyx_orch.orchestrator.languages.table import LANGUAGES
+from nyx_orch.orchestrator.spec.case import Target
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables, read_word
-from nyx_orch.orchestrator.spec.model import NO_ENTRIES, Build, Target
+from nyx_orch.orchestrator.spec.model import NO_ENTRIES, Build
 from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
 from nyx_orch.orchestrator.spec.templates.rendering import PASS_NAMES, Names

@@ -13,10 +13,10 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.results import Verdict
 from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.case import Baseline, Case, Target, TestFiles
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.reading import Reading, Tally
 from nyx_orch.orchestrator.spec.fields.values import mentions_our_names
-from nyx_orch.orchestrator.spec.model import Baseline, Case, Target, TestFiles
 from nyx_orch.orchestrator.spec.parse.document import Document
 from nyx_orch.orchestrator.spec.parse.schema import check_schema
 from nyx_orch.orchestrator.spec.problems import Problem, SpecError, suggest

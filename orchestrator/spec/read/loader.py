@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from nyx_orch.orchestrator.permissions import Permissions
 from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.case import Case
 from nyx_orch.orchestrator.spec.fields.reading import Tally
-from nyx_orch.orchestrator.spec.model import Case
 from nyx_orch.orchestrator.spec.parse.document import Document, documents_of
 from nyx_orch.orchestrator.spec.parse.source import Source
 from nyx_orch.orchestrator.spec.problems import InvalidSpecs, Place, Problem, SpecError, suggest

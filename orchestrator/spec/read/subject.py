@@ -11,8 +11,8 @@ from typing import Any
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.permissions import work_tree
 from nyx_orch.orchestrator.results import AccessRule, Finding, Location, Subject, Verdict
+from nyx_orch.orchestrator.spec.case import Target
 from nyx_orch.orchestrator.spec.fields.field import Field
-from nyx_orch.orchestrator.spec.model import Target
 
 _PATH_AND_LINE = re.compile(r"(.*?)(?::([0-9]{1,9})(?:[:-][0-9]+)?)?", re.DOTALL)
 

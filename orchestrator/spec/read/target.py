@@ -9,9 +9,10 @@ from nyx_orch.orchestrator.conditions.logic import AllOf
 from nyx_orch.orchestrator.conditions.named_tests import tests_oracle
 from nyx_orch.orchestrator.permissions import path_grant
 from nyx_orch.orchestrator.spec import limits
+from nyx_orch.orchestrator.spec.case import Target
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.values import read_fixtures, read_variables
-from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Symlink, Target
+from nyx_orch.orchestrator.spec.model import EnvironmentSpec, Step, Symlink
 from nyx_orch.orchestrator.spec.read.build import read_build, read_tools
 from nyx_orch.orchestrator.spec.read.chain_steps import UsedFile, read_steps
 from nyx_orch.orchestrator.spec.read.environment import ServiceNames, read_environment

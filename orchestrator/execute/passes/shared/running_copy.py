@@ -15,7 +15,8 @@ from nyx_orch.orchestrator.execute.resources.environment import open_pass_contex
 from nyx_orch.orchestrator.execute.resources.scope import Lifetime, ResourceScope
 from nyx_orch.orchestrator.execute.resources.variant_plan import VariantPlan
 from nyx_orch.orchestrator.results import Role, Run, StepRecord
-from nyx_orch.orchestrator.spec.model import Action, Target
+from nyx_orch.orchestrator.spec.case import Target
+from nyx_orch.orchestrator.spec.model import Action
 
 Logs = Mapping[str, tuple[Output, ...]]
 
