@@ -10,8 +10,8 @@ from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.plan.planner import Planner
 from nyx_orch.orchestrator.execute.proof.patch_files import PATCH_MARK
+from nyx_orch.orchestrator.existing_tests.commits import ProveOptions, drafts_for
 from nyx_orch.orchestrator.existing_tests.draft import SPEC_MARK, Draft
-from nyx_orch.orchestrator.existing_tests.drafts import ProveOptions, drafts_for
 from nyx_orch.orchestrator.existing_tests.prove import Prover
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.permissions import work_tree

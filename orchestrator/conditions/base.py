@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.conditions import matching
+from nyx_orch.orchestrator.conditions.search import matching
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Evidence, Fault, Reason
 from nyx_orch.orchestrator.spec.condition import (

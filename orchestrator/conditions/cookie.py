@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import UTC
 from typing import NamedTuple, Self
 
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
+from nyx_orch.orchestrator.conditions.search import matching
 from nyx_orch.orchestrator.credentials import masked
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Evidence

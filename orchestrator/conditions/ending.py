@@ -4,8 +4,8 @@ import signal
 from typing import Self
 
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
+from nyx_orch.orchestrator.conditions.search import matching
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Evidence, Fault, Reason
 from nyx_orch.orchestrator.spec.condition import NO, Answer, RunNeeds

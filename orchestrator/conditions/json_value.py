@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from nyx_orch.backends.values import lazy_pattern
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition
 from nyx_orch.orchestrator.conditions.logic import Absent
+from nyx_orch.orchestrator.conditions.search import matching
 from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Evidence, Reason

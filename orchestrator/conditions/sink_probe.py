@@ -3,8 +3,8 @@
 from typing import Self
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, EffectCondition, StepCondition, Trait
+from nyx_orch.orchestrator.conditions.search import matching
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, RunNeeds, WatchedEffect
 from nyx_orch.orchestrator.spec.fields.field import Field

@@ -2,12 +2,12 @@
 
 from nyx_orch.orchestrator.conditions import (
     cookie,
-    elsewhere,
     ending,
     json_value,
-    response,
+    log_and_callback,
     responses,
     sink_probe,
+    status_and_headers,
     text,
 )
 from nyx_orch.orchestrator.conditions.base import Key
@@ -25,10 +25,10 @@ CONDITIONS: dict[str, type[Key]] = {
     "slower_than": ending.SlowerThan,
     "crashed": ending.Crashed,
     "memory_over": ending.MemoryOver,
-    "http_status": response.HttpStatus,
-    "http_header": response.HttpHeader,
+    "http_status": status_and_headers.HttpStatus,
+    "http_header": status_and_headers.HttpHeader,
     "cookie": cookie.Cookie,
     "responses": responses.Responses,
-    "log_contains": elsewhere.LogContains,
-    "callback": elsewhere.Callback,
+    "log_contains": log_and_callback.LogContains,
+    "callback": log_and_callback.Callback,
 }

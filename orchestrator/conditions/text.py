@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import Self
 
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait
-from nyx_orch.orchestrator.conditions.nearest import nearest
+from nyx_orch.orchestrator.conditions.search import matching
+from nyx_orch.orchestrator.conditions.search.nearest import nearest
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Evidence
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Marker, RunNeeds

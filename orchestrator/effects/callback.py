@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.conditions.elsewhere import first_line
+from nyx_orch.orchestrator.conditions.log_and_callback import first_line
 from nyx_orch.orchestrator.effects.base import EffectSource
 from nyx_orch.orchestrator.results import Effect
 from nyx_orch.orchestrator.spec.condition import Effects, WatchedEffect

@@ -4,7 +4,7 @@ import re
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import lazy_pattern
-from nyx_orch.orchestrator.conditions.packed import contents
+from nyx_orch.orchestrator.conditions.search.packed import contents
 
 _REQUEST_LINE = lazy_pattern(rb"[A-Za-z-]+ \S* HTTP/1\.\d\r?\n")
 # What may yet become one, since a long URL comes in pieces.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.conditions.response import Success, led_elsewhere
+from nyx_orch.orchestrator.conditions.status_and_headers import Success, led_elsewhere
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.results import AccessRule, Cell, Fault, Reason, Role, Run, Variant, Verdict
 from nyx_orch.orchestrator.spec.case import AccessRole

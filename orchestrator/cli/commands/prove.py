@@ -107,8 +107,8 @@ def command(
     with lasting_objects():
         from nyx_orch.orchestrator.api.prove import Proving
         from nyx_orch.orchestrator.cli.session import open_session
+        from nyx_orch.orchestrator.existing_tests.commits import ProveOptions
         from nyx_orch.orchestrator.existing_tests.draft import Runner
-        from nyx_orch.orchestrator.existing_tests.drafts import ProveOptions
 
     options = ProveOptions(
         revisions=revisions,

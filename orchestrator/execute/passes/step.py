@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import stop_if_cancelled
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.responses import counts_responses
+from nyx_orch.orchestrator.conditions.search import matching
 from nyx_orch.orchestrator.effects.watch import EffectWatch
 from nyx_orch.orchestrator.observations import Observation, by_request
 from nyx_orch.orchestrator.results import Fault, Reason, StepRecord

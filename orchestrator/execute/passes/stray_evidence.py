@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import lazy_pattern
-from nyx_orch.orchestrator.conditions.escapes import LEAST_MARKER, form_in
-from nyx_orch.orchestrator.conditions.packed import contents
+from nyx_orch.orchestrator.conditions.search.escapes import LEAST_MARKER, form_in
+from nyx_orch.orchestrator.conditions.search.packed import contents
 from nyx_orch.orchestrator.results import LoggedError, Sighting, StepRecord
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.model import to_text

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.conditions.response import Success
+from nyx_orch.orchestrator.conditions.status_and_headers import Success
 from nyx_orch.orchestrator.spec.case import AccessRole, Target
 from nyx_orch.orchestrator.spec.condition import Condition
 from nyx_orch.orchestrator.spec.fields.field import Field

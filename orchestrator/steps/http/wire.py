@@ -16,7 +16,7 @@ from typing import Any
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.cancel import TICK
-from nyx_orch.orchestrator.conditions.packed import inflated
+from nyx_orch.orchestrator.conditions.search.packed import inflated
 from nyx_orch.orchestrator.observations import Observation, Request
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 

@@ -2,13 +2,13 @@ import pytest
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.conditions.elsewhere import Callback, LogContains
 from nyx_orch.orchestrator.conditions.ending import ExitCode, RaisedOneOf, Signal, SlowerThan
 from nyx_orch.orchestrator.conditions.json_value import JsonValue
+from nyx_orch.orchestrator.conditions.log_and_callback import Callback, LogContains
 from nyx_orch.orchestrator.conditions.logic import AllOf, AnyOf, Not
-from nyx_orch.orchestrator.conditions.matching import CannotTell, extract
-from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
+from nyx_orch.orchestrator.conditions.search.matching import CannotTell, extract
 from nyx_orch.orchestrator.conditions.sink_probe import ServiceFileProbe, SinkProbe
+from nyx_orch.orchestrator.conditions.status_and_headers import HttpHeader, HttpStatus
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches, StderrContains
 from nyx_orch.orchestrator.observations import Observation, Raised
 from nyx_orch.orchestrator.spec.condition import WatchedEffect

@@ -13,11 +13,11 @@ import pytest
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.orchestrator.conditions.cookie import Cookie
-from nyx_orch.orchestrator.conditions.elsewhere import Callback
 from nyx_orch.orchestrator.conditions.json_value import JsonValue
+from nyx_orch.orchestrator.conditions.log_and_callback import Callback
 from nyx_orch.orchestrator.conditions.logic import Absent, Not
-from nyx_orch.orchestrator.conditions.response import HttpHeader
 from nyx_orch.orchestrator.conditions.responses import Responses
+from nyx_orch.orchestrator.conditions.status_and_headers import HttpHeader
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches
 from nyx_orch.orchestrator.effects.listener import CallbackListener
 from nyx_orch.orchestrator.observations import Observation

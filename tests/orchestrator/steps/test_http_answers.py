@@ -10,7 +10,7 @@ import pytest
 
 from nyx_orch.orchestrator.conditions.json_value import JsonValue
 from nyx_orch.orchestrator.conditions.logic import AllOf
-from nyx_orch.orchestrator.conditions.response import HttpHeader, HttpStatus
+from nyx_orch.orchestrator.conditions.status_and_headers import HttpHeader, HttpStatus
 from nyx_orch.orchestrator.conditions.text import OutputContains, OutputMatches
 from nyx_orch.orchestrator.steps.http.wire import Response, receive
 

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import lazy_pattern, replace
-from nyx_orch.orchestrator.conditions.packed import contents
+from nyx_orch.orchestrator.conditions.search.packed import contents
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Reason
 from nyx_orch.orchestrator.spec import limits

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Self
 
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, StepCondition, Trait, either
 from nyx_orch.orchestrator.conditions.logic import Absent
+from nyx_orch.orchestrator.conditions.search import matching
 from nyx_orch.orchestrator.conditions.text import read_regex
 from nyx_orch.orchestrator.credentials import masked
 from nyx_orch.orchestrator.observations import Observation

@@ -5,10 +5,10 @@ from typing import Self
 from msgspec import structs
 
 from nyx_orch.backends.contract import Output
-from nyx_orch.orchestrator.conditions import matching
 from nyx_orch.orchestrator.conditions.base import ConditionSite, EffectCondition
-from nyx_orch.orchestrator.conditions.escapes import form_in
 from nyx_orch.orchestrator.conditions.logic import Not
+from nyx_orch.orchestrator.conditions.search import matching
+from nyx_orch.orchestrator.conditions.search.escapes import form_in
 from nyx_orch.orchestrator.results import Evidence
 from nyx_orch.orchestrator.spec.condition import NO, Answer, Condition, Marker, RunNeeds, WatchedEffect
 from nyx_orch.orchestrator.spec.fields.field import Field
