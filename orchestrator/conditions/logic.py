@@ -18,7 +18,7 @@ from nyx_orch.orchestrator.spec.condition import (
 )
 
 
-class _Group(Condition, frozen=True):
+class _Combination(Condition, frozen=True):
     parts: tuple[Condition, ...]
 
     @property
@@ -29,7 +29,7 @@ class _Group(Condition, frozen=True):
         return (leaf for part in self.parts for leaf in part.leaves())
 
 
-class AllOf(_Group, frozen=True):
+class AllOf(_Combination, frozen=True):
     def describe(self) -> str:
         return " and ".join(part.describe() for part in self.parts)
 
@@ -37,7 +37,7 @@ class AllOf(_Group, frozen=True):
         return combined([part.evaluate(seen, effects) for part in self.parts], decisive=False)
 
 
-class AnyOf(_Group, frozen=True):
+class AnyOf(_Combination, frozen=True):
     def describe(self) -> str:
         return f"({either(part.describe() for part in self.parts)})"
 

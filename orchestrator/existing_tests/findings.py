@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import partial
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.undo import Undo
@@ -11,10 +12,12 @@ from nyx_orch.orchestrator.existing_tests.draft import Draft
 from nyx_orch.orchestrator.judge.verdict import Decision
 from nyx_orch.orchestrator.observations import TestStatus
 from nyx_orch.orchestrator.results import Reason, Result, Role, Run, Verdict
+from nyx_orch.orchestrator.spec.problems import listed
 
 _MOST_NAMED = 5
 _SLOW_SECONDS = 30
 _NEAR_MISSES = (TestStatus.RAISED, TestStatus.TIMED_OUT, TestStatus.REWORDED)
+_listed = partial(listed, most=_MOST_NAMED)
 
 
 def proved(result: Result, draft: Draft, pinned: Pinned) -> Result:
@@ -121,8 +124,3 @@ def cannot_undo(draft: Draft, reasons: Sequence[str]) -> Decision:
         "and take today's guard out with `undo: {file, replace, with}`."
     )
     return Decision(Verdict.INCONCLUSIVE, Reason.UNDO_FAILED, message, advice)
-
-
-def _listed(names: Sequence[str], between: str = ", ") -> str:
-    more = len(names) - _MOST_NAMED
-    return between.join(names[:_MOST_NAMED]) + (f"{between}and {more} more" if more > 0 else "")

@@ -9,8 +9,8 @@ from nyx_orch.orchestrator.judge.named_tests import first_failure
 from nyx_orch.orchestrator.judge.verdict import Decision, fired_triggers, name_of
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Fix, Proof, Reason, Role, Run, Variant, Verdict, name_fixes
+from nyx_orch.orchestrator.spec.problems import listed
 
-_MOST_NAMED = 10
 _SEE_IT = "`nyx-orch apply --only baseline -v` runs just the baseline."
 _WRITE_THE_UNDO = "Write the undo for today's code: `nyx-orch pin`, or `undo: {file, replace, with}`."
 _UNPROVEN = """\
@@ -70,9 +70,9 @@ def fired_alone(claim: Claim, fired: Decision) -> Decision:
 def did_not_fire(claim: Claim, then: Decision, runs: Sequence[Run]) -> Decision:
     happened = f"({then.reason}): {then.message.removeprefix(f'{then.reason}: ')}"
     if left_out := runs[0].left_out:
-        happened += f"\nIt was written without {_listed(left_out)}, which this checkout no longer has."
+        happened += f"\nIt was written without {listed(left_out)}, which this checkout no longer has."
     if claim.missed:
-        return undo_failed(claim, f"{_listed(claim.missed, '; ')}. The rest of it does not fire {happened}")
+        return undo_failed(claim, f"{listed(claim.missed, '; ')}. The rest of it does not fire {happened}")
     is_silent = then.verdict is Verdict.NOT_CONFIRMED
     message = f"{claim.where} it was not confirmed {happened}"
     if claim.proof is Proof.UNDO:
@@ -112,7 +112,7 @@ def undo_failed(claim: Claim, why: str) -> Decision:
 
 
 def stale_build_output(claim: Claim, names: Sequence[str]) -> Decision:
-    message = f"{claim.where} it fires only beside ignored files of today's checkout: {_listed(names)}"
+    message = f"{claim.where} it fires only beside ignored files of today's checkout: {listed(names)}"
     advice = "Remove them, and make them in the spec's `build`."
     return Decision(Verdict.INCONCLUSIVE, Reason.STALE_BUILD_OUTPUT, message, advice)
 
@@ -181,11 +181,6 @@ def unproven(silence: Decision) -> Decision:
     advice = "To accept silence without a proof, write `expect: not_confirmed`."
     message = _UNPROVEN.format(silence=silence.message)
     return Decision(Verdict.INCONCLUSIVE, Reason.UNPROVEN, message, advice, silence.broke_at)
-
-
-def _listed(names: Sequence[str], between: str = ", ") -> str:
-    more = len(names) - _MOST_NAMED
-    return between.join(names[:_MOST_NAMED]) + (f"{between}and {more} more" if more > 0 else "")
 
 
 def _changed_controls(today: Sequence[Run], then: Sequence[Run]) -> Iterator[str]:

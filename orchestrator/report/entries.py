@@ -14,7 +14,7 @@ import msgspec
 
 from nyx_orch.backends.contract import Output
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator import results
+from nyx_orch.orchestrator import observations, results
 from nyx_orch.orchestrator.credentials import add_credentials, masked, secret_outputs
 from nyx_orch.orchestrator.redaction import MASK, Redactor
 from nyx_orch.orchestrator.report import document, wording
@@ -120,7 +120,7 @@ class _Copier:
             case Output(data=data, truncated=truncated, unreadable=why):
                 data = self.redactor.data(data, truncated=truncated or bool(why))
                 return Content.of(data, truncated, self.value(why))
-            case results.Screenshot(jpeg=jpeg, text=text):
+            case observations.Screenshot(jpeg=jpeg, text=text):
                 return document.Screenshot(jpeg=jpeg if self.redactor.data(text) == text else None)
             case Mapping():
                 return {self.value(key): self.value(each) for key, each in value.items()}

@@ -1,7 +1,7 @@
 """What is wrong with a spec: where, why, and how to fix it."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -91,3 +91,13 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
 
 def shortened(text: str, width: int = 60) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def cut_after(text: str, most: int) -> str:
+    """For evidence. Reports mask what is left of a secret before an ellipsis."""
+    return text if len(text) <= most else f"{text[:most]}..."
+
+
+def listed(names: Sequence[str], between: str = ", ", most: int = 10) -> str:
+    more = len(names) - most
+    return between.join(names[:most]) + (f"{between}and {more} more" if more > 0 else "")

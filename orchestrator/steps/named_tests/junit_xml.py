@@ -10,6 +10,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.conditions.named_tests import more_telling
 from nyx_orch.orchestrator.observations import Raised, TestResult, TestStatus
 from nyx_orch.orchestrator.spec.parse.source import encoding_of
+from nyx_orch.orchestrator.spec.problems import cut_after
 
 # XML forbids these, but runners copy them from colours and payloads.
 _CONTROL_CHARACTERS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -149,5 +150,4 @@ def _is_rust_panic(text: str) -> bool:
 
 
 def _short(message: str) -> str:
-    # Reports mask what is left of a secret before an ellipsis.
-    return " ".join(message[:_LONGEST_MESSAGE].split()) + "..." * (len(message) > _LONGEST_MESSAGE)
+    return " ".join(cut_after(message, _LONGEST_MESSAGE).split())

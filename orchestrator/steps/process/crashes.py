@@ -7,6 +7,7 @@ from itertools import islice
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.observations import Crash, Observation
+from nyx_orch.orchestrator.spec.problems import cut_after
 
 _FAULTS = {
     "Segmentation fault": signal.SIGSEGV,
@@ -93,7 +94,8 @@ def _reported(text: str, given: Sequence[str], view: str) -> Iterator[Crash]:
             else:
                 heading = found[0].partition("\n")[0][:_LONGEST_TEXT]
                 frames = _frames(text[found.end() : found.end() + 8192]) or filter(None, [parts.get("at")])
-                yield Crash(_short(kind.format(**parts)), tuple(map(_short, frames)), doubt, heading)
+                title, *top = (cut_after(each, _LONGEST_TEXT) for each in (kind.format(**parts), *frames))
+                yield Crash(title, tuple(top), doubt, heading)
 
 
 def _signalled(seen: Observation, is_shell: bool) -> Iterator[Crash]:
@@ -114,8 +116,3 @@ def _frames(text: str) -> list[str]:
 def _kind(number: int) -> str:
     name = next((each.name for each in signal.Signals if each == number), f"signal {number}")
     return f"{name} ({signal.strsignal(number)})"
-
-
-def _short(text: str) -> str:
-    # Reports mask what is left of a secret before an ellipsis.
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."

@@ -12,6 +12,7 @@ from nyx_orch.env_builder.local import describe_ending
 from nyx_orch.orchestrator.languages.notes import Notes
 from nyx_orch.orchestrator.observations import Observation
 from nyx_orch.orchestrator.results import Fault, Reason
+from nyx_orch.orchestrator.spec.problems import cut_after
 from nyx_orch.orchestrator.spec.units import show_duration, show_size
 from nyx_orch.orchestrator.steps.attempt import Attempt
 from nyx_orch.orchestrator.steps.process.denials import sandbox_error_in
@@ -86,9 +87,7 @@ def _with_ending(seen: Observation, outcome: Outcome, notes: Notes) -> Observati
         case Signaled(number):
             signal = number
     if notes.raised:
-        message = notes.raised.message
-        # Reports mask what is left of a secret before an ellipsis.
-        shown = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
+        shown = cut_after(notes.raised.message, _LONGEST_MESSAGE)
         ending = f"raised {notes.raised.names[0]}" + (f": {shown}" if shown else "")
     return replace(seen, exit_code=exit_code, signal=signal, raised=notes.raised, ending=ending)
 
