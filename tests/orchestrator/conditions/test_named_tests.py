@@ -1,6 +1,6 @@
 import pytest
 
-from nyx_orch.orchestrator import results
+from nyx_orch.orchestrator import observations
 from nyx_orch.orchestrator.conditions import named_tests
 from nyx_orch.orchestrator.conditions.ending import SlowerThan
 from nyx_orch.orchestrator.conditions.logic import AllOf
@@ -8,12 +8,12 @@ from nyx_orch.orchestrator.observations import Observation, Raised
 
 
 def outcome(status, name="t.py::a", raised=None):
-    return results.TestResult(
-        id=name, status=results.TestStatus(status), raised=raised and Raised(names=raised)
+    return observations.TestResult(
+        id=name, status=observations.TestStatus(status), raised=raised and Raised(names=raised)
     )
 
 
-@pytest.mark.parametrize("status", results.TestStatus)
+@pytest.mark.parametrize("status", observations.TestStatus)
 @pytest.mark.parametrize("may_skip_some", [False, True])
 def test_only_a_pass_is_silent_and_only_a_failure_fires(status, may_skip_some):
     tests = (outcome(status),)

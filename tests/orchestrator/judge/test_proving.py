@@ -6,7 +6,7 @@ import pytest
 
 from nyx_orch.backends.contract import MIB, Output
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator import results
+from nyx_orch.orchestrator import observations
 from nyx_orch.orchestrator.execute.passes.excerpts import excerpted
 from nyx_orch.orchestrator.execute.proof import baseline
 from nyx_orch.orchestrator.execute.proof.baseline import BaselineRun
@@ -53,7 +53,8 @@ def erring(run, kind="a traceback"):
 
 def with_tests(run, **statuses):
     tests = tuple(
-        results.TestResult(id=name, status=results.TestStatus(status)) for name, status in statuses.items()
+        observations.TestResult(id=name, status=observations.TestStatus(status))
+        for name, status in statuses.items()
     )
     return replace(
         run, steps=(StepRecord(id="harness", observations=(Observation(tests=tests),), clean=True),)
