@@ -55,7 +55,7 @@ def run_trial(job: Job, trial: Trial, map_passes: MapPasses = map) -> list[Run]:
     if trial.sharing is Sharing.LEAVE:
         return not_started(trial, doubt) if (doubt := shared.leave(job)) else []
     try:
-        variant_plan = _prepared(job, trial)
+        variant_plan = _variant_plan_of(job, trial)
     except EnvironmentFailed as failure:
         return not_started(trial, str(failure))
     if trial.sharing is Sharing.START:
@@ -83,10 +83,10 @@ def open_baseline(job: Job) -> Iterator[VariantPlan]:
     """The baseline as the spec writes it. Raises `HistoryError` or `EnvironmentFailed`."""
     code = job.baselines.declared()
     with job.baselines.open(code) as stand_ins:
-        yield _prepared(job, Trial(Variant.BASELINE, with_vars=code.with_vars, stand_ins=stand_ins))
+        yield _variant_plan_of(job, Trial(Variant.BASELINE, with_vars=code.with_vars, stand_ins=stand_ins))
 
 
-def _prepared(job: Job, trial: Trial) -> VariantPlan:
+def _variant_plan_of(job: Job, trial: Trial) -> VariantPlan:
     """Raises `EnvironmentFailed`."""
     if trial.variant is Variant.CURRENT:
         return job.current
