@@ -6,6 +6,7 @@ another. An entry serves only the very same source, so none is ever stale.
 
 import tempfile
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,10 +29,13 @@ _UNCOMPILED = "/uncompiled"
 class BytecodeCache:
     """For the runs of one interpreter that may read the same files."""
 
-    def __init__(self, backend: Backend, readable: RunOptions) -> None:
+    def __init__(self, backend: Backend, readable: RunOptions, writable: Collection[Path]) -> None:
         """`readable` has the interpreter and what it may read, but no fixture, undo or variable."""
         self._backend = backend
         self._readable = readable
+        # It compiles while specs run, and where they may write, one could swap a permitted path for a link.
+        paths = (readable.workspace, *readable.allow_read)
+        self._may_be_moved = any(folder in path.parents for path in paths for folder in writable)
         self._folder: Path | None = None
         self._room = _MOST_BYTES
         self._seen: set[bytes] = set()
@@ -43,7 +47,7 @@ class BytecodeCache:
     def offer(self, options: RunOptions, layout: Layout, lasts: bool = False) -> RunOptions:
         """A process that `lasts` is told of the cache even while that is empty."""
         # An image or a guest would have to be sent it for each run.
-        if self._backend.strength > Strength.OS:
+        if self._backend.strength > Strength.OS or self._may_be_moved:
             return options
         options = replace(options, capture_files=(*options.capture_files, layout.scratch + _UNCOMPILED))
         if not (self._folder or lasts):
@@ -62,7 +66,8 @@ class BytecodeCache:
             if len(self._seen) < 100_000:
                 self._seen |= lines
             is_worth_it = sum(int(line[:12].partition(b" ")[0]) for line in again) >= _LEAST_BYTES
-            if is_worth_it and not self._is_closed and not (self._compiler and self._compiler.is_alive()):
+            is_busy = self._compiler and self._compiler.is_alive()
+            if is_worth_it and not (self._is_closed or self._may_be_moved or is_busy):
                 self._tried |= again
                 paths = b"\n".join(sorted(line.split(b" ", 2)[-1] for line in again))
                 self._compiler = threading.Thread(target=self._compile, args=(paths,))

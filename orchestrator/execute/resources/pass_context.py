@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -106,9 +107,8 @@ class PassContext(Struct, frozen=True):
             readable.allow_read,
             readable.withheld,
         )
-        return plan.run_context.scope.get(
-            Resource(Lifetime.RUN, key, lambda _: closing(BytecodeCache(self.backend, readable)))
-        )
+        make = partial(BytecodeCache, self.backend, readable, plan.permissions.writable)
+        return plan.run_context.scope.get(Resource(Lifetime.RUN, key, lambda _: closing(make())))
 
     def packages(self, runtime: Runtime, requirements: tuple[str, ...]) -> Path:
         return self.variant_plan.packages(runtime, requirements)
