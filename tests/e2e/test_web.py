@@ -188,8 +188,6 @@ def test_a_raw_requests_credentials_are_masked(results):
         (HOME, {"json": {"path": "a"}}, "asks nothing"),
         (HOME, {"json": {"path": "a", "above": "ten"}}, "not a number"),
         (HOME, {"json": {"path": "a", "exists": False, "equals": 1}}, "could never hold"),
-        (ask("/notes?text=$NYX_CANARY"), None, "never be planted"),
-        (ask(json={"notes": ["${NYX_CANARY}"]}), None, "never be planted"),
         (HOME, {"output_contains": "$NYX_CANARY"}, "not filled in"),
         (HOME, {"not": {"output_matches": r"x\$\{NYX_CANARY}"}}, "not filled in"),
         (HOME, {"json": {"path": "a", "equals": {"b": ["@PAYLOAD"]}}}, "not filled in"),

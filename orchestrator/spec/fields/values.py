@@ -16,25 +16,6 @@ _OUR_NAMES = lazy_pattern(
     r"\{\{[-+]?[\s(]{0,20}(?:[^{}]{0,200}?[~+,(] ?)?"
     r"(?:(?:canary|unique|callback_url|payload)\b|(?:vars|matrix|steps|services|env) ?[.\[])"
 )
-# Alone, or after a label. Anything more may be a script or an injected command, where it is meant.
-_CANARY_VARIABLE = lazy_pattern(r"(?:[\w ./?&=-]{0,200}[=:/] ?)?(\$NYX_CANARY|\$\{NYX_CANARY\})\s*")
-
-
-def refuse_canary_variable(field: Field) -> None:
-    """In a fixture or a request nothing expands it, so the canary would never be planted."""
-    if isinstance(field.value, dict) and "literal" not in field:
-        field.mapped(refuse_canary_variable)
-    elif isinstance(field.value, list):
-        field.each(refuse_canary_variable)
-    elif (
-        isinstance(text := field.value, str)
-        and "NYX_CANARY" in text
-        and (found := _CANARY_VARIABLE.fullmatch(text))
-    ):
-        raise field.error(
-            f"`{found[1]}` is not filled in here, so the canary would never be planted",
-            "write {{ canary }}, in a fixture as {template: ...}; for that very text, begin {{ '$' }}",
-        )
 
 
 def mentions_our_names(text: str) -> bool:
@@ -83,7 +64,6 @@ def read_fixtures(field: Field) -> dict[str, bytes | Symlink]:
 
 
 def _read_fixture(field: Field) -> bytes | Symlink:
-    refuse_canary_variable(field)
     if not (isinstance(field.value, dict) and "link" in field):
         return read_value(field).data
     if "\0" in (target := field["link"].marker()):

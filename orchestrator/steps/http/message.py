@@ -13,7 +13,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.env_builder.contract import address_of
 from nyx_orch.orchestrator.spec.fields.field import Field
 from nyx_orch.orchestrator.spec.fields.json_values import read_json_text
-from nyx_orch.orchestrator.spec.fields.values import read_content, refuse_canary_variable
+from nyx_orch.orchestrator.spec.fields.values import read_content
 from nyx_orch.orchestrator.spec.model import to_bytes, to_text
 from nyx_orch.orchestrator.spec.problems import shortened
 from nyx_orch.orchestrator.spec.templates.deferred import Deferred
@@ -59,9 +59,6 @@ class HttpRequest:
 
 
 def read_message(field: Field) -> Message:
-    if field.scope.is_trial:
-        for key in ("path", "query", "headers", *_BODIES):
-            field.get(key, refuse_canary_variable, None)
     if "raw" in field:
         return _read_raw(field)
     target = field.get("path", _read_path, "/")

@@ -108,13 +108,3 @@ def test_an_output_that_never_came_fires_nothing_through_any_filter(tmp_path):
     }
     results = run_table(tmp_path, table)
     assert {outcome(result) for result in results.values()} == {"not_confirmed rejected at s0"}
-
-
-def test_a_fixture_cannot_be_the_canarys_variable_but_a_script_may_read_it(tmp_path):
-    files = {
-        "secret": "token=$NYX_CANARY\n",
-        "run.sh": "echo $NYX_CANARY",
-        "kept": {"literal": "$NYX_CANARY"},
-    }
-    (problem,) = errors(tmp_path, harness() | {"files": files})
-    assert "never be planted" in problem.message
