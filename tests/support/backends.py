@@ -11,12 +11,12 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from nyx_orch.backends import contract
 from nyx_orch.backends.contract import Feature, Needs, Preload, RunOptions
 from nyx_orch.backends.errors import SandboxError
 from nyx_orch.backends.sandbox import Sandbox
 from nyx_orch.backends.selection import Selector
 from nyx_orch.backends.values import replace
-from nyx_orch.orchestrator.languages.python import preload_files, python_module
 from support.host import lacking
 
 TIERS = ("namespaces", "landlock")
@@ -97,7 +97,7 @@ def as_nobody(backend, options):
 _FORK_AND_BECOME = """
 import os, sys
 sys.path.insert(0, sys.argv[1])
-if os.path.exists(sys.argv[1] + "/warm"):
+if os.path.exists(sys.argv[1] + "/_nyx_fork.py"):
     import _nyx_fork, sitecustomize
     _nyx_fork.serve(lambda: exec(sys.argv[2]), [])
 argv = eval(open(sys.argv[1] + "/argv").read())
@@ -109,8 +109,10 @@ def run_forked(backend, options, preload="", owner=None):
     """The command takes the place of a fork, where the backend can make one."""
     with Sandbox(backend) as sandbox:
         layout = sandbox.layout
+        drivers = Path(contract.__file__).parents[1] / "orchestrator/languages/drivers"
+        own = {"_nyx_fork.py": drivers / "python_fork.py", "sitecustomize.py": drivers / "python_site.py"}
         offer = Preload(
-            files=preload_files("", (), layout) | python_module(layout, "sitecustomize"),
+            files={f"{layout.scratch}/{name}": path.read_bytes() for name, path in own.items()},
             hide=options.hide,
             cancel=owner or threading.Event(),
         )

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from support.command import ROOT
@@ -32,17 +33,26 @@ def bundle():
         lacking(_SYSTEM_PYTHON)
     with tempfile.TemporaryDirectory(prefix="nyx-orch-test-") as name:
         folder = Path(name)
-        shutil.copytree(ROOT / "backends", folder / "nyx_orch/backends")
+        for part in ("backends", "orchestrator/languages/drivers"):
+            shutil.copytree(ROOT / part, folder / "nyx_orch" / part)
         shutil.copytree(ROOT / "tests/backends", folder / "tests/backends")
         shutil.copytree(ROOT / "tests/support", folder / "support")
         for module in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments"):
             shutil.copytree(Path(importlib.import_module(module).__file__).parent, folder / module)
         shutil.copy(importlib.import_module("py").__file__, folder)
+        # It is compiled for one version of Python, so conda's has to bring its own.
+        shutil.copytree(Path(msgspec.__file__).parent, folder / "compiled/msgspec")
         subprocess.run(
             [_SYSTEM_PYTHON, "-m", "compileall", "-q", folder / "nyx_orch/backends/birdcage"], check=True
         )
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+        _needs_msgspec(_SYSTEM_PYTHON, folder / "compiled")
         yield folder
+
+
+def _needs_msgspec(python, folder=None):
+    if subprocess.run([python, "-Bc", "import msgspec"], cwd=folder, capture_output=True).returncode:
+        lacking(f"a msgspec that {python} can import")
 
 
 def _assert_all_passed(done):
@@ -56,7 +66,7 @@ def test_both_tiers_hold_for_a_user_who_is_not_root(bundle):
     done = subprocess.run(
         [_SYSTEM_PYTHON, *_PYTEST, "-k", "(namespaces or landlock) and not abi and not node"],
         cwd=bundle,
-        env={"PATH": "/usr/bin:/bin"},
+        env={"PATH": "/usr/bin:/bin", "PYTHONPATH": "compiled"},
         user=_NOBODY,
         group=_NOBODY,
         extra_groups=[],
@@ -69,6 +79,7 @@ def test_both_tiers_hold_for_a_user_who_is_not_root(bundle):
 def test_both_tiers_work_on_condas_python(bundle):
     """It is built for an old C library, so it lacks some of `os` and `signal`."""
     python = conda_python()
+    _needs_msgspec(python)
     done = subprocess.run(
         [python, *_PYTEST, "-k", "(namespaces or landlock) and not abi and not node and not test_limits"],
         cwd=bundle,
@@ -85,7 +96,12 @@ def test_the_landlock_tier_holds_in_a_default_docker_container(bundle, user, sui
 
     name = f"nyx-orch-test-{secrets.token_hex(6)}"
     container = ["docker", "run", "--rm", "--init", f"--name={name}", "--network=none", f"--user={user}"]
-    container += [f"--volume={bundle}:/bundle:ro", "--workdir=/bundle", python_image()]
+    container += [
+        f"--volume={bundle}:/bundle:ro",
+        "--workdir=/bundle",
+        "--env=PYTHONPATH=compiled",
+        python_image(),
+    ]
     chosen = f"({suites} and landlock and not abi and not node) or first_tier"
     try:
         done = subprocess.run([*container, "python3", *_PYTEST, "-k", chosen], capture_output=True, text=True)

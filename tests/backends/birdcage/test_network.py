@@ -95,7 +95,7 @@ def test_a_network_in_which_the_orchestrator_still_holds_a_socket_is_replaced(ca
 
     with Sandbox(cage) as sandbox:
         sandbox.run(python(SHOW_NAMESPACE + "import time; time.sleep(1)", tmp_path))
-        held = sandbox._child._ask_for("sockets")
+        _, held = sandbox._child._ask_for("sockets")
         supervisor, first = sandbox.pid, sandbox.wait().stdout.data.strip()
     assert held
     assert run_on(supervisor, cage, python(SHOW_NAMESPACE, tmp_path))[1] != first
