@@ -19,9 +19,10 @@ _OWN_FIELDS = ("env", "files", "hide", "links", "stdin", "timeout", "reach_ports
 
 
 class Forker:
-    def __init__(self, box: Path) -> None:
-        box.mkdir()
-        self._box = str(box)
+    def __init__(self, folder: Path) -> None:
+        for name in ("box", "layer"):
+            (folder / name).mkdir(parents=True)
+        self._box = str(folder / "box")
         self._pool = WarmPool()
         self.close = self._pool.close
 
@@ -34,8 +35,6 @@ class Forker:
             return "it needs files under /dev/shm"
         key, load = _sharing_key(plan, preload, listing), partial(_load, plan, preload, take)
         own = _places(preload.paths, listing.workspace)
-        # The warm process counts as one more task.
-        plan_of_fork = {"env": {name: plan.env[name] for name in preload.variables}, "pids": plan.pids + 1}
         while True:
             try:
                 warm = self._pool.take(
@@ -45,7 +44,7 @@ class Forker:
                 return f"its preload {why.args[0]}"
             with ExitStack() as on_failure, suppress(ConnectionError):
                 on_failure.callback(drop := partial(self._pool.drop, warm))
-                warm.supervisor.channel.send("run", vars(plan) | plan_of_fork | {"is_forked": True})
+                warm.supervisor.channel.send("run", vars(_fork_plan(plan, preload)))
                 kind, refusals, descriptors = warm.supervisor.channel.receive()
                 if kind == "started":
                     on_failure.pop_all()
@@ -92,6 +91,24 @@ def _preload_plan(plan: Plan, preload: Preload, watched: frozenset[str]) -> Plan
         "timeout": float(preload.timeout),
         "reach_ports": [],
         "listen_ports": (),
+    }
+    return Plan(**vars(plan) | own)
+
+
+def _fork_plan(plan: Plan, preload: Preload) -> Plan:
+    """What the warm process had in its view is in a layer already."""
+    hide = tuple(path for path in plan.hide if path not in preload.hide)
+    own = {
+        "env": {name: plan.env[name] for name in preload.variables},
+        "hide": hide,
+        "files": {
+            path: data
+            for path, data in plan.files.items()
+            if path[0] == "/" or path in hide or preload.files.get(path) != data
+        },
+        # The warm process counts as one more task.
+        "pids": plan.pids + 1,
+        "is_forked": True,
     }
     return Plan(**vars(plan) | own)
 

@@ -25,6 +25,7 @@ class _Warmed(Struct):
     looked_for: frozenset[str] = frozenset()
     cold_because: str = ""
     load_seconds: float = 0.0
+    last_lent: float = 0.0
     waited: float = 0.0
 
 
@@ -77,7 +78,8 @@ class WarmPool:
             finally:
                 with self._changed:
                     group.members -= warm is None
-                    group.is_loading, group.load_seconds = False, time.monotonic() - began
+                    group.is_loading, group.last_lent = False, time.monotonic()
+                    group.load_seconds = group.last_lent - began
                     self._changed.notify_all()
 
     def give_back(self, warm: Warm) -> None:
@@ -107,7 +109,6 @@ class WarmPool:
 
     def _await_idle(self, key: Hashable, group: _Warmed, own: frozenset[str]) -> Warm | None:
         """None if it is better to load one."""
-        waited = 0.0
         while True:
             if group.cold_because:
                 raise Cold(group.cold_because, [])
@@ -116,19 +117,20 @@ class WarmPool:
             for warm in [each for each in reversed(self._idle) if each.key == key]:
                 self._idle.remove(warm)
                 if own <= warm.watched:
+                    group.last_lent = time.monotonic()
                     return warm
                 self.drop(warm)
             if group.is_loading:
                 self._changed.wait()
                 continue
-            # One long wait is for a run that sleeps. Many short ones count while a core has nothing to do.
-            is_due = group.waited > group.members * group.load_seconds and self._lent < _cores()
-            if not group.members or waited >= group.load_seconds or is_due:
+            # A run that sleeps holds up the others. Quick ones do so only if a core has had nothing to do.
+            patience = group.load_seconds - (time.monotonic() - group.last_lent)
+            if not group.members or patience <= 0 or group.waited > 2 * group.members * group.load_seconds:
                 return None
             began = time.monotonic()
-            self._changed.wait(group.load_seconds - waited)
-            waited += (took := time.monotonic() - began)
-            group.waited += took
+            self._changed.wait(patience)
+            if self._lent < _cores():
+                group.waited += (time.monotonic() - began) / group.waiting
 
 
 def _cores() -> int:

@@ -13,6 +13,7 @@ from nyx_orch.backends.birdcage.supervisor.run import Dismissed, SupervisedRun, 
 from nyx_orch.backends.birdcage.supervisor.start_throttle import StartThrottle
 from nyx_orch.backends.birdcage.syscall_broker import renames
 from nyx_orch.backends.birdcage.wire import Channel, Failure, Plan, Setup
+from nyx_orch.backends.view.furnishing import CannotFurnish
 
 
 def compile_filter(setup: Setup) -> bytes:
@@ -96,13 +97,15 @@ class Supervisor:
             warm = WarmProcess(plan, self._network, ruleset)
             with closing(PreloadRun(self._state, ruleset, warm)) as loading:
                 why, followed = loading.load(plan)
-        except (Failure, OSError) as failure:
+        except (Failure, CannotFurnish, OSError) as failure:
             why, followed = f"could not be started: {failure.args[-1]}", []
         self._channel.send("loaded", (why, followed))
         self._poll.register(self._state.child_ended, select.POLLIN)
         while not why and not followed and warm.is_as_it_was():
             with closing(ForkedRun(self._state, self._new_ruleset(), warm)) as run:
-                self._carry_out(run, self._next_plan()[1])
+                _, plan = self._next_plan()
+                plan.lower = warm.layers
+                self._carry_out(run, plan)
 
     def _new_ruleset(self) -> landlock.Ruleset:
         ruleset = landlock.Ruleset(self._setup.abi, deny_tcp=not self._setup.namespaces)

@@ -13,6 +13,7 @@ from nyx_orch.backends.birdcage.supervisor import namespaces
 from nyx_orch.backends.birdcage.supervisor.network import Network
 from nyx_orch.backends.birdcage.wire import SHARED_MEMORY, Plan
 from nyx_orch.backends.view import safe_files
+from nyx_orch.backends.view.furnishing import furnish
 
 _IOPRIO_WHO_PROCESS = 1
 _MOST_IN_A_REASON = 300
@@ -33,6 +34,7 @@ class WarmProcess:
         # Landlock cannot widen a domain later, so it is given the folder in which each view will appear.
         namespaces.mount_window(plan)
         ruleset.grant(os.path.dirname(plan.view), landlock.WRITE)
+        self.layers = _move_into_layer(plan)
         self._shared_state = self._read_shared_state()
         self._furnished: dict[str, tuple[int, int]] = {}
         self._scheduling: object = None
@@ -148,6 +150,23 @@ class WarmProcess:
             os.sched_getscheduler(self.pid),
             libc.call("ioprio_get", _IOPRIO_WHO_PROCESS, self.pid),
         )
+
+
+def _move_into_layer(plan: Plan) -> list[str]:
+    """An undo's files are written once, into a layer beneath every view. Changes the plan to suit."""
+    files = {path: data for path, data in plan.files.items() if path[0] != "/"}
+    if files or plan.hide:
+        box = f"{os.path.dirname(plan.box)}/layer"
+        namespaces.mount_box(Plan(**vars(plan) | {"box": box}))
+        view = safe_files.open_root(f"{box}/view")
+        try:
+            furnish(view, -1, plan.scratch, hide=plan.hide, files=files, links={}, cwd=".")
+        finally:
+            os.close(view)
+        namespaces.unmount(f"{box}/view")
+        plan.lower, plan.hide = [f"{box}/upper", *plan.lower], ()
+        plan.files = {path: data for path, data in plan.files.items() if path not in files}
+    return plan.lower
 
 
 def _is_shared_memory(line: bytes) -> bool:
