@@ -68,7 +68,7 @@ class Preload(Struct, frozen=True, kw_only=True):
     """The part of a run that can be done once for many. It is an offer: any run may be cold, and says why.
 
     The command is started with a socket as its input, and with only what is named here of the run's files.
-    When it is ready it stops itself. At each SIGCONT it forks twice, and stops again. The fork is sent
+    When it is ready it stops itself. At each SIGCONT it forks a sibling, and stops again. The fork is sent
     descriptors: its three streams, a Landlock ruleset to enforce, and a file of its own `variables`.
     """
 

@@ -4,6 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -60,14 +61,23 @@ def read_today(path: Path) -> File | None:
 
 def as_patch(edits: Edits, base: Path) -> str:
     """A unified diff from today's files, with paths from `base`."""
-    in_order = sorted(edits.items(), key=lambda edit: edit[0])
-    return _patch(tuple((os.path.relpath(path, base), read_today(path), file) for path, file in in_order))
+    return _patch(tuple((path, _changed_at(path), file) for path, file in edits.items()), base)
+
+
+def _changed_at(path: Path) -> int | None:
+    with suppress(OSError):
+        return os.lstat(path).st_ctime_ns
+    return None
 
 
 # The specs of one fix ask for the same, one after another.
 @lru_cache(maxsize=2)
-def _patch(files: tuple[tuple[str, File | None, File | None], ...]) -> str:
-    return "".join(line for each in files for line in _diff(*each))
+def _patch(files: tuple[tuple[Path, int | None, File | None], ...], base: Path) -> str:
+    return "".join(
+        line
+        for path, _, file in sorted(files, key=lambda each: each[0])
+        for line in _diff(os.path.relpath(path, base), read_today(path), file)
+    )
 
 
 def _diff(name: str, today: File | None, undone: File | None) -> Iterator[str]:

@@ -12,8 +12,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from nyx_orch.backends.contract import Output
@@ -111,7 +112,9 @@ def _run_pip(argv: list[str], requirements: tuple[str, ...], cancel: threading.E
             raise InstallFailed(f"{', '.join(requirements)} could not be installed from wheels:\n{said}")
 
 
-def installed_versions(folder: Path) -> dict[str, str]:
+# A folder of the cache never changes.
+@lru_cache(maxsize=64)
+def installed_versions(folder: Path) -> Mapping[str, str]:
     found = (entry.stem.partition("-") for entry in sorted(folder.glob("*.dist-info")))
     return {name.lower(): version for name, _, version in found}
 

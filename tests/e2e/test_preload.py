@@ -48,6 +48,13 @@ CASES = {
             oracle={"sink_probe": {"path": "made", "contains": "HIT"}},
         ),
     ),
+    "knows-its-thread": (
+        "",
+        bug(
+            "import signal, threading, time",
+            "time.clock_gettime(time.pthread_getcpuclockid(threading.get_ident())); print('HIT')",
+        ),
+    ),
     "flushes-c": ("", bug("import ctypes", "ctypes.CDLL(None).printf(b'HIT')")),
     "spawns": (
         "",

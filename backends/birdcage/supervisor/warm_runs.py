@@ -85,7 +85,7 @@ class PreloadRun(_WarmRun):
 
 class ForkedRun(_WarmRun):
     def _launch(self, plan: Plan, streams: dict[int, int]) -> None:
-        """It forks twice, so that the run is our own child and the kernel tells us how it ends."""
+        """The run is made our own child, so that the kernel tells us how it ends."""
         self._warm.show_view()
         self._pid = self._warm.pid
         os.kill(self._pid, signal.SIGCONT)

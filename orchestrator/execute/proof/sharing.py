@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
 
 from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.execute.passes.trial import Sharing, Trial
@@ -13,7 +14,7 @@ from nyx_orch.orchestrator.execute.proof.verify import result_of, verify
 from nyx_orch.orchestrator.execute.resources.groups import shared_environment_key
 from nyx_orch.orchestrator.git import HistoryError
 from nyx_orch.orchestrator.judge.verdict import Decision, satisfies
-from nyx_orch.orchestrator.results import BackendUsed, Reason, Result, Run, Verdict
+from nyx_orch.orchestrator.results import BackendUsed, Reason, Result, Role, Run, Verdict
 
 # While it is entered the case only waits, and the next may have its place.
 StepAside = Callable[[], AbstractContextManager[object]]
@@ -47,6 +48,19 @@ def verify_sharing(
     return replace(fresh, message=first + note + newline + rest)
 
 
+def loading_baselines_ahead(trials: Trials) -> Trials:
+    """For the first spec with a preload. All others would wait for today's, and then for each baseline's."""
+    is_first = True
+
+    def run_trial(trial: Trial) -> list[Run]:
+        nonlocal is_first
+        with _baselines_starting(trials, roles=(Role.CONTROL,), only=0) if is_first else nullcontext():
+            is_first = False
+            return trials.run_trial(trial)
+
+    return replace(trials, run_trial=run_trial)
+
+
 class _InDoubt(Exception):
     pass
 
@@ -58,7 +72,7 @@ def _on_the_shared_one(trials: Trials, backend: Callable[[], BackendUsed]) -> Re
 
     def run_trial(trial: Trial) -> list[Run]:
         nonlocal starts_ahead
-        with _baselines_starting(trials) if starts_ahead else nullcontext():
+        with _baselines_starting(trials, sharing=Sharing.START) if starts_ahead else nullcontext():
             starts_ahead, runs = False, trials.run_trial(replace(trial, sharing=Sharing.RUN))
         if not runs:
             raise _InDoubt
@@ -70,11 +84,11 @@ def _on_the_shared_one(trials: Trials, backend: Callable[[], BackendUsed]) -> Re
 
 
 @contextmanager
-def _baselines_starting(trials: Trials) -> Iterator[None]:
-    """If a trial is slow its services are starting, and so may those of the baselines meanwhile."""
+def _baselines_starting(trials: Trials, **how: Any) -> Iterator[None]:
+    """If a trial is slow, its services or preload are starting. So may those of the baselines meanwhile."""
     from nyx_orch.orchestrator.execute.proof.baseline import likely_code
 
-    starting = replace(trials, run_trial=lambda each: trials.run_trial(replace(each, sharing=Sharing.START)))
+    starting = replace(trials, run_trial=lambda each: trials.run_trial(replace(each, **how)))
     is_over = threading.Event()
 
     def start_all() -> None:

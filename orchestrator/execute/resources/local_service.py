@@ -101,7 +101,7 @@ def versions_of(service: ServiceSpec, variant_plan: VariantPlan) -> dict[str, st
     packages = _packages_of(service, variant_plan)
     label = f"{service.name} interpreter" if service.runtime != DEFAULT_PYTHON else "python3 on PATH"
     return interpreter_of(service.runtime, variant_plan.backend, label) | (
-        installed_versions(packages) if packages else {}
+        dict(installed_versions(packages)) if packages else {}
     )
 
 

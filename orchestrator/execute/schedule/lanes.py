@@ -15,7 +15,7 @@ from nyx_orch.orchestrator.cancel import Cancelled, stop_if_cancelled
 from nyx_orch.orchestrator.execute.job import Job
 from nyx_orch.orchestrator.execute.passes.run import MapPasses
 from nyx_orch.orchestrator.execute.passes.runner import PassPlan
-from nyx_orch.orchestrator.execute.proof.sharing import StepAside, verify_sharing
+from nyx_orch.orchestrator.execute.proof.sharing import StepAside, loading_baselines_ahead, verify_sharing
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.execute.proof.verify import result_of
 from nyx_orch.orchestrator.execute.schedule.caps import Caps
@@ -40,7 +40,19 @@ _MOST_WAITING = 64
 
 
 def verified(job: Job, map_passes: MapPasses, step_aside: StepAside) -> Result:
-    return verify_sharing(Trials.here(job, map_passes), lambda: job.backend_used, step_aside)
+    trials, case = Trials.here(job, map_passes), job.case
+    preload = (
+        case.lane is Lane.FAST
+        and not case.current.sandbox.allow_write
+        and case.current.steps[0].action.preload
+    )
+    if (
+        preload
+        and case.baseline
+        and job.current.run_context.scope.once(("first with", preload), lambda: job) is job
+    ):
+        trials = loading_baselines_ahead(trials)
+    return verify_sharing(trials, lambda: job.backend_used, step_aside)
 
 
 def run_jobs(

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 LIBC = ctypes.PyDLL(None)
 LIBC.getenv.restype = ctypes.c_void_p
 WARM_PID = os.getpid()
+PR_GET_TID_ADDRESS = 40
+# CLONE_PARENT, CLONE_CHILD_CLEARTID and CLONE_CHILD_SETTID.
+CLONE_FLAGS = 0x8000 | 0x200000 | 0x1000000 | signal.SIGCHLD
 # The preload's objects that would run code if Python ended in the usual way.
 with_finalizers: "list[Any]" = []
 
@@ -44,19 +47,41 @@ def serve(preload: "Callable[[], None]", variables: "list[str]") -> None:
     # A collection in a fork would otherwise copy every page.
     gc.freeze()
     mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
+    fork_sibling = sibling_forker()
     while True:
         os.kill(os.getpid(), signal.SIGSTOP)
-        # Not `os.fork`, whose hooks are for the fork that stays.
-        between = LIBC.fork()
-        if between == 0:
-            if os.fork():
-                os._exit(0)
+        if fork_sibling() == 0:
             break
-        LIBC.waitpid(between, None, 0)
+    # What `os.fork` does, but all of it here, so that the warm process stays as it is.
+    LIBC.PyOS_BeforeFork()
+    LIBC.PyOS_AfterFork_Child()
     take_order(orders, blanks)
     os.chdir(folder)
     sys.modules["_nyx_site"].note_uncompiled()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def sibling_forker() -> "Callable[[], int]":
+    """Forks a child of our own parent, to whom the kernel then tells how it ends."""
+    # The C library keeps our thread's id there, and has the kernel write a fork's in its place.
+    thread_id = ctypes.POINTER(ctypes.c_int)()
+    LIBC.prctl(PR_GET_TID_ADDRESS, ctypes.byref(thread_id))
+    if not thread_id or thread_id[0] != WARM_PID:
+        return fork_twice
+    number = 56 if os.uname().machine == "x86_64" else 220
+    # The two machines take it as the fourth or the fifth argument, and ignore the other.
+    arguments = (*map(ctypes.c_long, (number, CLONE_FLAGS, 0, 0)), thread_id, thread_id)
+    return lambda: LIBC.syscall(*arguments)
+
+
+def fork_twice() -> int:
+    """The same, at twice the cost."""
+    between: int = LIBC.fork()
+    if between:
+        LIBC.waitpid(between, None, 0)
+    elif LIBC.fork():
+        os._exit(0)
+    return between
 
 
 def run_watched(preload: "Callable[[], None]", variables: "list[str]") -> str:
