@@ -129,6 +129,9 @@ def test_the_search_shows_progress_and_is_remembered_but_the_undo_runs_every_tim
         searched = f"looking for the fix: {repo.fix[:12]} is not_confirmed" in done.stderr
         return proved(json.loads(done.stdout)["results"][0]), searched
 
+    # With one commit there is nothing to search.
+    assert again() == ("fixed undo", False)
+    repo.commit({"notes.txt": ""})
     assert again() == ("fixed undo", True)
     assert again() == ("fixed undo", False)
     repo.commit({"app.py": GUARDED.replace("'reports/' + name", "'reports/march.txt'")})

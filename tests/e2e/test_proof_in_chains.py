@@ -123,7 +123,7 @@ def test_workers_prove_a_fix_without_seeing_the_repository(tmp_path):
     }
     with Cluster(tmp_path) as cluster:
         cluster.start_scheduler().start_worker("only")
-        fixed_repo(cluster.home / "web", SERVED)
+        fixed_repo(cluster.home / "web", SERVED).commit({"notes.txt": ""})
         package = Repo(cluster.home / "package")
         package.commit({"app.py": VULNERABLE})
         package.git("rm", "app.py")

@@ -6,7 +6,7 @@ from nyx_orch.backends.values import replace
 from nyx_orch.orchestrator.baselines.code import Code
 from nyx_orch.orchestrator.baselines.edits import as_patch
 from nyx_orch.orchestrator.baselines.undo import Undo
-from nyx_orch.orchestrator.execute.proof.find_fix import Found, find_fix, remember, remembered
+from nyx_orch.orchestrator.execute.proof.find_fix import Found, find_fix, known_fix, remember
 from nyx_orch.orchestrator.execute.proof.search import run_earlier
 from nyx_orch.orchestrator.execute.proof.trials import Trials
 from nyx_orch.orchestrator.git import HistoryError
@@ -41,7 +41,7 @@ def run_baseline(trials: Trials) -> BaselineRun:
         return _run_with_vars(trials)
     claim = Claim(Proof.GIT, revision=", ".join(pin.commit[:12] for pin in old))
     needs_the_fix = not (case.baseline.is_against or case.accepts_silence)
-    if needs_the_fix and (known := remembered(trials)) and not (run := _run_found(trials, known)).failure:
+    if needs_the_fix and (known := known_fix(trials)) and not (run := _run_found(trials, known)).failure:
         return run
     try:
         earlier = _judged(trials, claim, *run_earlier(trials, old))
@@ -58,13 +58,8 @@ def likely_code(trials: Trials) -> list[Code]:
     assert case.baseline
     if case.baseline.undo or not baselines.old or case.baseline.is_against or case.accepts_silence:
         return [baselines.declared()]
-    if known := remembered(trials):
-        return [Code(edits=known.undo(baselines).edits)]
-    pin, *others = baselines.old
-    head = pin.repository.commit("HEAD")
-    if others or pin.repository.parents(head) != [pin.commit]:
-        return [baselines.declared()]
-    return [baselines.declared(), Code(edits=baselines.undo_of([replace(pin, commit=head)]).edits)]
+    known = known_fix(trials)
+    return [Code(edits=known.undo(baselines).edits) if known else baselines.declared()]
 
 
 def run_again(trials: Trials, first: BaselineRun) -> BaselineRun:

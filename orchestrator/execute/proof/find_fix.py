@@ -82,8 +82,24 @@ def remember(trials: Trials, found: Found) -> None:
             _memory(trials).write_text(json.dumps(commits))
 
 
-def remembered(trials: Trials) -> Found:
+def known_fix(trials: Trials) -> Found:
     """It saves only the search: whatever it names still has to fire when it is undone."""
+    return _remembered(trials) or _only_commit(trials)
+
+
+def _only_commit(trials: Trials) -> Found:
+    """Where nothing else has changed since the old revision, undoing it gives that revision's code."""
+    assert trials.case.baseline
+    pin, *others = trials.baselines.old
+    commit, is_dirty = pin.repository.head or ("", True)
+    with suppress(HistoryError):
+        is_plain = not (others or is_dirty or trials.case.baseline.has_vars)
+        if is_plain and pin.repository.parents(commit) == [pin.commit]:
+            return Found((replace(pin, commit=commit),))
+    return Found()
+
+
+def _remembered(trials: Trials) -> Found:
     with suppress(OSError, SandboxError, ValueError, TypeError, HistoryError):
         commits = dict(json.loads(_memory(trials).read_text()))
         pins = tuple(
