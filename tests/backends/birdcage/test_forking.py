@@ -95,7 +95,7 @@ def test_a_preload_that_disobeys_gains_nothing(cage, tmp_path):
     for name in ("in/hidden", "outside"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("canary")
-    preload = "f = _nyx_fork.LIBC.syscall; _nyx_fork.LIBC.syscall = lambda *a: f(*a) if a[3:] else 0"
+    preload = "_nyx_fork.LIBC.syscall = lambda *a, real=_nyx_fork.LIBC.syscall: real(*a) if a[3:] else 0"
     script = "cat hidden $1/outside $1/in/hidden; mv ../view ../x; ls .. ../../warm/* ../../warm/*/upper"
     outcome = run_forked(cage, sh(script, tmp_path / "in", tmp_path, hide=("hidden",)), preload)
     assert outcome.stdout.data == b"..:\nscratch\nview\n"
