@@ -48,6 +48,13 @@ CASES = {
             oracle={"sink_probe": {"path": "made", "contains": "HIT"}},
         ),
     ),
+    "flushes-what-a-patched-module-holds": (
+        "",
+        bug(
+            "import os.path",
+            "os.path.exists = lambda path: False; out = open(1, 'w', closefd=False); out.write('HIT')",
+        ),
+    ),
     "knows-its-thread": (
         "",
         bug(

@@ -1,7 +1,6 @@
 """Runs a Python harness, on any Python from 3.6. It imports little, since every run pays for that."""
 
 import _ast
-import gc
 import os
 import stat
 import sys
@@ -19,10 +18,6 @@ PACKAGES: "list[str]" = []
 # From Python 3.8 on.
 MAY_AWAIT: int = getattr(_ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 CO_COROUTINE = 0x80
-
-# What Python's start made lives to the end. Walking it at the exit would be a sixth of a short run.
-if hasattr(gc, "freeze"):
-    gc.freeze()
 
 
 def open_notes() -> None:
