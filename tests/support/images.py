@@ -15,6 +15,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import msgspec
 from filelock import FileLock
 
 from nyx_orch.backends.docker.engine import find_engine
@@ -90,6 +91,8 @@ def _python_files():
         path for path in library.rglob("*") if path.is_file() and not _UNWANTED_PYTHON.search(str(path))
     ]
     linked = [path for path in (*files.values(), *modules) if path in files.values() or path.suffix == ".so"]
+    # The backends' own tests bring msgspec along.
+    linked.append(Path(msgspec._core.__file__))
     return files | {str(path)[1:]: path for path in modules} | _libraries(linked)
 
 
