@@ -1,5 +1,7 @@
 """`baseline.undo`: today's code with its fix taken out, by a commit, a patch or an edit."""
 
+import re
+import subprocess
 import textwrap
 
 import pytest
@@ -17,6 +19,7 @@ SECOND_GUARD = SHUT.replace("    return", '    if "private" in name:\n        ra
 IN_ONE_LINE = 'def read(name):\n    return open("reports/" + {}).read()\n'
 CHECK = 'def check(name):\n    if ".." in name:\n        raise ValueError\n    return name\n\n\n'
 IN_UTF16 = "exec(open('app.py', encoding='utf-16').read()); print(read(@PAYLOAD))"
+GIT_VERSION = tuple(map(int, re.findall(r"\d+", subprocess.getoutput("git --version"))[:2]))
 
 
 def row(wanted, workspace, undo=FIX, **keys):
@@ -54,7 +57,7 @@ TABLE = {
     "list": row("fixed undo", "two-guards", [FIX, {"commit": "second"}]),
     "mixed-list": row("fixed undo", "two-guards", [EDIT, {"commit": "second"}]),
     "submodule": row("fixed undo", "outer", invoke="from lib import app; print(app.read(@PAYLOAD))"),
-    "sparse": row("fixed undo", "sparse"),
+    "sparse": row("fixed undo" if GIT_VERSION >= (2, 42) else (FAILED, "needs git 2.42"), "sparse"),
     "fixture-stays": row("fixed undo", "fixture", control_shows={"output_contains": "March"}),
     "later-guard-stays": row((BLIND, "can no longer see this bug"), "two-guards"),
     "fix-deleted": row("confirmed", "reopened"),
