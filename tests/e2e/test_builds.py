@@ -35,7 +35,7 @@ C_PROJECT = {
 def needs(*programs):
     for program in programs:
         if not shutil.which(program):
-            lacking(program)
+            lacking(f"there is no {program}")
 
 
 def command(*argv, stdin=None, **keys):
