@@ -50,15 +50,7 @@ def verify_sharing(
 
 def loading_baselines_ahead(trials: Trials) -> Trials:
     """For the first spec with a preload. All others would wait for today's, and then for each baseline's."""
-    is_first = True
-
-    def run_trial(trial: Trial) -> list[Run]:
-        nonlocal is_first
-        with _baselines_starting(trials, roles=(Role.CONTROL,), only=0) if is_first else nullcontext():
-            is_first = False
-            return trials.run_trial(trial)
-
-    return replace(trials, run_trial=run_trial)
+    return _with_baselines_ahead(trials, roles=(Role.CONTROL,), only=0)
 
 
 class _InDoubt(Exception):
@@ -67,20 +59,30 @@ class _InDoubt(Exception):
 
 def _on_the_shared_one(trials: Trials, backend: Callable[[], BackendUsed]) -> Result | None:
     """None if a doubt came up before its last trial."""
-
-    starts_ahead = bool(trials.case.baseline) and trials.case.subject.expected is not Verdict.CONFIRMED
+    if trials.case.baseline and trials.case.subject.expected is not Verdict.CONFIRMED:
+        trials = _with_baselines_ahead(trials, sharing=Sharing.START)
 
     def run_trial(trial: Trial) -> list[Run]:
-        nonlocal starts_ahead
-        with _baselines_starting(trials, sharing=Sharing.START) if starts_ahead else nullcontext():
-            starts_ahead, runs = False, trials.run_trial(replace(trial, sharing=Sharing.RUN))
-        if not runs:
-            raise _InDoubt
-        return runs
+        if runs := trials.run_trial(replace(trial, sharing=Sharing.RUN)):
+            return runs
+        raise _InDoubt
 
     with suppress(_InDoubt):
         return verify(replace(trials, run_trial=run_trial), backend)
     return None
+
+
+def _with_baselines_ahead(trials: Trials, **how: Any) -> Trials:
+    """Beside the first trial, each likely baseline gets one too, changed as `how` says."""
+    is_first = True
+
+    def run_trial(trial: Trial) -> list[Run]:
+        nonlocal is_first
+        with _baselines_starting(trials, **how) if is_first else nullcontext():
+            is_first = False
+            return trials.run_trial(trial)
+
+    return replace(trials, run_trial=run_trial)
 
 
 @contextmanager
