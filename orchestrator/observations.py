@@ -55,6 +55,10 @@ class TestStatus(StrEnum):
     SKIPPED = "skipped"
     PASSED = "passed"
 
+    @property
+    def is_quiet(self) -> bool:
+        return self in (TestStatus.PASSED, TestStatus.SKIPPED)
+
 
 class TestResult(Struct, frozen=True, kw_only=True):
     id: str

@@ -61,10 +61,10 @@ def read_today(path: Path) -> File | None:
 
 def as_patch(edits: Edits, base: Path) -> str:
     """A unified diff from today's files, with paths from `base`."""
-    return _patch(tuple((path, _changed_at(path), file) for path, file in edits.items()), base)
+    return _patch(tuple((path, changed_at(path), file) for path, file in edits.items()), base)
 
 
-def _changed_at(path: Path) -> int | None:
+def changed_at(path: Path) -> int | None:
     with suppress(OSError):
         return os.lstat(path).st_ctime_ns
     return None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from nyx_orch.backends.contract import ALWAYS_HIDDEN
 from nyx_orch.orchestrator.baselines.code import Code, Pin
+from nyx_orch.orchestrator.baselines.edits import changed_at
 from nyx_orch.orchestrator.baselines.history.archive import Archive
 from nyx_orch.orchestrator.baselines.history.repository import Repository
 from nyx_orch.orchestrator.baselines.history.snapshot import Today
@@ -121,9 +122,7 @@ class Baselines:
 
     def _state(self, path: Path) -> Hashable:
         """All that makes an undo of this path differ between two specs, or two moments."""
-        with suppress(OSError):
-            return path in self.case.test_files, os.lstat(path).st_ctime_ns
-        return path in self.case.test_files
+        return path in self.case.test_files, changed_at(path)
 
     def content_key(self, pin: Pin) -> Hashable:
         """Equal for commits that differ only in what the spec never sees."""

@@ -14,7 +14,7 @@ CLONE_NEWPID = 0x20000000
 CLONE_NEWNET = 0x40000000
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PR_SET_NO_NEW_PRIVS = 38
+PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
 OWN_CAPABILITIES, _NO_CAPABILITIES = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)
 _MFD_CLOEXEC = 1
@@ -55,7 +55,7 @@ def become_subreaper() -> None:
 
 def drop_privileges() -> None:
     """For good: with no_new_privs, not even root regains a capability by running a program."""
-    call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    call("prctl", PR_SET_NO_NEW_PRIVS, 1)
     call("capset", OWN_CAPABILITIES, _NO_CAPABILITIES)
 
 

@@ -10,7 +10,7 @@ import struct
 from nyx_orch.backends.birdcage.kernel import libc
 
 USER = 65534
-_PR_SET_KEEPCAPS, _PR_SET_NO_NEW_PRIVS = 8, 38
+_PR_SET_KEEPCAPS = 8
 _CHOWN, _DAC_OVERRIDE, _FOWNER, _KILL, _SETUID = 1 << 0, 1 << 1, 1 << 3, 1 << 5, 1 << 7
 
 has_left_root = False
@@ -27,7 +27,7 @@ def is_possible() -> bool:
 def leave_root() -> None:
     """For good. Only `claim` has a use for the one capability that stays, and no child inherits it."""
     global has_left_root
-    libc.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    libc.call("prctl", libc.PR_SET_NO_NEW_PRIVS, 1)
     libc.call("prctl", _PR_SET_KEEPCAPS, 1)
     os.setresuid(USER, USER, USER)
     _set_effective(0)

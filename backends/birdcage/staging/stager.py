@@ -38,29 +38,27 @@ class Stager:
 
     def stage(self, plan: Plan, workspace: Path, cleanup: ExitStack) -> Listing:
         """Raises `NoOverlay`. Once the workspace is in `cannot_overlay`, it is copied."""
-        self._stage(plan, listing := self._listings.of(workspace), cleanup)
-        return listing
-
-    @cached_property
-    def _copies(self) -> Copies:
-        return Copies(self._home)
-
-    def _stage(self, plan: Plan, listing: Listing, cleanup: ExitStack) -> None:
+        listing = self._listings.of(workspace)
         plan.stage, plan.lower, plan.small = "", [], listing.is_small
-        if self._namespaces and listing.workspace not in self.cannot_overlay:
+        if self._namespaces and workspace not in self.cannot_overlay:
             try:
                 plan.lower, plan.small = cleanup.enter_context(self._layers.of(listing)), True
             except OSError as error:
                 raise_if_shortage(str(error))
                 raise NoOverlay from error
             if self._upper_fits_in_memory:
-                return
+                return listing
         stage = Path(new_layout().view if self._namespaces else plan.view).parent
         stage.mkdir()
         cleanup.callback(remove_tree, stage)
         plan.stage = str(stage)
         if not plan.lower:
             cleanup.enter_context(self._copies.at(stage / "view", listing))
+        return listing
+
+    @cached_property
+    def _copies(self) -> Copies:
+        return Copies(self._home)
 
 
 def stage_for_nobody(plan: Plan, options: RunOptions, cleanup: ExitStack) -> None:

@@ -22,7 +22,6 @@ from nyx_orch.orchestrator.steps.process.run import Process, ProcessRun
 # The name that stands for every test which is no control.
 ALL = "all tests"
 _END_OF_FILE = b"\n--nyx-orch-end-of-file--\n"
-_QUIET = (TestStatus.PASSED, TestStatus.SKIPPED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +82,7 @@ class JunitRunner(Process):
             own = [each for each in ran if self._stands_for(name, each.id)]
             results |= {each.id: each for each in own or [TestResult(id=name, status=TestStatus.MISSING)]}
         # If it fails and blames no test, a part may not have been compiled, or run.
-        has_finished = seen.exit_code == 0 or any(each.status not in _QUIET for each in ran)
+        has_finished = seen.exit_code == 0 or any(not each.status.is_quiet for each in ran)
         return TestReport(tuple(results.values()), has_finished=has_finished)
 
     def _stands_for(self, name: str, test: str) -> bool:

@@ -8,8 +8,6 @@ import msgspec
 from nyx_orch.orchestrator.conditions.named_tests import TestReport, more_telling
 from nyx_orch.orchestrator.observations import Raised, TestResult, TestStatus
 
-_QUIET = (TestStatus.PASSED, TestStatus.SKIPPED)
-
 
 class _Record(msgspec.Struct):
     unusable: str = ""
@@ -75,5 +73,5 @@ def _result(test: str, records: list[_Record]) -> TestResult:
     if not (parts and records[-1].is_last):
         parts.append(TestResult(id=test, status=TestStatus.UNFINISHED))
     # Only the last word says if it was skipped: a subtest may be skipped alone, and so may all the rest.
-    parts = [each for each in parts[:-1] if each.status not in _QUIET] + parts[-1:]
+    parts = [each for each in parts[:-1] if not each.status.is_quiet] + parts[-1:]
     return min(parts, key=more_telling)
