@@ -4,12 +4,12 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote_plus
 
-import pytest
-
 from support.command import apply, nyx
+from support.host import lacking
 
 PASSWORD = "tr0ub4dor &3"
 FILLED = {
@@ -21,13 +21,16 @@ FILLED = {
 
 def record(folder):
     """Gives the secrets of the recorded site."""
-    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    chromium = shutil.which("chromium") or pytest.skip("Chromium is not installed")
+    if not find_spec("playwright"):
+        lacking("Playwright is not installed")
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or lacking("Chromium is not installed")
     argv, env = [sys.executable, folder / "notes_app.py"], {"PORT": "0", "WEB_PASSWORD": PASSWORD}
     with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, text=True) as site:
         try:
             port, *tokens = site.stdout.readline().split()
-            with playwright.sync_playwright() as driver:
+            with sync_playwright() as driver:
                 # No name resolves, so it reaches the site alone.
                 flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
                 browser = driver.chromium.launch(executable_path=chromium, args=flags)
